@@ -1,0 +1,139 @@
+/* What daemons write on their data links. Every field is little-endian, and no struct has padding.
+ *
+ * A link opens with a challenge, a hello and a verdict, and then carries frames both ways. */
+#ifndef PROTO_FRAME_H
+#define PROTO_FRAME_H
+
+#include <stdint.h>
+
+#include "proto/shape.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are written as they lie");
+
+#define LINK_MAGIC UINT64_C(0x6b6c646c6c6f63) /* "colldlk" */
+#define LINK_KEY_BYTES 32
+
+/* From the daemon that was dialled. */
+struct link_challenge {
+    uint64_t magic, daemon;
+    uint32_t protocol, timeout_ms;
+    uint8_t nonce[16];
+};
+
+/* `proof` is HMAC-SHA256 of the challenge and the fields before it, under the key that the dialled
+ * daemon gave out on the control plane. The nonce makes it good for this connection only. */
+struct link_hello {
+    uint64_t magic, daemon;
+    uint32_t protocol, timeout_ms;
+    uint16_t from_worker, to_worker;
+    uint32_t index;
+    uint8_t proof[32];
+};
+
+/* One byte. When both ends dial at once, the lower id keeps its own connection. */
+enum link_verdict { LINK_ACCEPTED = 1, LINK_CROSSED };
+
+enum frame_kind {
+    FRAME_MESSAGE = 1, /* `bytes` of message follow; needs no credit */
+    FRAME_PING,
+    FRAME_CREDIT, /* a tag follows: the receiver has room for that chunk */
+    FRAME_REVOKE, /* a tag follows: that credit is void */
+    FRAME_DATA,   /* a tag follows, then the chunk */
+    FRAME_GOODBYE /* the daemon is stopping, and has written all that it owed */
+};
+
+#define FRAME_MAX_MESSAGE (1U << 20)
+#define FRAME_MAX_CHUNK (16U << 20)
+
+struct frame_header {
+    uint32_t kind, bytes;
+};
+
+/* Names one chunk. `operation` covers the call's shape, so calls that differ exchange nothing. */
+struct frame_tag {
+    uint64_t group, operation, slice;
+    uint32_t step, bytes;
+};
+
+enum message_kind {
+    MESSAGE_AGREE = 1,
+    MESSAGE_ANNOUNCE, /* a u64 ticket follows: the next large keyed operation to start */
+    MESSAGE_COUNTS,
+    MESSAGE_OFFER,
+    MESSAGE_ACCEPT, /* a u64 transfer id follows */
+    MESSAGE_FAULT,
+    MESSAGE_DEPART,
+    MESSAGE_PROBE,
+    MESSAGE_MISSING,
+};
+
+struct message_header {
+    uint64_t group;
+    uint32_t kind, from; /* the sender's index among the group's hosts */
+};
+
+/* Names a collective. The key follows the message that holds this. */
+struct message_name {
+    uint64_t sequence;
+    uint32_t keyed, key_bytes;
+};
+
+/* The key follows, then the counts of an uneven call, then the payload. */
+struct message_agree {
+    struct message_name name;
+    struct shape shape;
+    uint64_t ticket;  /* the lowest contributing host's number for this operation */
+    uint64_t balance; /* all_to_all_v: digests of what is sent, less those of what is expected */
+    uint32_t payload_offset, payload_bytes;
+};
+
+/* After an all_to_all_v whose balance is not zero, to find the pair that disagrees. The key
+ * follows, then what `rank` sends to each rank of the receiving host. */
+struct message_counts {
+    struct message_name name;
+    uint64_t rank;
+};
+
+/* A send that waits for its receive. A small payload follows. */
+struct message_offer {
+    struct shape shape; /* its root is the receiver */
+    uint64_t transfer, tag;
+    uint32_t sender, reserved;
+};
+
+/* Operations that every rank has called may finish although the group is broken. */
+struct spared {
+    uint64_t ordered; /* those with a lower sequence number */
+    uint64_t keyed;   /* all, on a host that has matched no more than this many */
+    int64_t sender;   /* matched sends of this rank, or -1 */
+};
+
+/* The sentence follows. */
+struct message_fault {
+    struct spared spared;
+    uint32_t status, reserved;
+};
+
+enum departure { DEPARTURE_LEFT = 1, DEPARTURE_DIED, DEPARTURE_DROPPED, DEPARTURE_STOPPED };
+
+/* A rank has gone, with none of its calls unfinished. */
+struct message_depart {
+    uint64_t ordered, keyed; /* how many calls it made */
+    uint32_t rank, how;
+};
+
+/* A call has timed out: who is holding it up? The key follows. */
+struct message_probe {
+    struct message_name name;
+    uint32_t origin; /* a host probes at most once, since the group breaks afterwards */
+    int32_t peer;    /* the rank that an unmatched send or receive waits for, or one of these: */
+};
+#define PROBE_UNCALLED (-2) /* the named collective is not agreed */
+#define PROBE_MIDWAY (-3)   /* every rank has called */
+
+/* The answer, from a host that has culprits. A sentence about the first few follows. */
+struct message_missing {
+    uint32_t culprits, described;
+};
+
+#endif

@@ -1,0 +1,143 @@
+#include <grpc/support/alloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/rpc/runtime.h"
+
+#define KEEPALIVE_MS 5000
+
+/* It lasts only while it has calls, so a retry always gets a fresh attempt with no back-off. */
+struct rpc_channel {
+    LIST_ENTRY(rpc_channel) node;
+    grpc_channel *core;
+    unsigned calls;
+    bool failed;
+    char address[];
+};
+
+struct rpc_outgoing {
+    LIST_ENTRY(rpc_outgoing) node;
+    struct rpc_channel *channel; /* NULL for a call to this process */
+    grpc_call *core;
+    struct rpc_request request;
+    grpc_byte_buffer *sent, *received;
+    grpc_metadata_array leading, trailing;
+    grpc_status_code code;
+    grpc_slice details;
+    struct rpc_tag tag;
+};
+
+static grpc_channel *dial(const char *address)
+{
+    grpc_arg arguments[] = {
+        rpc_integer_argument(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
+        rpc_integer_argument(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
+        rpc_integer_argument(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1),
+        rpc_integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, RPC_MESSAGE_MAX),
+        rpc_integer_argument(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS),
+        rpc_integer_argument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, KEEPALIVE_MS),
+        rpc_integer_argument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
+    };
+    grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
+    grpc_channel *channel = grpc_channel_create(
+        address, credentials,
+        &(grpc_channel_args){sizeof(arguments) / sizeof(arguments[0]), arguments});
+    grpc_channel_credentials_release(credentials);
+    return channel;
+}
+
+static struct rpc_channel *channel_to(struct rpc *rpc, const char *address)
+{
+    struct rpc_channel *channel = LIST_FIRST(&rpc->channels);
+    while (channel && (channel->failed || strcmp(channel->address, address) != 0))
+        channel = LIST_NEXT(channel, node);
+    if (!channel) {
+        size_t bytes = strlen(address) + 1;
+        channel = rpc_allocate(sizeof(*channel) + bytes);
+        memcpy(channel->address, address, bytes);
+        channel->core = dial(address);
+        LIST_INSERT_HEAD(&rpc->channels, channel, node);
+    }
+    channel->calls++;
+    return channel;
+}
+
+static void channel_release(struct rpc_channel *channel)
+{
+    if (!channel || --channel->calls)
+        return;
+    LIST_REMOVE(channel, node);
+    grpc_channel_destroy(channel->core);
+    free(channel);
+}
+
+static void on_finished(void *owner, bool ok)
+{
+    (void)ok;
+    struct rpc_outgoing *call = owner;
+    char *error = grpc_slice_to_c_string(call->details);
+    ProtobufCMessage *reply = rpc_unpack(call->received, call->request.reply);
+    struct rpc_result result = {(enum rpc_code)call->code, error, call->code ? NULL : reply};
+    if (!result.code && !reply)
+        result = (struct rpc_result){RPC_INTERNAL, "the reply is malformed", NULL};
+    if (call->channel && result.code == RPC_UNAVAILABLE)
+        call->channel->failed = true;
+    LIST_REMOVE(call, node);
+    call->request.done(call->request.user, &result);
+
+    if (reply)
+        protobuf_c_message_free_unpacked(reply, NULL);
+    gpr_free(error);
+    grpc_slice_unref(call->details);
+    grpc_metadata_array_destroy(&call->leading);
+    grpc_metadata_array_destroy(&call->trailing);
+    grpc_byte_buffer_destroy(call->sent);
+    grpc_call_unref(call->core);
+    channel_release(call->channel);
+    free(call);
+}
+
+struct rpc_outgoing *rpc_call(struct rpc *rpc, const struct rpc_request *request)
+{
+    struct rpc_outgoing *call = rpc_allocate(sizeof(*call));
+    call->request = *request;
+    call->channel = *request->address ? channel_to(rpc, request->address) : NULL;
+    gpr_timespec deadline = gpr_inf_future(GPR_CLOCK_MONOTONIC);
+    if (request->timeout_ms >= 0)
+        deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                                gpr_time_from_millis(request->timeout_ms, GPR_TIMESPAN));
+    call->core = grpc_channel_create_call(
+        call->channel ? call->channel->core : rpc->self, NULL, GRPC_PROPAGATE_DEFAULTS, rpc->queue,
+        grpc_slice_from_static_string(request->path), NULL, deadline, NULL);
+    call->sent = rpc_pack(request->message);
+    grpc_op ops[] = {
+        {.op = GRPC_OP_SEND_INITIAL_METADATA},
+        {.op = GRPC_OP_SEND_MESSAGE, .data.send_message.send_message = call->sent},
+        {.op = GRPC_OP_SEND_CLOSE_FROM_CLIENT},
+        {.op = GRPC_OP_RECV_INITIAL_METADATA,
+         .data.recv_initial_metadata.recv_initial_metadata = &call->leading},
+        {.op = GRPC_OP_RECV_MESSAGE, .data.recv_message.recv_message = &call->received},
+        {.op = GRPC_OP_RECV_STATUS_ON_CLIENT,
+         .data.recv_status_on_client = {.trailing_metadata = &call->trailing,
+                                        .status = &call->code,
+                                        .status_details = &call->details}},
+    };
+    LIST_INSERT_HEAD(&rpc->calls, call, node);
+    rpc_start_batch(call->core, ops, sizeof(ops) / sizeof(ops[0]),
+                    rpc_arm(rpc, &call->tag, on_finished, call));
+    if (rpc->closing)
+        rpc_cancel(call);
+    return call;
+}
+
+void rpc_cancel(struct rpc_outgoing *call)
+{
+    grpc_call_cancel(call->core, NULL);
+}
+
+void rpc_cancel_calls(struct rpc *rpc)
+{
+    for (struct rpc_outgoing *call = LIST_FIRST(&rpc->calls); call; call = LIST_NEXT(call, node))
+        rpc_cancel(call);
+}

@@ -1,0 +1,86 @@
+/* gRPC calls on a libuv loop, with protobuf-c messages. This folder is the only user of gRPC's
+ * core. Everything here, callbacks included, runs on the loop's thread. */
+#ifndef PROTO_RPC_RPC_H
+#define PROTO_RPC_RPC_H
+
+#include <protobuf-c/protobuf-c.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <uv.h>
+
+struct rpc;
+struct rpc_server;
+struct rpc_incoming;
+struct rpc_outgoing;
+
+/* gRPC's status codes. */
+enum rpc_code {
+    RPC_OK = 0,
+    RPC_CANCELLED = 1,
+    RPC_INVALID_ARGUMENT = 3,
+    RPC_DEADLINE_EXCEEDED = 4,
+    RPC_NOT_FOUND = 5,
+    RPC_PERMISSION_DENIED = 7,
+    RPC_UNIMPLEMENTED = 12,
+    RPC_INTERNAL = 13,
+    RPC_UNAVAILABLE = 14,
+};
+
+struct rpc *rpc_open(uv_loop_t *loop);
+/* Cancels what is in flight, and closes every server. Handlers must still answer the calls that
+ * they hold. The loop ends once all that has drained, and then rpc_free() may follow. */
+void rpc_close(struct rpc *rpc);
+void rpc_free(struct rpc *rpc);
+
+/* ---- Serving ---- */
+
+struct rpc_method {
+    const char *path; /* "/package.Service/Method"; NULL ends a table */
+    const ProtobufCMessageDescriptor *request;
+    /* Must answer exactly once, now or later. The request lasts until then. */
+    void (*handle)(void *context, struct rpc_incoming *call, const void *request);
+};
+
+struct rpc_service {
+    const struct rpc_method *methods;
+    void *context;
+};
+
+/* Returns the port, or -1. */
+int rpc_serve_address(struct rpc *rpc, const char *address, struct rpc_service service);
+/* Serves one accepted Unix connection until it closes. Takes `fd` over. */
+void rpc_serve_connection(struct rpc *rpc, int fd, struct rpc_service service);
+/* Makes the address "" lead to this service, with no port involved. */
+bool rpc_serve_self(struct rpc *rpc, struct rpc_service service);
+
+void rpc_reply(struct rpc_incoming *call, const void *reply);
+void rpc_refuse(struct rpc_incoming *call, enum rpc_code code, const char *message);
+/* `cancelled` runs if the caller gives up before the answer. The call still needs one. */
+void rpc_on_cancel(struct rpc_incoming *call, void (*cancelled)(void *user), void *user);
+/* Of the process at the other end of a Unix connection; otherwise (uid_t)-1. */
+uid_t rpc_caller_uid(const struct rpc_incoming *call);
+
+/* ---- Calling ---- */
+
+struct rpc_result {
+    enum rpc_code code;
+    const char *error;
+    const void *reply; /* NULL unless the code is RPC_OK; lasts for the callback */
+};
+
+struct rpc_request {
+    const char *address; /* "host:port", "unix:PATH", or "" */
+    const char *path;
+    const void *message;
+    const ProtobufCMessageDescriptor *reply;
+    int64_t timeout_ms; /* negative: none */
+    /* Runs once, and never from within rpc_call(). */
+    void (*done)(void *user, const struct rpc_result *result);
+    void *user;
+};
+
+/* The handle lasts until `done`. Calls in flight to one address share a connection. */
+struct rpc_outgoing *rpc_call(struct rpc *rpc, const struct rpc_request *request);
+void rpc_cancel(struct rpc_outgoing *call);
+
+#endif
