@@ -1,0 +1,164 @@
+#include "daemon/algo/plan.h"
+
+#include <stdlib.h>
+
+#include "daemon/algo/pieces.h"
+#include "daemon/base/util.h"
+
+/* Below this, a second worker costs more than it saves. */
+#define SHARED_CHUNK_MIN_BYTES (64U << 10)
+
+static void p2p_build(struct builder *b)
+{
+    const struct plan_request *request = b->request;
+    const struct operand payload = {.space = SPACE_PAYLOAD};
+    uint64_t count = b->shape->count;
+    if (request->part == PART_PACK) {
+        build_copy(b, build_in(b, 0, 0), payload, count);
+    } else if (request->part == PART_UNPACK) {
+        build_copy(b, payload, build_out(b, 0, 0), count);
+    } else if (request->party_count == 2) {
+        build_copy(b, build_in(b, 0, 0), build_out(b, 1, 0), count);
+    } else if (b->shape->kind == CALL_SEND) {
+        build_send(b, b->layout->host_of[b->shape->root], build_in(b, 0, 0), count);
+    } else {
+        build_target(b, build_out(b, 0, 0));
+        build_recv(b, b->layout->host_of[b->shape->root], count, false, 0);
+    }
+}
+
+static void build_strand(struct builder *b)
+{
+    const struct plan_request *request = b->request;
+    if (b->shape->kind == CALL_BARRIER)
+        return;
+    if (kind_is_p2p(b->shape->kind))
+        p2p_build(b);
+    else if (request->part == PART_PACK)
+        doubling_pack(b);
+    else if (request->part == PART_UNPACK)
+        doubling_unpack(b);
+    else if (kind_is_exchange(b->shape->kind))
+        exchange_build(b);
+    else if (b->layout->hosts == 1)
+        local_build(b);
+    else if (request->algorithm == ALGORITHM_RING)
+        ring_build(b);
+    else if (request->algorithm == ALGORITHM_TREE)
+        tree_build(b);
+    else
+        direct_build(b);
+}
+
+static void order_places(struct builder *b)
+{
+    const struct plan_request *request = b->request;
+    bool used[PLACES_MAX] = {false};
+    uint8_t sorted[PLACES_MAX];
+    for (uint32_t party = 0; party < request->party_count; party++)
+        used[request->parties[party].place] = true;
+    b->place_count = b->rotation = 0;
+    for (uint8_t place = 0; place < PLACES_MAX; place++)
+        if (used[place])
+            sorted[b->place_count++] = place;
+    for (uint32_t i = 0; i < b->place_count; i++)
+        b->places[i] =
+            sorted[ring_device(request->tuning, b->place_count, b->channel, request->channels, i)];
+}
+
+static void builder_init(struct builder *b, const struct plan_request *request)
+{
+    const struct call_spec *spec = &request->spec;
+    *b = (struct builder){
+        .request = request,
+        .layout = request->layout,
+        .shape = &spec->shape,
+        .host = request->host,
+        .widens = shape_widens(&spec->shape),
+        .sends = xcalloc(request->layout->hosts, sizeof(uint32_t)),
+        .receives = xcalloc(request->layout->hosts, sizeof(uint32_t)),
+    };
+    if (kind_count_arrays(spec->shape.kind) != 1)
+        return;
+    b->block_starts = xcalloc(spec->size + 1, sizeof(uint64_t));
+    for (uint32_t rank = 0; rank < spec->size; rank++)
+        b->block_starts[rank + 1] = b->block_starts[rank] + spec->counts[rank];
+}
+
+static void builder_fini(struct builder *b)
+{
+    free(b->block_starts);
+    free(b->sources.items);
+    free(b->targets.items);
+    free(b->steps);
+    free(b->step_rounds);
+    free(b->operands.items);
+    free(b->temporaries);
+    free(b->sends);
+    free(b->receives);
+}
+
+static uint64_t longest_step(const struct strand *strand)
+{
+    uint64_t longest = 0;
+    for (uint32_t i = 0; i < strand->step_count; i++)
+        longest = max_u64(longest, strand->steps[i].count);
+    return longest;
+}
+
+static bool has_wide_register(const struct strand *strand)
+{
+    for (uint32_t i = 0; i < strand->operand_count; i++)
+        if (strand->operands[i].wide && strand->operands[i].space == SPACE_REGISTER)
+            return true;
+    return false;
+}
+
+/* Between hosts the chunk depends on the call alone, since both ends must cut alike. */
+static uint64_t choose_chunk(const struct plan *plan, const struct plan_request *request)
+{
+    const struct shape *shape = &request->spec.shape;
+    bool wide = plan->uses_links && shape_widens(shape);
+    uint64_t longest = 0;
+    for (uint32_t i = 0; i < plan->strand_count; i++) {
+        wide |= has_wide_register(&plan->strands[i]);
+        longest = max_u64(longest, longest_step(&plan->strands[i]));
+    }
+    uint64_t size = wide ? 4 : max_u64(1, type_size(shape->type));
+    uint64_t chunk = request->tuning->chunk_bytes / size;
+    if (plan->uses_links || request->part != PART_WHOLE)
+        return chunk;
+    uint64_t share = round_up(div_up(longest, request->workers), 64);
+    return min_u64(chunk, max_u64(share, SHARED_CHUNK_MIN_BYTES / size));
+}
+
+struct plan *plan_new(const struct plan_request *request)
+{
+    struct plan *plan = xcalloc(1, sizeof(*plan) + request->channels * sizeof(struct strand));
+    struct builder b;
+    builder_init(&b, request);
+    plan->strand_count = request->channels;
+    for (b.channel = 0; b.channel < request->channels; b.channel++) {
+        order_places(&b);
+        build_round(&b);
+        build_strand(&b);
+        plan->rounds = (uint32_t)max_u64(plan->rounds, b.message_rounds);
+        strand_init(&plan->strands[b.channel], &b);
+        plan->uses_registers |= plan->strands[b.channel].register_count > 0;
+    }
+    builder_fini(&b);
+    plan->uses_links = plan->rounds > 0;
+    plan->chunk = choose_chunk(plan, request);
+    for (uint32_t i = 0; i < plan->strand_count; i++) {
+        plan->strands[i].slices = div_up(longest_step(&plan->strands[i]), plan->chunk);
+        plan->slices = max_u64(plan->slices, plan->strands[i].slices);
+    }
+    return plan;
+}
+
+void plan_free(struct plan *plan)
+{
+    for (uint32_t i = 0; i < plan->strand_count; i++)
+        strand_fini(&plan->strands[i]);
+    free(plan);
+}

@@ -1,0 +1,124 @@
+/* A plan is what one daemon does for one operation. Making it is arithmetic and nothing else.
+ *
+ * A plan has a strand per channel, and a strand is a graph of steps over ranges of elements. The
+ * executor runs each strand once per slice: slice k of a step is the k-th chunk of its range. So a
+ * plan's size does not depend on the message's, and neither does the memory that it needs. */
+#ifndef ALGO_PLAN_H
+#define ALGO_PLAN_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "daemon/algo/layout.h"
+#include "proto/shape.h"
+
+/* A place is a memory domain. The others are GPUs. */
+#define PLACE_HOST 0
+#define PLACES_MAX 65
+/* No strand needs more registers than this from one pool. */
+#define REGISTERS_MAX 8
+
+enum space {
+    SPACE_IN,      /* `index` is a party, and `offset` an element of its input */
+    SPACE_OUT,     /* the same for its output */
+    SPACE_PAYLOAD, /* what rides in the agreement or in an offer */
+    SPACE_REGISTER /* one chunk of temporary memory; `index` is into the strand's registers */
+};
+
+struct operand {
+    uint8_t space, place;
+    bool wide; /* f32, although the call's type is narrower */
+    uint32_t index;
+    uint64_t offset;
+};
+
+enum step_kind {
+    STEP_COMBINE, /* within a place: reduces the sources left to right, into every target */
+    STEP_MOVE,    /* from one place to another */
+    STEP_SEND,
+    STEP_RECV,
+    STEP_FETCH, /* the client copies from its staged input to its window */
+    STEP_PUT,   /* and from its window to its staged output */
+};
+
+/* A step moves elements, never bytes, and may be empty. */
+struct step {
+    uint8_t kind;
+    bool reduces, finishes; /* COMBINE: applies the operator; ends the reduction (AVG divides) */
+    uint32_t peer, ordinal; /* SEND, RECV: the other host, and the count of such steps before it */
+    uint64_t count;
+    uint32_t first_operand, sources, targets;
+    uint32_t waits;                     /* how many steps of the same slice come first */
+    uint32_t first_follower, followers; /* the steps that wait for this one */
+};
+
+/* A register comes from a place's scratch memory, or from a staged party's window. */
+struct home {
+    bool window;
+    uint32_t index; /* the party or the place */
+};
+
+struct strand {
+    uint64_t slices;
+    uint32_t step_count, operand_count, register_count;
+    struct step *steps;
+    struct operand *operands;
+    uint32_t *followers;
+    struct home *registers;
+};
+
+struct plan {
+    uint64_t chunk;  /* elements in a slice */
+    uint64_t slices; /* the most in any strand */
+    uint32_t rounds; /* of messages between hosts, in one slice */
+    bool uses_links, uses_registers;
+    uint32_t strand_count;
+    struct strand strands[];
+};
+
+/* A rank on this host, and where its buffers are. */
+struct party {
+    uint8_t place;
+    bool in_staged, out_staged, in_place;
+};
+
+enum plan_part {
+    PART_WHOLE,
+    PART_PACK,  /* from the inputs to the payload */
+    PART_UNPACK /* from the payload to the outputs */
+};
+
+struct plan_request {
+    struct call_spec spec;
+    enum plan_part part;
+    enum algorithm algorithm;
+    uint32_t channels;
+    const struct layout *layout;
+    const struct tuning *tuning;
+    uint32_t host;
+    uint32_t workers; /* that can share a plan which stays on this host */
+    /* A collective's parties are this host's ranks, ascending. A send or receive has itself, and a
+     * send to a rank on this host has the receiver too. */
+    uint32_t party_count;
+    const struct party *parties;
+    const uint64_t *const *party_counts; /* all_to_all_v: each party's own counts */
+};
+
+struct plan *plan_new(const struct plan_request *request);
+void plan_free(struct plan *plan);
+
+/* The elements of a step that fall in a slice. */
+static inline uint64_t plan_slice_count(const struct plan *plan, const struct step *step,
+                                        uint64_t slice)
+{
+    uint64_t start = slice * plan->chunk;
+    if (start >= step->count)
+        return 0;
+    return step->count - start < plan->chunk ? step->count - start : plan->chunk;
+}
+
+/* The bytes that a host contributes to the doubling algorithm's payload: [*start, *end). */
+void plan_payload_range(const struct call_spec *spec, const struct layout *layout, uint32_t host,
+                        uint64_t *start, uint64_t *end);
+
+#endif

@@ -1,0 +1,40 @@
+/* Network addresses as text: "host", "host:port", "[v6]", "[v6]:port" or a bare IPv6 address. */
+#ifndef BASE_ADDRESS_H
+#define BASE_ADDRESS_H
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/socket.h>
+
+#include "proto/text.h"
+
+#define ADDRESS_MAX 272
+
+struct endpoint {
+    char host[256];
+    uint16_t port;
+};
+
+struct address {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    };
+    socklen_t length;
+};
+
+/* A missing port is the default one. */
+bool endpoint_parse(struct endpoint *endpoint, const char *string);
+void endpoint_format(const struct endpoint *endpoint, char out[ADDRESS_MAX]);
+
+/* Unless `numeric`, this may block on a name server. */
+bool address_resolve(struct address *address, const struct endpoint *endpoint, bool numeric,
+                     struct text *why);
+struct endpoint address_endpoint(const struct address *address);
+bool address_is_loopback(const struct address *address);
+bool address_is_wildcard(const struct address *address);
+
+#endif

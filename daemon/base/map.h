@@ -1,0 +1,41 @@
+/* An intrusive hash table. Callers supply a well-mixed hash and compare their own keys. */
+#ifndef BASE_MAP_H
+#define BASE_MAP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct map_node {
+    struct map_node *next;
+    uint64_t hash;
+};
+
+/* Zero is the empty map. */
+struct map {
+    struct map_node **buckets;
+    size_t mask, count;
+};
+
+void map_fini(struct map *map);
+void map_insert(struct map *map, struct map_node *node, uint64_t hash);
+void map_remove(struct map *map, struct map_node *node);
+/* Takes out every node and hands it to `drop`. */
+void map_clear(struct map *map, void (*drop)(struct map_node *node));
+
+static inline struct map_node *map_match(struct map_node *node, uint64_t hash)
+{
+    while (node && node->hash != hash)
+        node = node->next;
+    return node;
+}
+
+static inline struct map_node *map_find(const struct map *map, uint64_t hash)
+{
+    return map->count ? map_match(map->buckets[hash & map->mask], hash) : NULL;
+}
+
+/* Declares `node` and visits each one that has this hash. */
+#define map_each_match(node, map, key)                                                             \
+    for (struct map_node *node = map_find(map, key); node; node = map_match(node->next, node->hash))
+
+#endif
