@@ -1,0 +1,185 @@
+#include "daemon/core/deadline.h"
+
+#include "daemon/core/agree.h"
+#include "daemon/core/describe.h"
+#include "daemon/core/fault.h"
+
+#define FIRST_ANSWER_WAIT (500 * MILLISECOND)
+#define MORE_ANSWERS_WAIT (50 * MILLISECOND)
+/* A client that has sat on a copy for this long counts as stopped. */
+#define COPY_PATIENCE (50 * MILLISECOND)
+#define DESCRIBED_PER_HOST 4
+#define SENTENCE_ROOM (TEXT_MAX - 40)
+
+static void wake_at(struct group *group, uint64_t time)
+{
+    group->next_deadline = min_u64(group->next_deadline, time);
+    group->engine->next_deadline = min_u64(group->engine->next_deadline, time);
+}
+
+void deadline_arm(struct call *call)
+{
+    call->deadline = NEVER;
+    if (call->timeout_ms >= 0)
+        call->deadline = call->submitted + (uint64_t)call->timeout_ms * MILLISECOND;
+    wake_at(call->member->group, call->deadline);
+}
+
+static bool has_called(const struct member *member, struct op_name name)
+{
+    if (!name.key)
+        return member->ordered_made > name.sequence;
+    const struct op *op = op_find(member->group, name);
+    return op && op->calls[member->slot];
+}
+
+/* What the member is failing to do, or NULL. */
+static const char *failing(const struct member *member, int32_t peer, struct op_name name)
+{
+    if (peer == PROBE_UNCALLED && !has_called(member, name))
+        return "has not called";
+    if (peer == (int32_t)member->rank)
+        return "has made no matching call";
+    if (!list_empty(&member->copies) &&
+        member->group->engine->now - member->copies_moved >= COPY_PATIENCE)
+        return "has stopped midway through copying its data";
+    return NULL;
+}
+
+static struct message_missing find_culprits(const struct group *group, int32_t peer,
+                                            struct op_name name, struct text *sentence)
+{
+    struct message_missing found = {0};
+    for (uint32_t slot = 0; slot < group->member_count; slot++) {
+        const struct member *member = &group->members[slot];
+        const char *failure = failing(member, peer, name);
+        if (!failure || found.culprits++ >= DESCRIBED_PER_HOST)
+            continue;
+        text_add(sentence, "%s", found.described++ ? "; " : "");
+        describe_rank(sentence, group, member->rank);
+        text_add(sentence, " %s (", failure);
+        describe_last_call(sentence, member);
+        text_add(sentence, ")");
+    }
+    return found;
+}
+
+static void take_answer(struct group *group, struct message_missing answer, const char *sentence,
+                        size_t length)
+{
+    struct probe *probe = &group->probe;
+    probe->culprits += answer.culprits;
+    if (probe->sentence->length + length < SENTENCE_ROOM) {
+        text_add(probe->sentence, "%s%.*s", probe->described ? "; " : "", (int)length, sentence);
+        probe->described += answer.described;
+    }
+    probe->until = min_u64(probe->until, group->engine->now + MORE_ANSWERS_WAIT);
+    wake_at(group, probe->until);
+}
+
+static void conclude(struct group *group)
+{
+    struct probe *probe = &group->probe;
+    if (!probe->culprits)
+        text_add(probe->sentence, "%s",
+                 probe->any_sender ? "no rank has sent to it"
+                                   : "no rank is known to be missing, so the call is too slow for "
+                                     "its timeout, or a host does not answer");
+    else if (probe->culprits > probe->described)
+        text_add(probe->sentence, "; and %u more ranks", probe->culprits - probe->described);
+    fault_raise(group, COLLD_ERR_TIMEOUT, probe->sentence, SPARE_NONE);
+}
+
+static void start_probe(struct group *group, const struct call *call)
+{
+    struct probe *probe = &group->probe;
+    struct op_name name = {call->key, call->key_bytes, call->sequence};
+    struct message_probe message = {message_name_of(name), group->roster->self, PROBE_MIDWAY};
+    if (!call->under_way)
+        message.peer = kind_is_p2p(call->shape.kind) ? call->shape.root : PROBE_UNCALLED;
+    *probe = (struct probe){.until = group->engine->now + FIRST_ANSWER_WAIT,
+                            .sentence = xmalloc(sizeof(struct text)),
+                            .any_sender = message.peer == COLLD_ANY_RANK};
+    describe_call(probe->sentence, call);
+    text_add(probe->sentence, "timed out after ");
+    describe_duration(probe->sentence, call->deadline - call->submitted);
+    text_add(probe->sentence, ": ");
+
+    struct text own = {0};
+    struct message_missing found = find_culprits(group, message.peer, name, &own);
+    if (found.culprits)
+        take_answer(group, found, own.chars, own.length);
+    if (group_layout(group)->hosts == 1 || probe->any_sender || group->fault.status) {
+        conclude(group);
+        return;
+    }
+    struct iovec parts[] = {{0}, {&message, sizeof(message)}, {(void *)name.key, name.key_bytes}};
+    group->peers[message.origin].probed = true;
+    group_flood(group, message.origin, MESSAGE_PROBE, parts, COUNT_OF(parts));
+    wake_at(group, probe->until);
+}
+
+static const struct call *earliest_call(const struct group *group)
+{
+    const struct call *earliest = NULL;
+    for (uint32_t slot = 0; slot < group->member_count; slot++) {
+        list_each (node, &group->members[slot].calls) {
+            const struct call *call = container_of(node, struct call, node);
+            if (!earliest || call->deadline < earliest->deadline)
+                earliest = call;
+        }
+    }
+    return earliest;
+}
+
+void deadline_check(struct group *group)
+{
+    uint64_t now = group->engine->now;
+    group->next_deadline = NEVER;
+    if (now < group->probe.until) {
+        wake_at(group, group->probe.until);
+    } else if (group->probe.sentence) {
+        conclude(group);
+    } else {
+        const struct call *call = earliest_call(group);
+        if (call && call->deadline <= now)
+            start_probe(group, call);
+        else if (call)
+            wake_at(group, call->deadline);
+    }
+}
+
+bool deadline_on_probe(struct group *group, uint32_t from, struct reader *reader)
+{
+    struct message_probe message;
+    struct op_name name;
+    if (!reader_take(reader, &message, sizeof(message)) ||
+        !read_op_name(reader, message.name, &name) || message.origin >= group_layout(group)->hosts)
+        return false;
+    if (group->peers[message.origin].probed || message.origin == group->roster->self)
+        return true;
+    group->peers[message.origin].probed = true;
+    struct iovec parts[] = {{0}, {&message, sizeof(message)}, {(void *)name.key, name.key_bytes}};
+    group_flood(group, from, MESSAGE_PROBE, parts, COUNT_OF(parts));
+    if (!group->probe.sentence) /* its verdict is coming, so there is no need for another */
+        group->probe.until = group->engine->now + 2 * FIRST_ANSWER_WAIT;
+
+    struct text sentence = {0};
+    struct message_missing found = find_culprits(group, message.peer, name, &sentence);
+    struct iovec answer[] = {{0}, {&found, sizeof(found)}, {sentence.chars, sentence.length}};
+    if (found.culprits)
+        group_send(group, message.origin, MESSAGE_MISSING, answer, COUNT_OF(answer));
+    return true;
+}
+
+bool deadline_on_missing(struct group *group, uint32_t from, struct reader *reader)
+{
+    struct message_missing answer;
+    if (!reader_take(reader, &answer, sizeof(answer)) ||
+        answer.culprits > layout_count(group_layout(group), from) ||
+        answer.described > answer.culprits)
+        return false;
+    if (group->probe.sentence && !group->fault.status)
+        take_answer(group, answer, reader->at, reader->left);
+    return true;
+}

@@ -1,0 +1,16 @@
+/* Timeouts. When a call is overdue, its daemon asks every host who is holding it up. Hosts that
+ * have culprits answer, and the group breaks with their names. */
+#ifndef CORE_DEADLINE_H
+#define CORE_DEADLINE_H
+
+#include "daemon/core/group.h"
+#include "daemon/core/reader.h"
+
+void deadline_arm(struct call *call);
+/* Once `group->next_deadline` has passed. Sets the next. */
+void deadline_check(struct group *group);
+
+bool deadline_on_probe(struct group *group, uint32_t from, struct reader *reader);
+bool deadline_on_missing(struct group *group, uint32_t from, struct reader *reader);
+
+#endif

@@ -1,0 +1,69 @@
+#include "daemon/core/describe.h"
+
+#include <inttypes.h>
+
+void describe_group(struct text *text, const struct group *group)
+{
+    text_set(text, "group \"%s\"", group->roster->name);
+}
+
+void describe_op(struct text *text, const struct group *group, unsigned kind, struct op_name name)
+{
+    describe_group(text, group);
+    text_add(text, ", %s ", kind ? kind_name(kind) : "call");
+    if (name.key)
+        text_add(text, "with key \"%.*s\": ", (int)name.key_bytes, name.key);
+    else
+        text_add(text, "%" PRIu64 ": ", name.sequence + 1);
+}
+
+void describe_call(struct text *text, const struct call *call)
+{
+    const struct group *group = call->member->group;
+    if (!kind_is_p2p(call->shape.kind)) {
+        describe_op(text, group, call->shape.kind,
+                    (struct op_name){call->key, call->key_bytes, call->sequence});
+        return;
+    }
+    describe_group(text, group);
+    text_add(text, ", rank %u's %s ", call->member->rank,
+             call->shape.kind == CALL_SEND ? "send to" : "recv from");
+    if (call->shape.root == COLLD_ANY_RANK)
+        text_add(text, "any rank");
+    else
+        text_add(text, "rank %d", call->shape.root);
+    text_add(text, " with tag %" PRIu64 ": ", call->tag);
+}
+
+void describe_rank(struct text *text, const struct group *group, uint32_t rank)
+{
+    const struct roster *roster = group->roster;
+    text_add(text, "rank %u (pid %u on %s)", rank, roster->pids[rank],
+             roster->hosts[roster->layout.host_of[rank]].name);
+}
+
+void describe_duration(struct text *text, uint64_t nanoseconds)
+{
+    uint64_t tenths = (nanoseconds + 50 * MILLISECOND) / (100 * MILLISECOND);
+    if (nanoseconds < SECOND)
+        text_add(text, "%" PRIu64 " ms", nanoseconds / MILLISECOND);
+    else if (tenths % 10 && tenths < 100)
+        text_add(text, "%" PRIu64 ".%" PRIu64 " s", tenths / 10, tenths % 10);
+    else
+        text_add(text, "%" PRIu64 " s", (tenths + 5) / 10);
+}
+
+void describe_last_call(struct text *text, const struct member *member)
+{
+    const struct last_call *last = &member->last;
+    if (!last->kind) {
+        text_add(text, "it has made no call in this group");
+        return;
+    }
+    text_add(text, "its last call was %s%s", last->keyed ? "a keyed " : "", kind_name(last->kind));
+    if (!last->keyed && !kind_is_p2p(last->kind))
+        text_add(text, " %" PRIu64, last->sequence + 1);
+    text_add(text, ", ");
+    describe_duration(text, member->group->engine->now - last->time);
+    text_add(text, " ago");
+}

@@ -1,0 +1,22 @@
+/* The parts of the sentences that users read. */
+#ifndef CORE_DESCRIBE_H
+#define CORE_DESCRIBE_H
+
+#include "daemon/core/op.h"
+
+/* These start a sentence. */
+/* group "train" */
+void describe_group(struct text *text, const struct group *group);
+/* group "train", all_reduce 481:    With kind zero it says "call". */
+void describe_op(struct text *text, const struct group *group, unsigned kind, struct op_name name);
+void describe_call(struct text *text, const struct call *call);
+
+/* These add to one. */
+/* rank 3 (pid 912 on node2) */
+void describe_rank(struct text *text, const struct group *group, uint32_t rank);
+/* its last call was broadcast 480, 31 s ago */
+void describe_last_call(struct text *text, const struct member *member);
+/* 250 ms, 1.5 s */
+void describe_duration(struct text *text, uint64_t nanoseconds);
+
+#endif

@@ -1,0 +1,55 @@
+/* The seam between the executor and memory that can compute: the host's processors, or a GPU.
+ * Each engine has a handle of its own to each device, and uses it from its own thread. */
+#ifndef CORE_DEVICE_H
+#define CORE_DEVICE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "daemon/base/fair.h"
+#include "daemon/base/task.h"
+#include "proto/text.h"
+
+struct job_operand {
+    void *data;
+    uint8_t place;
+    bool wide; /* f32, although `type` is narrower. A pass's targets are all alike in this */
+};
+
+/* One pass over `count` elements. A target may be one of the sources, but not overlap it otherwise.
+ */
+struct pass {
+    uint8_t type;
+    uint8_t op;       /* zero copies the one source's bytes */
+    uint32_t divisor; /* ends an average; otherwise zero */
+    uint32_t sources, targets;
+    uint64_t count;
+    const struct job_operand *operands; /* the sources, then the targets */
+    /* The size of the whole operation if nothing in it reads the targets again, else zero. */
+    uint64_t footprint;
+};
+
+struct job {
+    struct pass pass;
+    uint32_t channel;
+    uint32_t turn; /* jobs with different turns are worth running side by side */
+    struct fair_item share;
+    /* Runs once, on the engine's thread, and never from within a call to the device. */
+    void (*done)(struct job *job, const char *error);
+
+    /* For the device's use. */
+    struct task task;
+    void *owner;
+};
+
+struct device {
+    /* Returns true if the job has finished already, and then `done` does not run. */
+    bool (*submit)(struct device *device, struct job *job);
+    /* The host only: runs a short pass on this thread. */
+    void (*run_now)(struct device *device, const struct pass *pass);
+    /* Address space for registers; NULL and the reason if there is none. */
+    void *(*scratch_new)(struct device *device, size_t bytes, struct text *why);
+    void (*scratch_free)(struct device *device, void *scratch, size_t bytes);
+};
+
+#endif

@@ -1,0 +1,92 @@
+#include "daemon/core/engine.h"
+
+#include <stdlib.h>
+
+#include "daemon/core/agree.h"
+#include "daemon/core/deadline.h"
+#include "daemon/core/fault.h"
+#include "daemon/core/group.h"
+#include "daemon/core/p2p.h"
+
+void engine_init(struct engine *engine, struct network *network, struct device *host,
+                 struct engine_limits limits)
+{
+    *engine = (struct engine){
+        .network = network, .devices = {host}, .limits = limits, .next_deadline = NEVER};
+    list_init(&engine->groups);
+    list_init(&engine->spare_work);
+}
+
+void engine_fini(struct engine *engine)
+{
+    engine_run(engine, engine->now);
+    while (!list_empty(&engine->groups))
+        group_free(list_first(&engine->groups, struct group, node));
+    run_free_spares(engine);
+    map_fini(&engine->groups_by_id);
+}
+
+struct group *engine_find(struct engine *engine, uint64_t id)
+{
+    struct map_node *node = map_find(&engine->groups_by_id, id); /* ids are random */
+    return node ? container_of(node, struct group, by_id) : NULL;
+}
+
+static void check_deadlines(struct engine *engine)
+{
+    engine->next_deadline = NEVER;
+    list_each (node, &engine->groups) {
+        struct group *group = container_of(node, struct group, node);
+        if (group->next_deadline <= engine->now)
+            deadline_check(group);
+        engine->next_deadline = min_u64(engine->next_deadline, group->next_deadline);
+    }
+}
+
+bool engine_run(struct engine *engine, uint64_t now)
+{
+    engine->now = now;
+    if (now >= engine->next_deadline)
+        check_deadlines(engine);
+    bool busy = engine->tasks.first;
+    for (struct task *task; (task = task_queue_pop(&engine->tasks));)
+        task->run(task);
+    return busy;
+}
+
+bool engine_deliver(struct engine *engine, uint64_t daemon, const void *message, size_t bytes)
+{
+    static bool (*const handlers[])(struct group *, uint32_t, struct reader *) = {
+        [MESSAGE_AGREE] = agree_on_message,     [MESSAGE_ANNOUNCE] = agree_on_announce,
+        [MESSAGE_COUNTS] = agree_on_counts,     [MESSAGE_OFFER] = p2p_on_offer,
+        [MESSAGE_ACCEPT] = p2p_on_accept,       [MESSAGE_FAULT] = fault_on_message,
+        [MESSAGE_DEPART] = fault_on_depart,     [MESSAGE_PROBE] = deadline_on_probe,
+        [MESSAGE_MISSING] = deadline_on_missing};
+    struct reader reader = {message, bytes};
+    struct message_header header;
+    if (!reader_take(&reader, &header, sizeof(header)) || header.kind >= COUNT_OF(handlers) ||
+        !handlers[header.kind])
+        return false;
+    struct group *group = engine_find(engine, header.group);
+    if (!group)
+        return true;
+    const struct roster *roster = group->roster;
+    if (header.from >= roster->layout.hosts || header.from == roster->self ||
+        roster->hosts[header.from].id != daemon)
+        return false;
+    return handlers[header.kind](group, header.from, &reader);
+}
+
+void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_worker,
+                      const char *reason)
+{
+    list_each (node, &engine->groups) {
+        struct group *group = container_of(node, struct group, node);
+        for (size_t i = 0; i < group->contact_count; i++) {
+            uint32_t host = group->contacts[i];
+            if (group->roster->hosts[host].id == daemon &&
+                roster_worker(group->roster, host, 0) == remote_worker)
+                fault_link_lost(group, host, reason);
+        }
+    }
+}

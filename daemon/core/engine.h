@@ -1,0 +1,55 @@
+/* An engine runs the groups that one worker owns. It does no I/O and reads no clock: its owner
+ * feeds it calls, messages and the time, and it acts through link.h, device.h and member.h.
+ *
+ * No entry point calls back. What follows from it happens in the next engine_run(). */
+#ifndef CORE_ENGINE_H
+#define CORE_ENGINE_H
+
+#include "daemon/algo/plan.h"
+#include "daemon/core/device.h"
+#include "daemon/core/link.h"
+
+struct engine_limits {
+    uint32_t workers;       /* that share the host's passes */
+    uint32_t depth;         /* slices in flight in a lane */
+    uint32_t window_slots;  /* chunks in a rank's window, per lane */
+    uint32_t scratch_slots; /* chunks of a place's scratch, per lane; both REGISTERS_MAX to 64 */
+};
+
+struct engine {
+    struct network *network;
+    struct device *devices[PLACES_MAX];
+    struct engine_limits limits;
+
+    uint64_t now;
+    uint64_t next_deadline; /* engine_run() has nothing to do before this */
+    uint32_t expecting;     /* operations that wait on other hosts */
+    struct task_queue tasks;
+    struct list groups;
+    struct map groups_by_id;
+    struct list spare_work;
+};
+
+void engine_init(struct engine *engine, struct network *network, struct device *host,
+                 struct engine_limits limits);
+/* Every member must have been released. */
+void engine_fini(struct engine *engine);
+
+/* Does all that is due. Returns whether there was anything. */
+bool engine_run(struct engine *engine, uint64_t now);
+
+/* Returns false if the message is malformed. One for an unknown group is dropped. */
+bool engine_deliver(struct engine *engine, uint64_t daemon, const void *message, size_t bytes);
+void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_worker,
+                      const char *reason);
+
+struct group *engine_find(struct engine *engine, uint64_t id);
+
+static inline void engine_defer(struct engine *engine, struct task *task,
+                                void (*run)(struct task *))
+{
+    task->run = run;
+    task_queue_push(&engine->tasks, task);
+}
+
+#endif

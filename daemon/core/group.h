@@ -1,0 +1,115 @@
+/* A group as one daemon holds it. Only its engine's thread touches it. */
+#ifndef CORE_GROUP_H
+#define CORE_GROUP_H
+
+#include "daemon/algo/overlay.h"
+#include "daemon/base/buffer.h"
+#include "daemon/base/util.h"
+#include "daemon/core/engine.h"
+#include "daemon/core/member.h"
+#include "daemon/core/program.h"
+
+struct fault {
+    colld_status status; /* the first cause; COLLD_OK while the group works */
+    char *cause;
+    struct spared spared;
+    bool sweep_due;
+    struct task sweep;
+};
+
+/* The collectives in flight. */
+struct rendezvous {
+    struct list ops, spare_ops;
+    uint32_t spare_count;
+    struct map by_sequence, by_key, by_ticket;
+    uint64_t ordered_matched, keyed_matched, tickets;
+    struct buffer announced; /* the tickets of large keyed operations, in starting order */
+};
+
+/* The sends and receives in flight. */
+struct postings {
+    struct list all;
+    struct map mailboxes, offered;
+    uint64_t transfers;
+};
+
+/* After a timeout, the search for who caused it. */
+struct probe {
+    uint64_t until;        /* zero before one starts */
+    struct text *sentence; /* NULL if another host is searching */
+    bool any_sender;
+    uint32_t culprits, described;
+};
+
+/* The fewest calls that a departed rank made. A later call would need that rank. */
+struct ceiling {
+    uint64_t calls;
+    uint32_t rank;
+};
+
+struct peer {
+    bool contacted, gone, probed;
+    uint32_t departed; /* of its ranks */
+};
+
+struct group {
+    struct engine *engine;
+    struct roster *roster;
+    struct list node;
+    struct map_node by_id;
+    bool started, settle_due;
+    struct task settle;
+    uint64_t next_deadline;
+
+    struct overlay overlay;
+    struct peer *peers; /* by host */
+    uint32_t *contacts; /* the hosts that this one has a message link to */
+    size_t contact_count, contact_capacity;
+
+    uint8_t *departures; /* by rank: an enum departure, or zero */
+    uint32_t departed_count;
+    struct ceiling ordered_ceiling, keyed_ceiling;
+
+    struct fault fault;
+    struct probe probe;
+    struct rendezvous rendezvous;
+    struct postings postings;
+    struct program_cache programs;
+    struct lane *lanes[LANES]; /* made on first use */
+
+    uint32_t member_count;
+    struct member members[];
+};
+
+/* The first phase of forming: the group takes messages, but sends none. The caller then attaches a
+ * port to every member. The group frees itself once they are all released and no host needs it. */
+struct group *group_new(struct engine *engine, struct roster *roster);
+/* The second phase, once every daemon has the group. Repeatable. */
+void group_start(struct group *group);
+
+/* Within the core. */
+void group_free(struct group *group);
+/* Soon releases the members that are finished, and frees the group if it is. */
+void group_settle(struct group *group);
+struct route group_route(const struct group *group, uint32_t host, uint32_t index);
+/* `parts[0]` is left for the header. */
+void group_send(struct group *group, uint32_t host, enum message_kind kind, struct iovec *parts,
+                size_t count);
+/* To every contact but `except`. */
+void group_flood(struct group *group, uint32_t except, enum message_kind kind, struct iovec *parts,
+                 size_t count);
+
+static inline const struct layout *group_layout(const struct group *group)
+{
+    return &group->roster->layout;
+}
+
+/* NULL for a rank on another host. */
+static inline struct member *group_local(struct group *group, uint32_t rank)
+{
+    const struct layout *layout = group_layout(group);
+    return layout->host_of[rank] == group->roster->self ? &group->members[layout->slot_of[rank]]
+                                                        : NULL;
+}
+
+#endif

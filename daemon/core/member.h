@@ -1,0 +1,103 @@
+/* A rank on this host, and its calls: the seam between the core and whatever serves a client. */
+#ifndef CORE_MEMBER_H
+#define CORE_MEMBER_H
+
+#include "daemon/algo/plan.h"
+#include "daemon/base/list.h"
+#include "daemon/core/lane.h"
+#include "proto/frame.h"
+#include "proto/queue.h"
+
+struct engine_limits;
+
+/* The port owns a call's memory, and lends it from member_submit() until `complete`. */
+struct call {
+    /* From the port, which has checked all of it. */
+    struct shape shape;
+    const uint64_t *counts;
+    const char *key; /* NULL unless keyed */
+    uint32_t key_bytes;
+    uint64_t tag;
+    int32_t timeout_ms;
+    struct party party;
+    char *in, *out; /* unless staged */
+    uint64_t bytes; /* of both */
+
+    struct outcome outcome;
+
+    /* The core's. */
+    struct member *member;
+    struct list node;
+    uint64_t sequence; /* among this rank's ordered calls, or its keyed ones */
+    uint64_t submitted, deadline;
+    bool under_way; /* every rank concerned is known to have called */
+};
+
+/* Asks the client to copy between a staged buffer and its window. */
+struct client_copy {
+    struct list node;
+    struct call *call;
+    bool fetches;
+    uint64_t offset, bytes;
+    char *window;
+    void (*done)(struct client_copy *copy);
+};
+
+/* None of these may call into the core. */
+struct port {
+    void (*complete)(struct port *port, struct call *call);
+    /* The client carries copies out in order, and the port reports them with member_copied(). */
+    void (*copy)(struct port *port, const struct client_copy *copy);
+    /* Comes once, before any call fails. */
+    void (*broken)(struct port *port, colld_status status, const char *cause);
+    /* After member_depart(), once the last call has completed. The member is gone. */
+    void (*released)(struct port *port);
+};
+
+/* What a rank did last, for telling others. */
+struct last_call {
+    uint8_t kind; /* zero if it has made none */
+    bool keyed;
+    uint64_t sequence, time;
+};
+
+struct member {
+    struct group *group;
+    struct port *port; /* NULL before member_attach() and after `released` */
+    uint32_t rank, slot;
+    enum departure departure; /* zero while it is here */
+
+    struct list calls;
+    uint32_t pending;
+    uint64_t ordered_made, keyed_made;
+    struct last_call last;
+
+    struct pool windows[LANES];
+    struct list copies;
+    uint64_t copies_moved; /* when the oldest of them became that */
+    bool copies_abandoned;
+
+    struct list outbox; /* sends that have yet to be offered, in order */
+};
+
+/* The memory that a member needs for staging. */
+size_t member_window_bytes(const struct engine_limits *limits, const struct tuning *tuning);
+void member_attach(struct member *member, struct port *port, char *windows);
+
+/* The call completes exactly once, in an engine_run() or a later entry into the core. */
+void member_submit(struct member *member, struct call *call);
+/* The client has carried out `count` more copies. False if it was not asked for so many. */
+bool member_copied(struct member *member, uint32_t count);
+void member_abort(struct member *member, const char *reason);
+void member_depart(struct member *member, enum departure how);
+
+/* Within the core. */
+void member_copy(struct member *member, struct client_copy *copy);
+/* Stops waiting for the client's copies. The member's windows must never be used again. */
+void member_abandon_copies(struct member *member);
+/* With the group's failure, or with `outcome`. */
+void call_fail(struct call *call);
+void call_succeed(struct call *call, struct outcome outcome, uint64_t under_way_since);
+struct call_spec call_spec_of(const struct call *call);
+
+#endif

@@ -1,0 +1,144 @@
+#include "daemon/core/mismatch.h"
+
+#include <inttypes.h>
+
+#include "daemon/core/describe.h"
+#include "daemon/core/fault.h"
+
+struct side {
+    uint32_t rank;
+    const struct shape *shape;
+    const void *counts;
+};
+
+static const char *or_unknown(const char *name)
+{
+    return name ? name : "unknown";
+}
+
+static uint64_t count_at(struct side side, uint32_t index)
+{
+    uint64_t count;
+    memcpy(&count, (const char *)side.counts + index * sizeof(count), sizeof(count));
+    return count;
+}
+
+static const char *separator(unsigned *fields)
+{
+    return (*fields)++ ? ", " : " ";
+}
+
+/* Adds what `side` passed, in the fields where `other` passed something else. */
+static void describe_side(struct text *text, const struct group *group, struct side side,
+                          struct side other)
+{
+    const struct shape *own = side.shape;
+    const struct shape *theirs = other.shape;
+    unsigned fields = 0;
+    describe_rank(text, group, side.rank);
+    if (own->kind != theirs->kind) {
+        text_add(text, " called %s", kind_name(own->kind));
+        return;
+    }
+    text_add(text, " passed");
+    if (own->count != theirs->count)
+        text_add(text, "%scount %" PRIu64, separator(&fields), own->count);
+    if (own->type != theirs->type)
+        text_add(text, "%stype %s", separator(&fields), or_unknown(type_name(own->type)));
+    if (own->op != theirs->op)
+        text_add(text, "%sop %s", separator(&fields), or_unknown(op_name(own->op)));
+    if (own->root != theirs->root)
+        text_add(text, "%sroot %d", separator(&fields), own->root);
+    if (own->algorithm != theirs->algorithm)
+        text_add(text, "%salgorithm %s", separator(&fields),
+                 or_unknown(algorithm_name(own->algorithm)));
+    if (own->channels != theirs->channels)
+        text_add(text, "%schannels %u", separator(&fields), own->channels);
+    for (uint32_t i = 0; kind_count_arrays(own->kind) == 1 && i < group_layout(group)->size; i++) {
+        if (count_at(side, i) != count_at(other, i)) {
+            text_add(text, "%scounts[%u] = %" PRIu64, separator(&fields), i, count_at(side, i));
+            break;
+        }
+    }
+}
+
+static bool report(struct group *group, const struct text *cause)
+{
+    struct spared spared = SPARE_NONE;
+    spared.ordered = rendezvous_agreed_count(group);
+    fault_raise(group, COLLD_ERR_MISMATCH, cause, spared);
+    return false;
+}
+
+bool mismatch_check(struct op *op, uint32_t rank, const struct shape *shape, const void *counts)
+{
+    struct group *group = op->group;
+    const struct call *first = op->first;
+    if (memcmp(&first->shape, shape, sizeof(*shape)) == 0 &&
+        (kind_count_arrays(shape->kind) != 1 ||
+         memcmp(first->counts, counts, group_layout(group)->size * sizeof(uint64_t)) == 0))
+        return true;
+    if (group->fault.status)
+        return false;
+    /* The lower rank comes first, so that two hosts which both notice say the same. */
+    struct side sides[] = {{first->member->rank, &first->shape, first->counts},
+                           {rank, shape, counts}};
+    bool swap = rank < first->member->rank;
+    struct text cause;
+    describe_op(&cause, group, first->shape.kind == shape->kind ? shape->kind : 0, op->name);
+    text_add(&cause, first->shape.kind == shape->kind ? "ranks disagree: "
+                                                      : "ranks disagree on the kind of call: ");
+    describe_side(&cause, group, sides[swap], sides[!swap]);
+    text_add(&cause, ", but ");
+    describe_side(&cause, group, sides[!swap], sides[swap]);
+    return report(group, &cause);
+}
+
+bool mismatch_check_pair(struct op *op, uint32_t sender, uint64_t sent, const struct call *receiver)
+{
+    uint64_t expected = receiver->counts[group_layout(op->group)->size + sender];
+    if (sent == expected)
+        return true;
+    struct text cause;
+    describe_call(&cause, receiver);
+    text_add(&cause, "ranks disagree: ");
+    describe_rank(&cause, op->group, sender);
+    text_add(&cause, " passed in_counts[%u] = %" PRIu64 ", but ", receiver->member->rank, sent);
+    describe_rank(&cause, op->group, receiver->member->rank);
+    text_add(&cause, " passed out_counts[%u] = %" PRIu64, sender, expected);
+    return report(op->group, &cause);
+}
+
+bool mismatch_check_local_counts(struct op *op)
+{
+    const struct group *group = op->group;
+    for (uint32_t from = 0; from < group->member_count; from++)
+        for (uint32_t to = 0; to < group->member_count; to++)
+            if (!mismatch_check_pair(op, group->members[from].rank,
+                                     op->calls[from]->counts[group->members[to].rank],
+                                     op->calls[to]))
+                return false;
+    return true;
+}
+
+bool mismatch_check_send(const struct call *receive, uint32_t sender, const struct shape *sent)
+{
+    struct group *group = receive->member->group;
+    const struct shape *expected = &receive->shape;
+    if (sent->count == expected->count && sent->type == expected->type)
+        return true;
+    struct text cause;
+    describe_call(&cause, receive);
+    text_add(&cause, "ranks disagree: ");
+    describe_rank(&cause, group, sender);
+    text_add(&cause, " sends count %" PRIu64 ", type %s, but ", sent->count, type_name(sent->type));
+    describe_rank(&cause, group, receive->member->rank);
+    text_add(&cause, " receives count %" PRIu64 ", type %s", expected->count,
+             type_name(expected->type));
+    return report(group, &cause);
+}
+
+void mismatch_report_peer(struct op *op, uint32_t host)
+{
+    fault_host_lost(op->group, host, "its daemon sent a payload of the wrong size");
+}

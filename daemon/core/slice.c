@@ -1,0 +1,245 @@
+#include "daemon/core/slice.h"
+
+#include <stdlib.h>
+
+#include "daemon/core/fault.h"
+#include "daemon/core/group.h"
+
+/* A step in flight. */
+struct work {
+    struct list node;
+    struct slice *slice;
+    uint32_t step;
+    union {
+        struct job job;
+        struct transfer transfer;
+        struct client_copy copy;
+    };
+};
+
+struct slice *slice_new(const struct strand *strand)
+{
+    struct slice *slice =
+        xmalloc(sizeof(*slice) + strand->operand_count * sizeof(struct job_operand) +
+                strand->register_count * (sizeof(char *) + 1) +
+                strand->step_count * (2 * sizeof(uint32_t)));
+    slice->strand = strand;
+    slice->operands = (struct job_operand *)(slice + 1);
+    slice->registers = (char **)(slice->operands + strand->operand_count);
+    slice->ready = (uint32_t *)(slice->registers + strand->register_count);
+    slice->waits = slice->ready + strand->step_count;
+    slice->slots = (uint8_t *)(slice->waits + strand->step_count);
+    return slice;
+}
+
+static struct work *work_take(struct slice *slice, uint32_t step)
+{
+    struct list *spares = &slice->run->group->engine->spare_work;
+    struct work *work =
+        list_empty(spares) ? xmalloc(sizeof(*work)) : list_take(spares, struct work, node);
+    work->slice = slice;
+    work->step = step;
+    return work;
+}
+
+static void work_give(struct work *work)
+{
+    list_push(work->slice->run->group->engine->spare_work.next, &work->node);
+}
+
+void run_free_spares(struct engine *engine)
+{
+    while (!list_empty(&engine->spare_work))
+        free(list_take(&engine->spare_work, struct work, node));
+}
+
+static void step_finished(struct slice *slice, uint32_t index)
+{
+    const struct strand *strand = slice->strand;
+    const struct step *step = &strand->steps[index];
+    for (uint32_t i = 0; i < step->followers; i++) {
+        uint32_t follower = strand->followers[step->first_follower + i];
+        if (--slice->waits[follower] == 0)
+            slice->ready[slice->ready_tail++] = follower;
+    }
+    slice->unfinished--;
+}
+
+static void pump(struct slice *slice);
+
+static void work_finished(struct work *work)
+{
+    struct slice *slice = work->slice;
+    step_finished(slice, work->step);
+    work_give(work);
+    pump(slice);
+}
+
+static void job_done(struct job *job, const char *error)
+{
+    struct work *work = container_of(job, struct work, job);
+    struct run *run = work->slice->run;
+    if (error && !run->failed) {
+        run->failed = true;
+        fault_device(run->calls[0], error);
+    }
+    work_finished(work);
+}
+
+static void transfer_done(struct transfer *transfer)
+{
+    struct work *work = container_of(transfer, struct work, transfer);
+    struct run *run = work->slice->run;
+    if (transfer->error && !run->failed) {
+        run->failed = true;
+        fault_host_lost(run->group, work->slice->strand->steps[work->step].peer, transfer->error);
+    }
+    free(transfer->error);
+    work_finished(work);
+}
+
+static void copy_done(struct client_copy *copy)
+{
+    work_finished(container_of(copy, struct work, copy));
+}
+
+static uint64_t element_size(const struct slice *slice, const struct operand *operand)
+{
+    return operand->wide ? 4 : type_size(slice->run->program->shape.type);
+}
+
+static uint64_t byte_offset(const struct slice *slice, const struct operand *operand)
+{
+    uint64_t element = operand->offset + slice->index * slice->run->program->plan->chunk;
+    return element * element_size(slice, operand);
+}
+
+static char *address(const struct slice *slice, const struct operand *operand)
+{
+    const struct run *run = slice->run;
+    switch (operand->space) {
+    case SPACE_IN:
+        return run->calls[operand->index]->in + byte_offset(slice, operand);
+    case SPACE_OUT:
+        return run->calls[operand->index]->out + byte_offset(slice, operand);
+    case SPACE_PAYLOAD:
+        return run->payload + byte_offset(slice, operand);
+    default:
+        return slice->registers[operand->index];
+    }
+}
+
+static struct fair_item share_of(const struct group *group)
+{
+    return (struct fair_item){.flow = group->roster->id, .weight = group->roster->weight};
+}
+
+static bool start_job(struct work *work, const struct step *step, uint64_t count)
+{
+    struct slice *slice = work->slice;
+    const struct run *run = slice->run;
+    const struct shape *shape = &run->program->shape;
+    const struct operand *operands = &slice->strand->operands[step->first_operand];
+    struct job_operand *resolved = &slice->operands[step->first_operand];
+    for (uint32_t i = 0; i < step->sources + step->targets; i++)
+        resolved[i] =
+            (struct job_operand){address(slice, &operands[i]), operands[i].place, operands[i].wide};
+    bool averages = step->finishes && shape->op == COLLD_AVG;
+    work->job = (struct job){
+        .pass = {.type = shape->type,
+                 .op = step->reduces ? shape->op : 0,
+                 .divisor = averages ? group_layout(run->group)->size : 0,
+                 .sources = step->sources,
+                 .targets = step->targets,
+                 .count = count,
+                 .operands = resolved,
+                 .footprint = step->followers ? 0 : run->footprint},
+        .channel = slice->channel,
+        .turn = slice->turn,
+        .share = share_of(run->group),
+        .done = job_done,
+    };
+    /* A move is the job of the GPU that it leaves, or else of the one that it enters. */
+    uint8_t place =
+        operands[0].place == PLACE_HOST ? operands[step->sources].place : operands[0].place;
+    struct device *device = run->group->engine->devices[place];
+    return device->submit(device, &work->job);
+}
+
+static void start_transfer(struct work *work, const struct step *step, uint64_t count)
+{
+    struct slice *slice = work->slice;
+    struct run *run = slice->run;
+    const struct operand *operand = &slice->strand->operands[step->first_operand];
+    uint32_t bytes = (uint32_t)(count * element_size(slice, operand));
+    work->transfer = (struct transfer){
+        .route = group_route(run->group, step->peer, 1 + slice->channel),
+        .tag = {run->group->roster->id, run->operation, slice->index, step->ordinal, bytes},
+        .data = address(slice, operand),
+        .sends = step->kind == STEP_SEND,
+        .share = share_of(run->group),
+        .done = transfer_done,
+    };
+    *(step->kind == STEP_SEND ? &run->bytes_sent : &run->bytes_received) += bytes;
+    struct network *network = run->group->engine->network;
+    network->transfer(network, &work->transfer);
+}
+
+static void start_copy(struct work *work, const struct step *step, uint64_t count)
+{
+    struct slice *slice = work->slice;
+    bool fetches = step->kind == STEP_FETCH;
+    const struct operand *buffer = &slice->strand->operands[step->first_operand + !fetches];
+    const struct operand *window = &slice->strand->operands[step->first_operand + fetches];
+    struct call *call = slice->run->calls[buffer->index];
+    work->copy = (struct client_copy){.call = call,
+                                      .fetches = fetches,
+                                      .offset = byte_offset(slice, buffer),
+                                      .bytes = count * element_size(slice, buffer),
+                                      .window = address(slice, window),
+                                      .done = copy_done};
+    member_copy(call->member, &work->copy);
+}
+
+/* Returns true if the step has finished already. A failed run drains by skipping its steps. */
+static bool start_step(struct slice *slice, uint32_t index)
+{
+    const struct step *step = &slice->strand->steps[index];
+    uint64_t count = plan_slice_count(slice->run->program->plan, step, slice->index);
+    if (!count || slice->run->failed)
+        return true;
+    struct work *work = work_take(slice, index);
+    if (step->kind == STEP_SEND || step->kind == STEP_RECV) {
+        start_transfer(work, step, count);
+    } else if (step->kind == STEP_FETCH || step->kind == STEP_PUT) {
+        start_copy(work, step, count);
+    } else if (start_job(work, step, count)) {
+        work_give(work);
+        return true;
+    }
+    return false;
+}
+
+static void pump(struct slice *slice)
+{
+    while (slice->ready_head < slice->ready_tail) {
+        uint32_t index = slice->ready[slice->ready_head++];
+        if (start_step(slice, index))
+            step_finished(slice, index);
+    }
+    if (!slice->unfinished)
+        run_slice_ended(slice);
+}
+
+void slice_start(struct slice *slice)
+{
+    const struct strand *strand = slice->strand;
+    slice->unfinished = strand->step_count;
+    slice->ready_head = slice->ready_tail = 0;
+    for (uint32_t i = 0; i < strand->step_count; i++) {
+        slice->waits[i] = strand->steps[i].waits;
+        if (!slice->waits[i])
+            slice->ready[slice->ready_tail++] = i;
+    }
+    pump(slice);
+}

@@ -1,0 +1,30 @@
+/* One chunk's trip through a strand. run.c admits slices, and slice.c carries out their steps. */
+#ifndef CORE_SLICE_H
+#define CORE_SLICE_H
+
+#include "daemon/core/run.h"
+
+struct slice {
+    struct slice *next_spare;
+    struct run *run;
+    const struct strand *strand;
+    struct lane *lane; /* NULL if it needed no admission */
+    uint32_t channel, turn;
+    uint64_t index;
+
+    uint32_t unfinished;
+    uint32_t ready_head, ready_tail;
+    uint32_t *ready; /* steps that wait for nothing more */
+    uint32_t *waits; /* by step */
+    char **registers;
+    uint8_t *slots; /* by register */
+    struct job_operand *operands;
+};
+
+/* One allocation, which free() releases. */
+struct slice *slice_new(const struct strand *strand);
+/* Needs the registers set. Calls run_slice_ended() after the last step, perhaps at once. */
+void slice_start(struct slice *slice);
+void run_slice_ended(struct slice *slice);
+
+#endif

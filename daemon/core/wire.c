@@ -1,0 +1,338 @@
+#include "daemon/core/wire.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/util.h"
+
+/* Among chunks, read little past a header, because what follows it has to be copied. */
+#define READ_AHEAD_CHUNKS 1024
+#define READ_AHEAD_MESSAGES (64U << 10)
+#define CREDITS_MAX (1U << 22)
+
+struct credit {
+    struct map_node by_tag;
+    struct list node;
+    struct frame_tag tag;
+};
+
+static uint64_t hash_tag(const struct frame_tag *tag)
+{
+    return hash_mix(hash_mix(tag->group ^ tag->operation, tag->slice), tag->step);
+}
+
+static struct transfer *take_waiting(struct map *map, const struct frame_tag *tag)
+{
+    map_each_match (node, map, hash_tag(tag)) {
+        struct transfer *transfer = container_of(node, struct transfer, by_tag);
+        if (memcmp(&transfer->tag, tag, sizeof(*tag)) == 0) {
+            map_remove(map, node);
+            list_remove(&transfer->node);
+            return transfer;
+        }
+    }
+    return NULL;
+}
+
+static bool take_credit(struct wire *wire, const struct frame_tag *tag)
+{
+    map_each_match (node, &wire->credits, hash_tag(tag)) {
+        struct credit *credit = container_of(node, struct credit, by_tag);
+        if (memcmp(&credit->tag, tag, sizeof(*tag)) == 0) {
+            map_remove(&wire->credits, node);
+            list_push(&wire->spare_credits, &credit->node);
+            return true;
+        }
+    }
+    return false;
+}
+
+void wire_init(struct wire *wire, const struct wire_hooks *hooks, bool carries_chunks)
+{
+    *wire = (struct wire){.hooks = hooks, .carries_chunks = carries_chunks};
+    list_init(&wire->waiting);
+    list_init(&wire->spare_credits);
+    fair_init(&wire->ready);
+}
+
+void wire_set_failure(struct wire *wire, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vsnprintf(wire->failure, sizeof(wire->failure), format, args);
+    va_end(args);
+}
+
+static void fail_transfer(struct wire *wire, struct transfer *transfer)
+{
+    if (!transfer)
+        return;
+    transfer->error = xstrdup(wire->failure);
+    wire->hooks->finished(wire, transfer);
+}
+
+static void free_credit(struct map_node *node)
+{
+    free(container_of(node, struct credit, by_tag));
+}
+
+void wire_fini(struct wire *wire)
+{
+    while (!list_empty(&wire->waiting))
+        fail_transfer(wire, list_take(&wire->waiting, struct transfer, node));
+    for (struct fair_item *item; (item = fair_pop(&wire->ready));)
+        fail_transfer(wire, container_of(item, struct transfer, share));
+    fail_transfer(wire, wire->sending);
+    fail_transfer(wire, wire->receiving);
+    while (!list_empty(&wire->spare_credits))
+        free(list_take(&wire->spare_credits, struct credit, node));
+    map_clear(&wire->credits, free_credit);
+    map_fini(&wire->credits);
+    map_fini(&wire->sends);
+    map_fini(&wire->receives);
+    buffer_fini(&wire->out);
+    buffer_fini(&wire->in);
+}
+
+void wire_post(struct wire *wire, enum frame_kind kind, const struct iovec *parts, size_t count)
+{
+    struct frame_header header = {kind, 0};
+    for (size_t i = 0; i < count; i++)
+        header.bytes += (uint32_t)parts[i].iov_len;
+    buffer_append(&wire->out, &header, sizeof(header));
+    for (size_t i = 0; i < count; i++)
+        buffer_append(&wire->out, parts[i].iov_base, parts[i].iov_len);
+}
+
+static void post_tag(struct wire *wire, enum frame_kind kind, struct frame_tag *tag)
+{
+    wire_post(wire, kind, &(struct iovec){tag, sizeof(*tag)}, 1);
+}
+
+void wire_transfer(struct wire *wire, struct transfer *transfer)
+{
+    transfer->error = NULL;
+    if (transfer->sends && take_credit(wire, &transfer->tag)) {
+        fair_push(&wire->ready, &transfer->share, transfer->tag.bytes);
+        return;
+    }
+    list_push(&wire->waiting, &transfer->node);
+    map_insert(transfer->sends ? &wire->sends : &wire->receives, &transfer->by_tag,
+               hash_tag(&transfer->tag));
+    if (!transfer->sends)
+        post_tag(wire, FRAME_CREDIT, &transfer->tag);
+}
+
+static bool belongs(const struct transfer *transfer, uint64_t group, uint64_t operation)
+{
+    return transfer && transfer->tag.group == group && transfer->tag.operation == operation;
+}
+
+/* A frame that has begun must end, and with its true bytes, so the rest is copied. */
+static void detach_sending(struct wire *wire)
+{
+    struct transfer *transfer = wire->sending;
+    struct buffer out = {0};
+    buffer_append(&out, buffer_data(&wire->out), wire->ahead);
+    buffer_append(&out, (char *)transfer->data + wire->sent, transfer->tag.bytes - wire->sent);
+    buffer_consume(&wire->out, wire->ahead);
+    buffer_append(&out, buffer_data(&wire->out), buffer_size(&wire->out));
+    buffer_fini(&wire->out);
+    wire->out = out;
+    wire->sending = NULL;
+    wire->hooks->finished(wire, transfer);
+}
+
+void wire_cancel(struct wire *wire, uint64_t group, uint64_t operation)
+{
+    list_each (node, &wire->waiting) {
+        struct transfer *transfer = container_of(node, struct transfer, node);
+        if (!belongs(transfer, group, operation))
+            continue;
+        list_remove(node);
+        map_remove(transfer->sends ? &wire->sends : &wire->receives, &transfer->by_tag);
+        if (!transfer->sends)
+            post_tag(wire, FRAME_REVOKE, &transfer->tag);
+        wire->hooks->finished(wire, transfer);
+    }
+    list_each (node, &wire->ready.items) {
+        struct transfer *transfer = container_of(node, struct transfer, share.node);
+        if (belongs(transfer, group, operation)) {
+            list_remove(node);
+            wire->hooks->finished(wire, transfer);
+        }
+    }
+    if (belongs(wire->sending, group, operation))
+        detach_sending(wire);
+    if (belongs(wire->receiving, group, operation)) {
+        wire->hooks->finished(wire, wire->receiving);
+        wire->receiving = NULL;
+    }
+}
+
+bool wire_has_output(const struct wire *wire)
+{
+    return buffer_size(&wire->out) || wire->sending || !list_empty(&wire->ready.items);
+}
+
+static void start_sending(struct wire *wire)
+{
+    struct fair_item *item = fair_pop(&wire->ready);
+    if (!item)
+        return;
+    wire->sending = container_of(item, struct transfer, share);
+    post_tag(wire, FRAME_DATA, &wire->sending->tag);
+    wire->ahead = buffer_size(&wire->out);
+    wire->sent = 0;
+}
+
+enum wire_result wire_write(struct wire *wire)
+{
+    if (!wire->sending)
+        start_sending(wire);
+    struct transfer *transfer = wire->sending;
+    struct iovec parts[2] = {{buffer_data(&wire->out), buffer_size(&wire->out)}};
+    if (transfer) {
+        parts[0].iov_len = wire->ahead;
+        parts[1] =
+            (struct iovec){(char *)transfer->data + wire->sent, transfer->tag.bytes - wire->sent};
+    } else if (!parts[0].iov_len) {
+        return WIRE_IDLE;
+    }
+    ssize_t written = wire->hooks->write(wire, parts, transfer ? 2 : 1);
+    if (written < 0)
+        return WIRE_FAILED;
+    size_t from_buffer = min_u64((size_t)written, parts[0].iov_len);
+    buffer_consume(&wire->out, from_buffer);
+    if (transfer) {
+        wire->ahead -= from_buffer;
+        wire->sent += (size_t)written - from_buffer;
+    }
+    if ((size_t)written < parts[0].iov_len + parts[1].iov_len)
+        return WIRE_BLOCKED;
+    if (transfer) {
+        wire->sending = NULL;
+        wire->hooks->finished(wire, transfer);
+    }
+    return wire_has_output(wire) ? WIRE_MORE : WIRE_IDLE;
+}
+
+static bool accept_credit(struct wire *wire, const struct frame_tag *tag)
+{
+    struct transfer *send = take_waiting(&wire->sends, tag);
+    if (send) {
+        fair_push(&wire->ready, &send->share, tag->bytes);
+        return true;
+    }
+    if (wire->credits.count >= CREDITS_MAX)
+        return false;
+    struct credit *credit = list_empty(&wire->spare_credits)
+                                ? xmalloc(sizeof(*credit))
+                                : list_take(&wire->spare_credits, struct credit, node);
+    credit->tag = *tag;
+    map_insert(&wire->credits, &credit->by_tag, hash_tag(tag));
+    return true;
+}
+
+static bool accept_tagged(struct wire *wire, struct frame_header header, const char *body)
+{
+    struct frame_tag tag;
+    if (!wire->carries_chunks || header.bytes != sizeof(tag))
+        return false;
+    memcpy(&tag, body, sizeof(tag));
+    if (!tag.bytes || tag.bytes > FRAME_MAX_CHUNK)
+        return false;
+    if (header.kind == FRAME_CREDIT)
+        return accept_credit(wire, &tag);
+    if (header.kind == FRAME_REVOKE) {
+        take_credit(wire, &tag);
+    } else {
+        wire->receiving = take_waiting(&wire->receives, &tag);
+        wire->unreceived = tag.bytes;
+    }
+    return true;
+}
+
+static bool accept_frame(struct wire *wire, struct frame_header header, const char *body)
+{
+    switch (header.kind) {
+    case FRAME_MESSAGE:
+        return !wire->carries_chunks && wire->hooks->deliver(wire, body, header.bytes);
+    case FRAME_PING:
+        return true;
+    case FRAME_CREDIT:
+    case FRAME_REVOKE:
+    case FRAME_DATA:
+        return accept_tagged(wire, header, body);
+    default:
+        return false;
+    }
+}
+
+static char *chunk_position(const struct wire *wire)
+{
+    return (char *)wire->receiving->data + wire->receiving->tag.bytes - wire->unreceived;
+}
+
+static void chunk_advance(struct wire *wire, size_t bytes)
+{
+    wire->unreceived -= bytes;
+    if (wire->unreceived || !wire->receiving)
+        return;
+    wire->hooks->finished(wire, wire->receiving);
+    wire->receiving = NULL;
+}
+
+/* Acts on all that is whole in the input buffer. */
+static bool parse(struct wire *wire)
+{
+    for (size_t size; (size = buffer_size(&wire->in));) {
+        const char *data = buffer_data(&wire->in);
+        if (wire->unreceived) {
+            size = min_u64(size, wire->unreceived);
+            if (wire->receiving)
+                memcpy(chunk_position(wire), data, size);
+            buffer_consume(&wire->in, size);
+            chunk_advance(wire, size);
+            continue;
+        }
+        struct frame_header header;
+        if (size < sizeof(header))
+            break;
+        memcpy(&header, data, sizeof(header));
+        if (header.kind == FRAME_GOODBYE) {
+            wire_set_failure(wire, "its daemon has stopped");
+            return false;
+        }
+        if (header.bytes <= FRAME_MAX_MESSAGE && size < sizeof(header) + header.bytes)
+            break;
+        if (header.bytes > FRAME_MAX_MESSAGE ||
+            !accept_frame(wire, header, data + sizeof(header))) {
+            wire_set_failure(wire, "it sent a malformed frame (kind %u)", header.kind);
+            return false;
+        }
+        buffer_consume(&wire->in, sizeof(header) + header.bytes);
+    }
+    return true;
+}
+
+enum wire_result wire_read(struct wire *wire)
+{
+    bool drops = wire->unreceived && !wire->receiving;
+    size_t ahead = wire->carries_chunks && !drops ? READ_AHEAD_CHUNKS : READ_AHEAD_MESSAGES;
+    size_t direct = wire->receiving ? wire->unreceived : 0;
+    struct iovec parts[2] = {{direct ? chunk_position(wire) : NULL, direct},
+                             {buffer_reserve(&wire->in, ahead), ahead}};
+    ssize_t got =
+        direct ? wire->hooks->read(wire, parts, 2) : wire->hooks->read(wire, parts + 1, 1);
+    if (got < 0)
+        return WIRE_FAILED;
+    size_t landed = min_u64((size_t)got, direct);
+    if (landed)
+        chunk_advance(wire, landed);
+    wire->in.end += (size_t)got - landed;
+    if (!parse(wire))
+        return WIRE_FAILED;
+    return (size_t)got == direct + ahead ? WIRE_MORE : WIRE_IDLE;
+}
