@@ -1,0 +1,243 @@
+#include "daemon/config.h"
+
+#include <sched.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "daemon/base/util.h"
+#include "daemon/core/roster.h"
+#include "daemon/device/host/kernels.h"
+#include "proto/units.h"
+
+#define AUTO_WORKERS_MAX 8
+
+struct setting {
+    const char *key, *placeholder, *initial;
+    size_t offset;
+    /* Returns NULL, or what a valid value looks like. */
+    const char *(*parse)(void *field, const char *value);
+    const char *help;
+};
+
+static const char *parse_socket(void *field, const char *value)
+{
+    if (strlen(value) + sizeof(CONTROL_SOCKET_SUFFIX) >= SOCKET_PATH_MAX)
+        return "a path of at most 101 bytes";
+    if (*value)
+        snprintf(field, SOCKET_PATH_MAX, "%s", value);
+    else
+        socket_path_own(field);
+    return NULL;
+}
+
+static const char *parse_address(void *field, const char *value)
+{
+    struct endpoint endpoint;
+    if (*value && (strlen(value) >= ADDRESS_MAX || !endpoint_parse(&endpoint, value)))
+        return "HOST or HOST:PORT, with an IPv6 address in brackets";
+    snprintf(field, ADDRESS_MAX, "%s", value);
+    return NULL;
+}
+
+static const char *parse_switch(void *field, const char *value)
+{
+    static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (strcasecmp(value, words[i]) == 0) {
+            *(bool *)field = i % 2;
+            return NULL;
+        }
+    }
+    return "yes or no";
+}
+
+static const char *parse_timeout(void *field, const char *value)
+{
+    uint64_t *time = field;
+    bool valid =
+        parse_duration(value, time) && *time >= 100 * MILLISECOND && *time <= 86400 * SECOND;
+    return valid ? NULL : "a duration from 100ms to 24h, such as 5s";
+}
+
+static const char *parse_spin(void *field, const char *value)
+{
+    uint64_t *time = field;
+    return parse_duration(value, time) && *time <= SECOND ? NULL
+                                                          : "a duration up to 1s, such as 200us";
+}
+
+static const char *parse_latency(void *field, const char *value)
+{
+    uint64_t time;
+    if (!parse_duration(value, &time) || time < MICROSECOND || time > SECOND)
+        return "a duration from 1us to 1s";
+    *(uint32_t *)field = (uint32_t)time;
+    return NULL;
+}
+
+static const char *parse_bandwidth(void *field, const char *value)
+{
+    uint64_t *bytes = field;
+    return parse_size(value, bytes) && *bytes >= 1 << 20 ? NULL : "bytes a second, from 1M";
+}
+
+static const char *parse_chunk(void *field, const char *value)
+{
+    uint64_t bytes;
+    if (!parse_size(value, &bytes) || bytes < 4096 || bytes > FRAME_MAX_CHUNK || bytes % 4096)
+        return "a multiple of 4K, up to 16M";
+    *(uint32_t *)field = (uint32_t)bytes;
+    return NULL;
+}
+
+static const char *parse_workers(void *field, const char *value)
+{
+    uint64_t count = 1;
+    cpu_set_t allowed;
+    if (strcasecmp(value, "auto") != 0) {
+        if (!parse_number(value, &count) || count < 1 || count > WORKERS_MAX)
+            return "auto, or 1 to 64";
+    } else if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) {
+        count = min_u64((uint64_t)CPU_COUNT(&allowed), AUTO_WORKERS_MAX);
+    }
+    *(uint32_t *)field = (uint32_t)count;
+    return NULL;
+}
+
+static const char *parse_channels(void *field, const char *value)
+{
+    uint64_t count;
+    if (!parse_number(value, &count) || count < 1 || count > CHANNELS_MAX)
+        return "1 to 16";
+    *(uint32_t *)field = (uint32_t)count;
+    return NULL;
+}
+
+static const char *parse_ring_offsets(void *field, const char *value)
+{
+    struct tuning *tuning = field;
+    tuning->ring_offset_count = 0;
+    if (strcasecmp(value, "auto") == 0)
+        return NULL;
+    do {
+        char *end;
+        long offset = strtol(value, &end, 10);
+        if (end == value || offset < -1024 || offset > 1024 ||
+            tuning->ring_offset_count == CHANNELS_MAX)
+            return "auto, or up to 16 whole numbers such as 0,-1,2";
+        tuning->ring_offsets[tuning->ring_offset_count++] = (int32_t)offset;
+        value = end + strspn(end, ", ");
+    } while (*value);
+    return NULL;
+}
+
+static const char *parse_simd(void *field, const char *value)
+{
+    struct simd_level levels[SIMD_LEVELS_MAX];
+    for (size_t i = 0, count = simd_levels(levels); i < count; i++) {
+        if (strcasecmp(value, "auto") == 0 || strcasecmp(value, levels[i].name) == 0) {
+            snprintf(field, sizeof(((struct config *)0)->simd), "%s", levels[i].name);
+            return NULL;
+        }
+    }
+    return "auto, portable, or avx2 or avx512 on a processor that has it";
+}
+
+static const char *parse_log_level(void *field, const char *value)
+{
+    static const char *const names[] = {"error", "warning", "info", "debug"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcasecmp(value, names[i]) == 0) {
+            *(enum log_level *)field = (enum log_level)i;
+            return NULL;
+        }
+    }
+    return "error, warning, info or debug";
+}
+
+#define AT(field) offsetof(struct config, field)
+
+static const struct setting settings[] = {
+    {"socket", "PATH", "", AT(socket), parse_socket,
+     "The clients' socket. The default is " SYSTEM_SOCKET " for root, else the user's own."},
+    {"listen", "HOST:PORT", "", AT(listen), parse_address,
+     "Where other daemons connect. Data links use the next port. Port 0 picks free ones."},
+    {"advertise", "HOST", "", AT(advertise), parse_address,
+     "The address that other daemons use, if it is not the one in listen."},
+    {"insecure", "yes|no", "no", AT(insecure), parse_switch,
+     "Allows listening beyond loopback, where anyone who reaches the port is trusted."},
+    {"peer_timeout", "TIME", "5s", AT(peer_timeout), parse_timeout,
+     "How long a daemon may be silent before its peers and clients give up on it."},
+    {"workers", "N", "auto", AT(workers), parse_workers,
+     "Threads that run collectives. The default is one per usable CPU, up to 8."},
+    {"spin", "TIME", "200us", AT(spin), parse_spin,
+     "How long an idle worker polls before it sleeps."},
+    {"simd", "NAME", "auto", AT(simd), parse_simd,
+     "The kernels' instruction set: avx512, avx2 or portable."},
+    {"chunk_size", "SIZE", "256K", AT(tuning.chunk_bytes), parse_chunk,
+     "The unit of pipelining. A group takes it from its coordinator."},
+    {"channels", "N", "2", AT(tuning.channels), parse_channels,
+     "The most links that a call uses to one host, unless it says. From the coordinator."},
+    {"ring_offsets", "LIST", "auto", AT(tuning), parse_ring_offsets,
+     "Where each channel's ring enters a host's devices; negative mirrors. From the coordinator."},
+    {"link_latency", "TIME", "15us", AT(tuning.latency_ns), parse_latency,
+     "One message between daemons, for the cost model. From the coordinator."},
+    {"link_bandwidth", "SIZE", "3G", AT(tuning.bytes_per_second), parse_bandwidth,
+     "Bytes a second out of one host, for the cost model. From the coordinator."},
+    {"log_level", "LEVEL", "info", AT(log_level), parse_log_level,
+     "error, warning, info or debug."},
+};
+
+static const struct setting *find_setting(const char *key)
+{
+    char name[64];
+    snprintf(name, sizeof(name), "%s", key);
+    for (char *dash = name; (dash = strchr(dash, '-'));)
+        *dash = '_';
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        if (strcasecmp(name, settings[i].key) == 0)
+            return &settings[i];
+    return NULL;
+}
+
+void config_init(struct config *config)
+{
+    *config = (struct config){0};
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        settings[i].parse((char *)config + settings[i].offset, settings[i].initial);
+}
+
+bool config_set(struct config *config, const char *key, const char *value, struct text *why)
+{
+    const struct setting *setting = find_setting(key);
+    if (!setting) {
+        text_set(why, "there is no setting \"%s\"; `colld --help` lists them", key);
+        return false;
+    }
+    const char *expected = setting->parse((char *)config + setting->offset, value);
+    if (expected)
+        text_set(why, "%s cannot be \"%s\": it takes %s", setting->key, value, expected);
+    return !expected;
+}
+
+bool config_is_switch(const char *key)
+{
+    const struct setting *setting = find_setting(key);
+    return setting && setting->parse == parse_switch;
+}
+
+void config_print_flags(FILE *out)
+{
+    for (const struct setting *setting = settings; setting < settings + COUNT_OF(settings);
+         setting++) {
+        fputs("  --", out);
+        for (const char *at = setting->key; *at; at++)
+            fputc(*at == '_' ? '-' : *at, out);
+        fprintf(out, " %s", setting->placeholder);
+        if (*setting->initial)
+            fprintf(out, " (default %s)", setting->initial);
+        fprintf(out, "\n        %s\n", setting->help);
+    }
+}

@@ -1,0 +1,231 @@
+#include "daemon/daemon.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "daemon/base/util.h"
+#include "daemon/device/host/host.h"
+#include "daemon/link/mesh.h"
+#include "daemon/service/service.h"
+#include "proto/clock.h"
+
+struct daemon {
+    const struct config *config;
+    struct host self;
+    uv_loop_t loop;
+    struct mailbox mailbox;
+    uv_signal_t signals[2];
+    struct worker *workers;
+    struct host_device *host;
+    struct mesh mesh;
+    struct service service;
+};
+
+static struct daemon *daemon_of(const struct service *service)
+{
+    return container_of(service, struct daemon, service);
+}
+
+static struct link_totals link_totals(const struct service *service)
+{
+    return mesh_totals(&daemon_of(service)->mesh);
+}
+
+static void identify(struct host *self, const struct config *config)
+{
+    random_bytes(&self->id, sizeof(self->id));
+    random_bytes(self->link_key, sizeof(self->link_key));
+    self->workers = config->workers;
+    gethostname(self->name, sizeof(self->name) - 1);
+    text_clean(self->name);
+}
+
+static kernel_fn *choose_kernel(const struct config *config)
+{
+    struct simd_level levels[SIMD_LEVELS_MAX];
+    size_t level = simd_levels(levels) - 1;
+    while (level && strcmp(levels[level].name, config->simd) != 0)
+        level--;
+    return levels[level].run;
+}
+
+static void must(int error, const char *what)
+{
+    if (!error)
+        return;
+    log_error("cannot %s: %s", what, strerror(error));
+    _exit(EXIT_FAILURE);
+}
+
+static void start_workers(struct daemon *daemon)
+{
+    const struct config *config = daemon->config;
+    uint32_t count = config->workers;
+    struct engine_limits limits = {.workers = count,
+                                   .depth = (uint32_t)max_u64(8, 2 * (uint64_t)count),
+                                   .window_slots = 16,
+                                   .scratch_slots = 32};
+    daemon->workers = xcalloc_aligned(count * sizeof(struct worker));
+    for (uint32_t i = 0; i < count; i++)
+        must(worker_init(&daemon->workers[i], i, config->spin), "set a worker up");
+    daemon->host = host_device_new(daemon->workers, count, choose_kernel(config));
+    mesh_init(&daemon->mesh, &daemon->self, config->peer_timeout, &daemon->mailbox, daemon->workers,
+              count);
+    for (uint32_t i = 0; i < count; i++)
+        engine_init(&daemon->workers[i].engine, mesh_network(&daemon->mesh, i),
+                    host_device_handle(daemon->host, i), limits);
+    for (uint32_t i = 0; i < count; i++)
+        must(worker_start(&daemon->workers[i]), "start a worker");
+}
+
+/* The numeric address that other daemons are told. */
+static bool find_advertised(const struct config *config, const struct address *bound,
+                            struct endpoint *advertised, struct text *why)
+{
+    struct address address = *bound;
+    if (*config->advertise && endpoint_parse(advertised, config->advertise) &&
+        !address_resolve(&address, advertised, false, why))
+        return false;
+    if (address_is_wildcard(&address)) {
+        text_set(why, "with a wildcard in listen, set advertise to this host's address");
+        return false;
+    }
+    *advertised = address_endpoint(&address);
+    return true;
+}
+
+static bool open_ports(struct daemon *daemon, struct text *why)
+{
+    const struct config *config = daemon->config;
+    struct endpoint endpoint;
+    struct endpoint advertised;
+    struct address address;
+    if (!endpoint_parse(&endpoint, config->listen) ||
+        !address_resolve(&address, &endpoint, false, why) ||
+        !find_advertised(config, &address, &advertised, why))
+        return false;
+    if (!address_is_loopback(&address) && !config->insecure) {
+        text_set(why,
+                 "listening on %s would trust anyone who can reach it; if the network is "
+                 "private, pass --insecure",
+                 config->listen);
+        return false;
+    }
+    if (endpoint.port == UINT16_MAX) {
+        text_set(why, "data links use the port after the one in listen, so that must be lower");
+        return false;
+    }
+    char name[ADDRESS_MAX];
+    endpoint = address_endpoint(&address);
+    endpoint_format(&endpoint, name);
+    int port = service_listen(&daemon->service, name, why);
+    endpoint.port += endpoint.port != 0;
+    if (port < 0 || !address_resolve(&address, &endpoint, true, why))
+        return false;
+    int data_port = mesh_listen(&daemon->mesh, &address, why);
+    if (data_port < 0)
+        return false;
+    advertised.port = (uint16_t)port;
+    endpoint_format(&advertised, daemon->self.address);
+    advertised.port = (uint16_t)data_port;
+    endpoint_format(&advertised, daemon->self.data_address);
+    return true;
+}
+
+static void on_links_closed(struct mesh *mesh)
+{
+    struct daemon *daemon = container_of(mesh, struct daemon, mesh);
+    for (uint32_t i = 0; i < daemon->config->workers; i++)
+        worker_stop(&daemon->workers[i]);
+    mailbox_close(&daemon->mailbox);
+}
+
+/* The ranks' departures are on the links by now, so those can be flushed. */
+static void on_service_closed(struct service *service)
+{
+    mesh_close(&daemon_of(service)->mesh, on_links_closed);
+}
+
+static void stop(struct daemon *daemon)
+{
+    for (size_t i = 0; i < COUNT_OF(daemon->signals); i++)
+        uv_close((uv_handle_t *)&daemon->signals[i], NULL);
+    service_close(&daemon->service, on_service_closed);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    log_info("stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+    stop(handle->data);
+}
+
+static void catch_signals(struct daemon *daemon)
+{
+    static const int numbers[] = {SIGINT, SIGTERM};
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        uv_signal_init(&daemon->loop, &daemon->signals[i]);
+        daemon->signals[i].data = daemon;
+        uv_signal_start(&daemon->signals[i], on_signal, numbers[i]);
+    }
+}
+
+/* Every rank takes a few descriptors, and the soft limit is low only for select()'s sake. */
+static void raise_file_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static void daemon_fini(struct daemon *daemon)
+{
+    for (uint32_t i = 0; i < daemon->config->workers; i++)
+        worker_fini(&daemon->workers[i]);
+    mesh_fini(&daemon->mesh);
+    host_device_free(daemon->host);
+    free(daemon->workers);
+    rpc_free(daemon->service.rpc);
+    service_fini(&daemon->service);
+    uv_loop_close(&daemon->loop);
+}
+
+int daemon_run(const struct config *config)
+{
+    struct daemon daemon = {.config = config};
+    raise_file_limit();
+    identify(&daemon.self, config);
+    must(-uv_loop_init(&daemon.loop), "make a loop");
+    mailbox_open(&daemon.mailbox, &daemon.loop);
+    catch_signals(&daemon);
+    start_workers(&daemon);
+    daemon.service = (struct service){.loop = &daemon.loop,
+                                      .mailbox = &daemon.mailbox,
+                                      .rpc = rpc_open(&daemon.loop),
+                                      .config = config,
+                                      .self = &daemon.self,
+                                      .workers = daemon.workers,
+                                      .started = clock_now(),
+                                      .link_totals = link_totals};
+    service_init(&daemon.service);
+
+    struct text why;
+    bool ready =
+        (!*config->listen || open_ports(&daemon, &why)) && service_open(&daemon.service, &why);
+    if (ready) {
+        log_info("ready on %s%s%s, with %u workers and %s kernels", config->socket,
+                 *daemon.self.address ? " and " : "", daemon.self.address, config->workers,
+                 config->simd);
+    } else {
+        log_error("%s", why.chars);
+        stop(&daemon);
+    }
+    uv_run(&daemon.loop, UV_RUN_DEFAULT);
+    daemon_fini(&daemon);
+    return ready ? EXIT_SUCCESS : EXIT_FAILURE;
+}

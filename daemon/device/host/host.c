@@ -1,0 +1,140 @@
+#include "daemon/device/host/host.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "daemon/base/util.h"
+
+/* A pass that touches no more than this is over sooner than a hand-off would be. */
+#define INLINE_MAX_BYTES (192U << 10)
+#define ASSUMED_CACHE_BYTES (16U << 20)
+
+struct handle {
+    alignas(64) struct device device;
+    struct host_device *host;
+    struct worker *worker;
+    struct fair_queue jobs;
+    struct poller poller;
+};
+
+struct host_device {
+    kernel_fn *kernel;
+    uint64_t cache_bytes;
+    uint32_t count;
+    struct handle handles[];
+};
+
+static struct handle *handle_of(struct device *device)
+{
+    return container_of(device, struct handle, device);
+}
+
+static uint64_t touched_bytes(const struct pass *pass)
+{
+    return pass->count * type_size(pass->type) * (pass->sources + pass->targets);
+}
+
+static void run_now(struct device *device, const struct pass *pass)
+{
+    const struct host_device *host = handle_of(device)->host;
+    host->kernel(pass, pass->footprint > host->cache_bytes);
+}
+
+static void report(struct task *task)
+{
+    struct job *job = container_of(task, struct job, task);
+    job->done(job, NULL);
+}
+
+/* One job a turn, so that short calls never wait behind more than one chunk. */
+static bool run_one(struct poller *poller)
+{
+    struct handle *handle = container_of(poller, struct handle, poller);
+    struct fair_item *item = fair_pop(&handle->jobs);
+    if (!item)
+        return false;
+    struct job *job = container_of(item, struct job, share);
+    run_now(&handle->device, &job->pass);
+    struct handle *owner = job->owner;
+    worker_send(handle->worker, owner->worker, &job->task, report);
+    return true;
+}
+
+static struct handle *runner_of(const struct job *job)
+{
+    struct handle *owner = job->owner;
+    return &owner->host->handles[(owner->worker->index + job->turn) % owner->host->count];
+}
+
+static void enqueue(struct task *task)
+{
+    struct job *job = container_of(task, struct job, task);
+    fair_push(&runner_of(job)->jobs, &job->share, touched_bytes(&job->pass));
+}
+
+static bool submit(struct device *device, struct job *job)
+{
+    struct handle *handle = handle_of(device);
+    if (touched_bytes(&job->pass) <= INLINE_MAX_BYTES) {
+        run_now(device, &job->pass);
+        return true;
+    }
+    job->owner = handle;
+    worker_send(handle->worker, runner_of(job)->worker, &job->task, enqueue);
+    return false;
+}
+
+static void *scratch_new(struct device *device, size_t bytes, struct text *why)
+{
+    (void)device;
+    void *scratch = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (scratch != MAP_FAILED)
+        return scratch;
+    text_set(why, "cannot map %zu bytes of scratch memory: %s", bytes, strerror(errno));
+    return NULL;
+}
+
+static void scratch_free(struct device *device, void *scratch, size_t bytes)
+{
+    (void)device;
+    munmap(scratch, bytes);
+}
+
+static uint64_t last_level_cache_bytes(void)
+{
+    long bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    return bytes > 0 ? min_u64((uint64_t)bytes, 2 * (uint64_t)ASSUMED_CACHE_BYTES)
+                     : ASSUMED_CACHE_BYTES;
+}
+
+struct host_device *host_device_new(struct worker *workers, uint32_t count, kernel_fn *kernel)
+{
+    struct host_device *host = xcalloc_aligned(sizeof(*host) + count * sizeof(struct handle));
+    host->kernel = kernel;
+    host->cache_bytes = last_level_cache_bytes();
+    host->count = count;
+    for (uint32_t i = 0; i < count; i++) {
+        struct handle *handle = &host->handles[i];
+        handle->device = (struct device){submit, run_now, scratch_new, scratch_free};
+        handle->host = host;
+        handle->worker = &workers[i];
+        handle->poller.poll = run_one;
+        fair_init(&handle->jobs);
+        list_push(&workers[i].outputs, &handle->poller.node);
+    }
+    return host;
+}
+
+void host_device_free(struct host_device *host)
+{
+    free(host);
+}
+
+struct device *host_device_handle(struct host_device *host, uint32_t worker)
+{
+    return &host->handles[worker].device;
+}

@@ -1,0 +1,266 @@
+/* An open link: a wire on a TCP socket, with heartbeats. */
+#include <errno.h>
+#include <inttypes.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/base/log.h"
+#include "daemon/base/util.h"
+#include "daemon/link/hub.h"
+#include "proto/clock.h"
+
+#define READS_PER_TURN 4
+#define PINGS_PER_TIMEOUT 5
+
+static struct link *link_of(struct wire *wire)
+{
+    return container_of(wire, struct link, wire);
+}
+
+static void count_bytes(_Atomic uint64_t *counter, ssize_t bytes)
+{
+    /* One thread writes, so this needs no locked instruction. */
+    uint64_t before = atomic_load_explicit(counter, memory_order_relaxed);
+    atomic_store_explicit(counter, before + (uint64_t)bytes, memory_order_relaxed);
+}
+
+static ssize_t io_failed(struct wire *wire)
+{
+    if (errno == EAGAIN || errno == EINTR)
+        return 0;
+    wire_set_failure(wire, "%s", strerror(errno));
+    return -1;
+}
+
+static ssize_t read_socket(struct wire *wire, const struct iovec *parts, int count)
+{
+    struct link *link = link_of(wire);
+    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)count};
+    ssize_t got = recvmsg(link->fd, &message, 0);
+    if (got < 0)
+        return io_failed(wire);
+    if (got == 0) {
+        wire_set_failure(wire, "the connection closed, so its daemon has probably died");
+        return -1;
+    }
+    link->heard = link->hub->worker->engine.now;
+    count_bytes(&link->hub->bytes_received, got);
+    return got;
+}
+
+static ssize_t write_socket(struct wire *wire, const struct iovec *parts, int count)
+{
+    struct link *link = link_of(wire);
+    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)count};
+    ssize_t written = sendmsg(link->fd, &message, MSG_NOSIGNAL);
+    if (written < 0)
+        return io_failed(wire);
+    link->spoke = link->hub->worker->engine.now;
+    count_bytes(&link->hub->bytes_sent, written);
+    return written;
+}
+
+static bool deliver(struct wire *wire, const void *message, size_t bytes)
+{
+    struct link *link = link_of(wire);
+    return engine_deliver(&link->hub->worker->engine, link->name.daemon, message, bytes);
+}
+
+static void finished(struct wire *wire, struct transfer *transfer)
+{
+    hub_transfer_finished(link_of(wire)->hub, transfer);
+}
+
+static uint64_t hash_name(struct link_name name)
+{
+    return hash_mix(name.daemon, (uint64_t)name.remote_worker << 32 | name.index);
+}
+
+struct link *link_find(struct hub *hub, struct link_name name)
+{
+    map_each_match (node, &hub->by_name, hash_name(name)) {
+        struct link *link = container_of(node, struct link, by_name);
+        if (memcmp(&link->name, &name, sizeof(name)) == 0)
+            return link;
+    }
+    return NULL;
+}
+
+struct link *link_new(struct hub *hub, struct link_name name)
+{
+    static const struct wire_hooks hooks = {read_socket, write_socket, deliver, finished};
+    struct link *link = xcalloc(1, sizeof(*link));
+    link->hub = hub;
+    link->name = name;
+    link->fd = -1;
+    link->heard = clock_now();
+    wire_init(&link->wire, &hooks, name.index != LINK_INDEX_MESSAGES);
+    list_init(&link->dirty_node);
+    list_push(&hub->links, &link->node);
+    map_insert(&hub->by_name, &link->by_name, hash_name(name));
+    hub_links_changed(hub);
+    return link;
+}
+
+void link_attach(struct link *link, int fd, uv_poll_cb on_event)
+{
+    int on = 1;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    link->fd = fd;
+    link->poll = xmalloc(sizeof(uv_poll_t));
+    uv_poll_init(&link->hub->worker->loop, link->poll, fd);
+    link->poll->data = link;
+    if (on_event)
+        uv_poll_start(link->poll, UV_READABLE, on_event);
+}
+
+static void free_handle(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+void link_detach(struct link *link)
+{
+    if (link->fd < 0)
+        return;
+    uv_close((uv_handle_t *)link->poll, free_handle);
+    close(link->fd);
+    link->fd = -1;
+    link->poll = NULL;
+}
+
+void link_fail(struct link *link)
+{
+    struct hub *hub = link->hub;
+    log_debug("link %u to daemon %016" PRIx64 " closed: %s", link->name.index, link->name.daemon,
+              link->wire.failure);
+    hub->open_links -= link->state >= LINK_OPEN;
+    link_detach(link);
+    list_remove(&link->node);
+    list_remove(&link->dirty_node);
+    map_remove(&hub->by_name, &link->by_name);
+    wire_fini(&link->wire);
+    if (link->name.index == LINK_INDEX_MESSAGES)
+        engine_link_lost(&hub->worker->engine, link->name.daemon,
+                         (uint16_t)link->name.remote_worker, link->wire.failure);
+    free(link);
+    hub_links_changed(hub);
+}
+
+void link_mark_dirty(struct link *link)
+{
+    if (!link->blocked && list_empty(&link->dirty_node))
+        list_push(&link->hub->dirty, &link->dirty_node);
+}
+
+/* Returns false if the link has failed, and is gone. */
+static bool read_some(struct link *link, int reads)
+{
+    enum wire_result result = WIRE_MORE;
+    while (reads-- && result == WIRE_MORE)
+        result = wire_read(&link->wire);
+    if (result == WIRE_FAILED) {
+        link_fail(link);
+        return false;
+    }
+    if (wire_has_output(&link->wire))
+        link_mark_dirty(link);
+    return true;
+}
+
+static void on_event(uv_poll_t *poll, int status, int events)
+{
+    struct link *link = poll->data;
+    worker_stir(link->hub->worker);
+    if (status < 0) {
+        /* What the peer wrote before the error still counts. */
+        wire_set_failure(&link->wire, "the connection was reset");
+        if (read_some(link, INT_MAX))
+            link_fail(link);
+        return;
+    }
+    if (events & UV_WRITABLE) {
+        link->blocked = false;
+        uv_poll_start(poll, UV_READABLE, on_event);
+        link_mark_dirty(link);
+    }
+    if (events & UV_READABLE)
+        read_some(link, READS_PER_TURN);
+}
+
+void link_open(struct link *link)
+{
+    link->state = LINK_OPEN;
+    link->heard = link->spoke = clock_now();
+    link->hub->open_links++;
+    uv_poll_start(link->poll, UV_READABLE, on_event);
+    link_mark_dirty(link);
+}
+
+/* Closing a socket with unread input would reset it and lose what is still on its way, so the peer
+ * closes first. */
+static void say_goodbye(struct link *link)
+{
+    if (!link->said_goodbye) {
+        link->said_goodbye = true;
+        wire_post(&link->wire, FRAME_GOODBYE, NULL, 0);
+        link_mark_dirty(link);
+    } else {
+        link->state = LINK_DRAINED;
+        shutdown(link->fd, SHUT_WR);
+    }
+}
+
+void link_flush(struct link *link)
+{
+    if (link->state != LINK_OPEN) {
+        list_remove(&link->dirty_node);
+        if (link->state == LINK_WAITING)
+            link_dial(link);
+        return;
+    }
+    enum wire_result result = wire_write(&link->wire);
+    if (result == WIRE_MORE)
+        return;
+    list_remove(&link->dirty_node);
+    if (result == WIRE_FAILED) {
+        if (read_some(link, INT_MAX))
+            link_fail(link);
+    } else if (result == WIRE_BLOCKED) {
+        link->blocked = true;
+        uv_poll_start(link->poll, UV_READABLE | UV_WRITABLE, on_event);
+    } else if (link->hub->closing_until) {
+        say_goodbye(link);
+    }
+}
+
+/* If this daemon was the one that stood still, the peer's pings are waiting in the socket. */
+static bool has_unread(const struct link *link)
+{
+    struct pollfd socket = {.fd = link->fd, .events = POLLIN};
+    return link->fd >= 0 && poll(&socket, 1, 0) > 0;
+}
+
+void link_tick(struct link *link, uint64_t now)
+{
+    const struct hub *hub = link->hub;
+    if (hub->closing_until && now >= hub->closing_until) {
+        wire_set_failure(&link->wire, "this daemon is stopping");
+        link_fail(link);
+    } else if (now - link->heard >= hub->mesh->peer_timeout && !has_unread(link)) {
+        wire_set_failure(&link->wire,
+                         "%s for %" PRIu64 " ms (peer_timeout), so its daemon is frozen or cut off",
+                         link->state >= LINK_OPEN ? "it has been silent" : "it has not answered",
+                         hub->mesh->peer_timeout / MILLISECOND);
+        link_fail(link);
+    } else if (link->state == LINK_WAITING) {
+        link_mark_dirty(link);
+    } else if (link->state == LINK_OPEN && !wire_has_output(&link->wire) &&
+               now - link->spoke >= link->peer_timeout / PINGS_PER_TIMEOUT) {
+        wire_post(&link->wire, FRAME_PING, NULL, 0);
+        link_mark_dirty(link);
+    }
+}

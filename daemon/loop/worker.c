@@ -1,0 +1,182 @@
+#include "daemon/loop/worker.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "daemon/base/util.h"
+#include "proto/clock.h"
+
+/* How often a busy worker looks at its sockets and doorbells when it expects nothing from them. */
+#define IO_INTERVAL (30 * MICROSECOND)
+
+void worker_stir(struct worker *worker)
+{
+    worker->stirred = true;
+    worker->engine.now = clock_now();
+}
+
+/* Doorbells are edge-triggered and never read. A client shares the eventfd's flags, so it could
+ * make a read block. */
+static void on_doorbells(uv_poll_t *poll, int status, int events)
+{
+    (void)status;
+    (void)events;
+    struct worker *worker = container_of(poll, struct worker, doorbell_poll);
+    struct epoll_event rung[64];
+    int count = epoll_wait(worker->doorbells, rung, COUNT_OF(rung), 0);
+    worker_stir(worker);
+    for (int i = 0; i < count; i++) {
+        struct doorbell *doorbell = rung[i].data.ptr;
+        doorbell->rung(doorbell);
+    }
+}
+
+int worker_add_doorbell(struct worker *worker, struct doorbell *doorbell)
+{
+    struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.ptr = doorbell};
+    return epoll_ctl(worker->doorbells, EPOLL_CTL_ADD, doorbell->fd, &event) ? errno : 0;
+}
+
+void worker_remove_doorbell(struct worker *worker, struct doorbell *doorbell)
+{
+    epoll_ctl(worker->doorbells, EPOLL_CTL_DEL, doorbell->fd, NULL);
+}
+
+int worker_init(struct worker *worker, uint32_t index, uint64_t spin)
+{
+    worker->index = index;
+    worker->spin = spin;
+    list_init(&worker->inputs);
+    list_init(&worker->outputs);
+    worker->doorbells = epoll_create1(EPOLL_CLOEXEC);
+    if (worker->doorbells < 0)
+        return errno;
+    int error = uv_loop_init(&worker->loop);
+    if (error)
+        return -error;
+    mailbox_open_polled(&worker->mailbox, &worker->loop);
+    uv_timer_init(&worker->loop, &worker->timer);
+    uv_poll_init(&worker->loop, &worker->doorbell_poll, worker->doorbells);
+    return -uv_poll_start(&worker->doorbell_poll, UV_READABLE, on_doorbells);
+}
+
+static bool poll_all(struct list *pollers)
+{
+    bool busy = false;
+    list_each (node, pollers) {
+        struct poller *poller = container_of(node, struct poller, node);
+        busy |= poller->poll(poller);
+    }
+    return busy;
+}
+
+static bool run_tasks(struct worker *worker)
+{
+    bool busy = worker->tasks.first;
+    for (struct task *task; (task = task_queue_pop(&worker->tasks));)
+        task->run(task);
+    return busy;
+}
+
+static bool turn(struct worker *worker, uint64_t now)
+{
+    struct engine *engine = &worker->engine;
+    engine->now = now;
+    if (engine->expecting || worker->transfers || now >= worker->io_due) {
+        worker->io_due = now + IO_INTERVAL;
+        uv_run(&worker->loop, UV_RUN_NOWAIT);
+    }
+    bool busy = worker->stirred;
+    worker->stirred = false;
+    busy |= mailbox_drain(&worker->mailbox);
+    busy |= poll_all(&worker->inputs);
+    do {
+        busy |= run_tasks(worker);
+        busy |= engine_run(engine, engine->now);
+    } while (worker->tasks.first);
+    busy |= poll_all(&worker->outputs);
+    return busy;
+}
+
+static void on_timer(uv_timer_t *timer)
+{
+    uv_stop(timer->loop); /* or a timer that fires before the poll would be slept through */
+}
+
+static void sleep_until_needed(struct worker *worker, uint64_t now)
+{
+    list_each (node, &worker->inputs) {
+        struct poller *poller = container_of(node, struct poller, node);
+        if (!poller->park(poller))
+            return;
+    }
+    if (mailbox_sleep(&worker->mailbox)) {
+        uint64_t deadline = worker->engine.next_deadline;
+        uv_update_time(&worker->loop);
+        if (deadline != NEVER)
+            uv_timer_start(&worker->timer, on_timer,
+                           div_up(deadline - min_u64(deadline, now), MILLISECOND), 0);
+        uv_run(&worker->loop, UV_RUN_ONCE);
+        uv_timer_stop(&worker->timer);
+        worker->io_due = clock_now() + IO_INTERVAL;
+    }
+    mailbox_wake(&worker->mailbox);
+}
+
+static void *run(void *argument)
+{
+    struct worker *worker = argument;
+    uint64_t idle_since = 0;
+    bool was_busy = false;
+    while (!worker->stopping) {
+        uint64_t now = clock_now();
+        if (was_busy)
+            idle_since = now;
+        was_busy = turn(worker, now);
+        if (was_busy)
+            continue;
+        if (now - idle_since < worker->spin)
+            sched_yield();
+        else
+            sleep_until_needed(worker, now);
+    }
+    return NULL;
+}
+
+int worker_start(struct worker *worker)
+{
+    int error = pthread_create(&worker->thread, NULL, run, worker);
+    if (error)
+        return error;
+    char name[16];
+    snprintf(name, sizeof(name), "colld-worker%u", worker->index % 1000);
+    pthread_setname_np(worker->thread, name);
+    return 0;
+}
+
+static void on_stop(struct task *task)
+{
+    container_of(task, struct worker, stop)->stopping = true;
+}
+
+void worker_stop(struct worker *worker)
+{
+    mailbox_post(&worker->mailbox, &worker->stop, on_stop);
+    pthread_join(worker->thread, NULL);
+}
+
+void worker_fini(struct worker *worker)
+{
+    mailbox_drain(&worker->mailbox);
+    run_tasks(worker);
+    engine_fini(&worker->engine);
+    mailbox_close(&worker->mailbox);
+    uv_close((uv_handle_t *)&worker->timer, NULL);
+    uv_close((uv_handle_t *)&worker->doorbell_poll, NULL);
+    uv_run(&worker->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&worker->loop);
+    close(worker->doorbells);
+}

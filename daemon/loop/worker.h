@@ -1,0 +1,75 @@
+/* A worker is a thread with an engine and a libuv loop. While there is work it polls; when there
+ * has been none for a moment, during which it yields its core at every turn, it sleeps. */
+#ifndef LOOP_WORKER_H
+#define LOOP_WORKER_H
+
+#include <pthread.h>
+
+#include "daemon/core/engine.h"
+#include "daemon/loop/mailbox.h"
+
+/* Something that the worker looks at on every turn. */
+struct poller {
+    struct list node;
+    /* Returns whether it did anything. It may remove itself. */
+    bool (*poll)(struct poller *poller);
+    /* Inputs only: arranges a wake-up and removes itself, or returns false if work has come. */
+    bool (*park)(struct poller *poller);
+};
+
+/* An eventfd that a client writes to wake the worker. */
+struct doorbell {
+    int fd;
+    void (*rung)(struct doorbell *doorbell);
+};
+
+struct worker {
+    struct mailbox mailbox;
+    uint32_t index;
+    uint64_t spin; /* how long to poll before sleeping */
+    pthread_t thread;
+    uv_loop_t loop;
+    struct engine engine;
+
+    struct task_queue tasks;
+    struct list inputs;  /* polled before the engine runs */
+    struct list outputs; /* and after */
+    uint32_t transfers;  /* in flight on this worker's links */
+    bool stirred;        /* by a callback of the loop */
+    bool stopping;
+    uint64_t io_due;
+
+    int doorbells; /* an epoll set */
+    uv_poll_t doorbell_poll;
+    uv_timer_t timer;
+    struct task stop;
+    _Atomic uint64_t calls; /* completed; others may read it */
+};
+
+/* The caller sets the engine up, and adds pollers, before worker_start(). Returns an errno. */
+int worker_init(struct worker *worker, uint32_t index, uint64_t spin);
+int worker_start(struct worker *worker);
+/* Stop every worker before freeing any, since they post to each other. */
+void worker_stop(struct worker *worker);
+void worker_fini(struct worker *worker);
+
+/* From `self`'s thread: runs the task on `to`'s, in a later turn. */
+static inline void worker_send(struct worker *self, struct worker *to, struct task *task,
+                               void (*run)(struct task *))
+{
+    if (to != self) {
+        mailbox_post(&to->mailbox, task, run);
+        return;
+    }
+    task->run = run;
+    task_queue_push(&self->tasks, task);
+}
+
+/* A callback of the loop calls this first: the worker may have slept, and should now stay awake. */
+void worker_stir(struct worker *worker);
+
+/* Returns an errno. */
+int worker_add_doorbell(struct worker *worker, struct doorbell *doorbell);
+void worker_remove_doorbell(struct worker *worker, struct doorbell *doorbell);
+
+#endif

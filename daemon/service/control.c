@@ -1,0 +1,56 @@
+#include "daemon/service/control.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/service/join.h"
+#include "proto/clock.h"
+#include "proto/control.pb-c.h"
+
+static uint32_t count_groups(const struct service *service)
+{
+    struct map seen = {0};
+    struct map_node *nodes = xcalloc(service->joins_by_ticket.count, sizeof(*nodes));
+    list_each (node, &service->joins) {
+        const struct join *join = container_of(node, struct join, node);
+        if (join->formed && !map_find(&seen, join->roster->id))
+            map_insert(&seen, &nodes[seen.count], join->roster->id);
+    }
+    uint32_t count = (uint32_t)seen.count;
+    map_fini(&seen);
+    free(nodes);
+    return count;
+}
+
+static void on_status(void *context, struct rpc_incoming *call, const void *request)
+{
+    (void)request;
+    const struct service *service = context;
+    const struct host *self = service->self;
+    struct link_totals links = service->link_totals(service);
+    char id[17];
+    snprintf(id, sizeof(id), "%016" PRIx64, self->id);
+    Colld__V1__StatusReply reply = COLLD__V1__STATUS_REPLY__INIT;
+    reply.version = COLLD_VERSION_STRING;
+    reply.id = id;
+    reply.host = (char *)self->name;
+    reply.pid = (uint32_t)getpid();
+    reply.uptime_ms = (clock_now() - service->started) / MILLISECOND;
+    reply.address = (char *)self->address;
+    reply.workers = self->workers;
+    reply.simd = (char *)service->config->simd;
+    reply.clients = service->session_count;
+    reply.groups = count_groups(service);
+    reply.links = links.links;
+    reply.mapped_bytes = service->mapped_bytes;
+    reply.link_bytes_sent = links.bytes_sent;
+    reply.link_bytes_received = links.bytes_received;
+    for (uint32_t i = 0; i < self->workers; i++)
+        reply.calls += service->workers[i].calls;
+    rpc_reply(call, &reply);
+}
+
+const struct rpc_method control_methods[] = {
+    {"/colld.v1.Control/Status", &colld__v1__status_request__descriptor, on_status},
+    {0},
+};

@@ -1,0 +1,55 @@
+/* The daemon's end of a rank's shared queue (proto/queue.h). */
+#ifndef SERVICE_QUEUE_H
+#define SERVICE_QUEUE_H
+
+#include "daemon/service/memory.h"
+#include "daemon/service/seat.h"
+#include "proto/client.pb-c.h"
+
+struct queue {
+    struct seat seat;
+    struct client_memory *memory;
+    Colld__Client__Joined layout;
+    char *base;
+    struct queue_header *header;
+    int fd; /* of the memory, until the client has it */
+    struct doorbell doorbell;
+
+    /* The control thread's: told once if the client breaks the protocol. May be cleared. */
+    void (*violated)(void *owner, const char *how);
+    void *owner;
+    struct task violation;
+    const char *how;
+
+    /* The worker's. */
+    struct port port;
+    struct poller poller;
+    bool closed;
+    uint64_t active_at;
+    uint32_t submit_head, copies_done, event_tail, event_head;
+    struct buffer backlog; /* events that found the ring full */
+    struct list spare_calls;
+    uint32_t spare_count;
+};
+
+/* On the control thread. Returns NULL with errno set. */
+struct queue *queue_new(struct service *service, const struct roster *roster,
+                        struct client_memory *memory);
+
+/* A call, as the daemon has copied it out of the queue. */
+struct queue_call {
+    struct call call;
+    uint64_t cookie;
+    struct region *regions[2];
+    char *tail; /* its counts and key */
+    size_t tail_capacity;
+};
+
+/* Checks an entry that has been copied, with its tail, and fills in the call. Returns NULL, or what
+ * is wrong with it. Either way the caller releases the call's regions. */
+const char *queue_decode(const struct queue *queue, const struct queue_entry *entry,
+                         struct queue_call *into);
+/* The bytes of counts that follow an entry. */
+size_t queue_counts_bytes(const struct queue *queue, const struct queue_entry *entry);
+
+#endif

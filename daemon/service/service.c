@@ -1,0 +1,123 @@
+#include "daemon/service/service.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/base/util.h"
+#include "daemon/service/control.h"
+#include "daemon/service/coordinator.h"
+#include "daemon/service/install.h"
+#include "daemon/service/join.h"
+#include "daemon/service/session.h"
+#include "daemon/service/unix_socket.h"
+
+#define PULSES_PER_TIMEOUT 5
+
+static const struct rpc_method peer_methods[] = {
+    {PEER_JOIN, &colld__peer__claim__descriptor, coordinator_on_claim},
+    {PEER_INSTALL, &colld__peer__install_request__descriptor, install_on_request},
+    {PEER_VERIFY, &colld__peer__verify_request__descriptor, join_on_verify},
+    {0},
+};
+
+void service_init(struct service *service)
+{
+    service->lock = -1;
+    service->busy = 1;
+    list_init(&service->sessions);
+    list_init(&service->joins);
+    list_init(&service->formations);
+    uv_timer_init(service->loop, &service->pulse);
+}
+
+int service_listen(struct service *service, const char *address, struct text *why)
+{
+    int port =
+        rpc_serve_address(service->rpc, address, (struct rpc_service){peer_methods, service});
+    if (port < 0)
+        text_set(why, "cannot listen on %s: the port is taken, or the address is not this host's",
+                 address);
+    return port;
+}
+
+static void on_client(struct acceptor *acceptor, int fd)
+{
+    session_open(container_of(acceptor, struct service, client_door), fd);
+}
+
+static void on_control(struct acceptor *acceptor, int fd)
+{
+    struct service *service = container_of(acceptor, struct service, control_door);
+    rpc_serve_connection(service->rpc, fd, (struct rpc_service){control_methods, service});
+}
+
+static void on_pulse(uv_timer_t *timer)
+{
+    list_each (node, &container_of(timer, struct service, pulse)->sessions)
+        session_pulse(container_of(node, struct session, node));
+}
+
+static void control_path(const struct service *service, char path[SOCKET_PATH_MAX + 8])
+{
+    snprintf(path, SOCKET_PATH_MAX + 8, "%s" CONTROL_SOCKET_SUFFIX, service->config->socket);
+}
+
+bool service_open(struct service *service, struct text *why)
+{
+    char control[SOCKET_PATH_MAX + 8];
+    control_path(service, control);
+    if (!rpc_serve_self(service->rpc, (struct rpc_service){peer_methods, service})) {
+        text_set(why, "cannot make a socket pair: %s", strerror(errno));
+        return false;
+    }
+    service->lock = unix_socket_lock(service->config->socket, why);
+    int fd = service->lock < 0 ? -1 : unix_socket_listen(control, why);
+    if (fd < 0)
+        return false;
+    acceptor_open(&service->control_door, service->loop, fd, on_control);
+    fd = unix_socket_listen(service->config->socket, why);
+    if (fd < 0)
+        return false;
+    acceptor_open(&service->client_door, service->loop, fd, on_client);
+    uint64_t period = service->config->peer_timeout / MILLISECOND / PULSES_PER_TIMEOUT;
+    uv_timer_start(&service->pulse, on_pulse, period, period);
+    return true;
+}
+
+void service_hold(struct service *service)
+{
+    service->busy++;
+}
+
+void service_release(struct service *service)
+{
+    if (--service->busy == 0)
+        service->closed(service);
+}
+
+void service_close(struct service *service, void (*closed)(struct service *service))
+{
+    char control[SOCKET_PATH_MAX + 8];
+    control_path(service, control);
+    service->closed = closed;
+    if (service->client_door.accepted)
+        unlink(service->config->socket);
+    if (service->control_door.accepted)
+        unlink(control);
+    acceptor_close(&service->client_door);
+    acceptor_close(&service->control_door);
+    uv_close((uv_handle_t *)&service->pulse, NULL);
+    while (!list_empty(&service->sessions))
+        session_close(list_first(&service->sessions, struct session, node), DEPARTURE_STOPPED);
+    rpc_close(service->rpc);
+    service_release(service);
+}
+
+void service_fini(struct service *service)
+{
+    map_fini(&service->joins_by_ticket);
+    if (service->lock >= 0)
+        unix_socket_unlock(service->config->socket, service->lock);
+}

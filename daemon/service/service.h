@@ -1,0 +1,50 @@
+/* What the control thread's parts share. Nothing here is touched from a worker. */
+#ifndef SERVICE_SERVICE_H
+#define SERVICE_SERVICE_H
+
+#include "daemon/config.h"
+#include "daemon/loop/acceptor.h"
+#include "daemon/loop/worker.h"
+#include "proto/rpc/rpc.h"
+
+struct service {
+    uv_loop_t *loop;
+    struct mailbox *mailbox;
+    struct rpc *rpc;
+    const struct config *config;
+    const struct host *self;
+    struct worker *workers;
+    uint64_t started;
+    struct link_totals (*link_totals)(const struct service *service);
+
+    int lock; /* keeps a second daemon off the socket */
+    struct acceptor client_door, control_door;
+    uv_timer_t pulse;
+    struct list sessions;
+    uint32_t session_count;
+    _Atomic uint64_t mapped_bytes;
+
+    struct list joins;
+    struct map joins_by_ticket;
+    uint64_t tickets;
+    struct list formations; /* the groups that this daemon is coordinating */
+    uint32_t slots;
+
+    uint32_t busy; /* objects that a worker has yet to hand back */
+    void (*closed)(struct service *service);
+};
+
+/* The caller fills in the fields above `lock`. */
+void service_init(struct service *service);
+/* Serves other daemons. Returns the port, or -1 and the reason. */
+int service_listen(struct service *service, const char *address, struct text *why);
+/* Creates the sockets, which tells clients that the daemon is ready. */
+bool service_open(struct service *service, struct text *why);
+/* Drops every client. `closed` runs once the workers have let go of them all. */
+void service_close(struct service *service, void (*closed)(struct service *service));
+void service_fini(struct service *service);
+
+void service_hold(struct service *service);
+void service_release(struct service *service);
+
+#endif
