@@ -1,0 +1,286 @@
+/* From a call's arguments to an entry in the queue. */
+#include "client/call.h"
+
+#include <stdlib.h>
+
+#include "client/error.h"
+#include "client/group.h"
+#include "proto/version.h"
+
+_Static_assert(sizeof(size_t) == sizeof(uint64_t), "counts are passed on as they are");
+
+/* A call that has passed its checks. */
+struct checked {
+    struct call_spec spec;
+    struct extents extents;
+    bool in_place;
+    const char *key;
+    uint64_t tag;
+    int timeout_ms;
+    uint64_t *joined_counts; /* all_to_all_v's two arrays, back to back */
+};
+
+static colld_status refuse(colld_status status, const struct arguments *arguments, const char *why)
+{
+    return error_set(status, "colld_%s: %s", kind_name(arguments->kind), why);
+}
+
+static colld_status check_options(const struct arguments *arguments, const colld_call *call,
+                                  struct shape *shape)
+{
+    static const uint64_t zeros[8];
+    struct text why;
+    int algorithm = call->algorithm && *call->algorithm
+                        ? value_named(algorithm_name, call->algorithm)
+                        : ALGORITHM_AUTO;
+    if (memcmp(call->reserved, zeros, sizeof(zeros)) != 0)
+        text_set(&why, "the options' `reserved` must be zero");
+    else if (call->flags)
+        text_set(&why, "flags 0x%x are unknown", call->flags);
+    else if (call->key && kind_is_p2p(arguments->kind))
+        text_set(&why, "sends and receives match by tag, and take no key");
+    else if (call->key && strnlen(call->key, NAME_MAX_BYTES + 1) > NAME_MAX_BYTES)
+        text_set(&why, "a key has at most %d bytes", NAME_MAX_BYTES);
+    else if (call->channels < 0 || call->channels > CHANNELS_MAX)
+        text_set(&why, "channels is %d, and must be 0 (automatic) to %d", call->channels,
+                 CHANNELS_MAX);
+    else if (algorithm < 0)
+        text_set(&why, "algorithm \"%s\" is unknown; there are direct, ring, tree and doubling",
+                 call->algorithm);
+    else if ((unsigned)arguments->type > UINT8_MAX || (unsigned)arguments->op > UINT8_MAX)
+        text_set(&why, "the type (%d) or the op (%d) is not valid", arguments->type, arguments->op);
+    else {
+        shape->algorithm = (uint8_t)algorithm;
+        shape->channels = (uint8_t)call->channels;
+        return COLLD_OK;
+    }
+    return refuse(COLLD_ERR_INVALID, arguments, why.chars);
+}
+
+static colld_status check_buffers(const struct arguments *arguments, struct checked *checked)
+{
+    const struct extents *extents = &checked->extents;
+    uintptr_t in = (uintptr_t)arguments->in;
+    uintptr_t out = (uintptr_t)arguments->out;
+    struct text why;
+    if ((extents->in_bytes && !in) || (extents->out_bytes && !out))
+        return refuse(COLLD_ERR_INVALID, arguments,
+                      extents->in_bytes && !in ? "the input is NULL" : "the output is NULL");
+    if (extents->in_bytes > UINTPTR_MAX - in || extents->out_bytes > UINTPTR_MAX - out)
+        return refuse(COLLD_ERR_INVALID, arguments, "a buffer runs past the end of memory");
+    if (spec_check_overlap(&checked->spec, extents, in, out, &checked->in_place, &why))
+        return refuse(COLLD_ERR_INVALID, arguments, why.chars);
+    return COLLD_OK;
+}
+
+static colld_status check_call(const colld_group *group, const struct arguments *arguments,
+                               const colld_call *call, struct checked *checked)
+{
+    struct call_spec *spec = &checked->spec;
+    *spec = (struct call_spec){.shape = {.count = arguments->count,
+                                         .root = arguments->root,
+                                         .kind = (uint8_t)arguments->kind,
+                                         .type = (uint8_t)arguments->type,
+                                         .op = (uint8_t)arguments->op},
+                               .counts = arguments->counts,
+                               .size = (uint32_t)group->size,
+                               .reproducible = group->flags & COLLD_REPRODUCIBLE};
+    checked->key = call->key;
+    checked->tag = arguments->tag;
+    checked->timeout_ms = call->timeout_ms ? call->timeout_ms : group->timeout_ms;
+    colld_status status = check_options(arguments, call, &spec->shape);
+    if (status)
+        return status;
+    if (arguments->kind == CALL_ALL_TO_ALL_V && arguments->counts && arguments->out_counts) {
+        size_t bytes = spec->size * sizeof(uint64_t);
+        checked->joined_counts = malloc(2 * bytes);
+        if (!checked->joined_counts)
+            return refuse(COLLD_ERR_LIMIT, arguments, "out of memory");
+        memcpy(checked->joined_counts, arguments->counts, bytes);
+        memcpy(checked->joined_counts + spec->size, arguments->out_counts, bytes);
+    }
+    if (arguments->kind == CALL_ALL_TO_ALL_V)
+        spec->counts = checked->joined_counts;
+    struct text why;
+    status = spec_check(spec, (uint32_t)group->rank, &checked->extents, &why);
+    return status ? refuse(status, arguments, why.chars) : check_buffers(arguments, checked);
+}
+
+/* Returns false if the buffer starts in memory from colld_alloc, and runs past its end. */
+static bool find_region(const colld_group *group, const char *data, uint64_t bytes,
+                        struct placement *place, uint32_t *id, uint64_t *offset)
+{
+    place->region = bytes ? region_find(data) : NULL;
+    const struct region *region = place->region;
+    if (!region)
+        return true;
+    if (region->client == group->client) { /* another connection's is staged, like any memory */
+        *id = region->id;
+        *offset = (uint64_t)(data - region->base);
+    }
+    return bytes <= region->bytes - (size_t)(data - region->base);
+}
+
+static bool take_block(colld_group *group, uint64_t bytes, struct placement *place)
+{
+    if (!bytes || bytes > group->queue.arena_call_bytes)
+        return false;
+    place->block = arena_take(&group->arena, bytes);
+    place->block_bytes = bytes;
+    return place->block;
+}
+
+/* Under the group's lock. Gives small buffers that are not mapped a block of the arena. Returns
+ * where the input has to be copied, if anywhere. */
+static char *use_arena(colld_request *request, const struct checked *checked,
+                       struct queue_entry *entry)
+{
+    colld_group *group = request->group;
+    const struct extents *extents = &checked->extents;
+    bool in_staged = entry->in_region == REGION_STAGED;
+    bool out_staged = entry->out_region == REGION_STAGED;
+    char *in = NULL;
+    char *out = NULL;
+    /* An all-reduce may as well run in place there, which halves the cache that it takes. */
+    if (in_staged && out_staged && (checked->in_place || entry->shape.kind == CALL_ALL_REDUCE)) {
+        uint64_t larger =
+            extents->in_bytes > extents->out_bytes ? extents->in_bytes : extents->out_bytes;
+        if (take_block(group, larger, &request->places[0])) {
+            in = request->places[0].block + extents->in_shift;
+            out = request->places[0].block + extents->out_shift;
+        }
+    } else {
+        if (in_staged && take_block(group, extents->in_bytes, &request->places[0]))
+            in = request->places[0].block;
+        if (out_staged && take_block(group, extents->out_bytes, &request->places[1]))
+            out = request->places[1].block;
+    }
+    if (in) {
+        entry->in_region = REGION_ARENA;
+        entry->in_offset = (uint64_t)(in - group->arena.base);
+    }
+    if (out) {
+        entry->out_region = REGION_ARENA;
+        entry->out_offset = (uint64_t)(out - group->arena.base);
+    }
+    request->arena_out = out;
+    return in;
+}
+
+/* `request` comes with its group, buffers and callbacks. If this fails it was never in flight. */
+static bool submit(colld_request *request, const struct checked *checked)
+{
+    colld_group *group = request->group;
+    const struct call_spec *spec = &checked->spec;
+    struct iovec tail[] = {
+        {(void *)spec->counts, kind_count_arrays(spec->shape.kind) * sizeof(uint64_t) * spec->size},
+        {(void *)checked->key, checked->key ? strlen(checked->key) : 0}};
+    struct queue_entry entry = {.bytes = queue_entry_bytes(tail[0].iov_len, tail[1].iov_len),
+                                .flags = (checked->key ? ENTRY_KEYED : 0) |
+                                         (checked->in_place ? ENTRY_IN_PLACE : 0),
+                                .key_bytes = (uint16_t)tail[1].iov_len,
+                                .cookie = (uintptr_t)request,
+                                .shape = spec->shape,
+                                .tag = checked->tag,
+                                .timeout_ms = checked->timeout_ms};
+    request->out_bytes = checked->extents.out_bytes;
+    if (!find_region(group, request->in, checked->extents.in_bytes, &request->places[0],
+                     &entry.in_region, &entry.in_offset) ||
+        !find_region(group, request->out, request->out_bytes, &request->places[1],
+                     &entry.out_region, &entry.out_offset)) {
+        request_unplace(request);
+        return false;
+    }
+    bool asynchronous = request->references;
+    if (request->done)
+        atomic_fetch_add(&group->callbacks, 1);
+    atomic_fetch_add(&group->calls, 1);
+    if (asynchronous) {
+        atomic_fetch_add(&group->asynchronous, 1);
+        helpers_begin(group->client);
+    }
+    /* Once it is listed, a daemon's death may finish it, so nothing of it is touched afterwards. */
+    pthread_mutex_lock(&group->lock);
+    char *copy = use_arena(request, checked, &entry);
+    if (copy)
+        memcpy(copy, request->in, checked->extents.in_bytes);
+    TAILQ_INSERT_TAIL(&group->requests, request, node);
+    pthread_mutex_unlock(&group->lock);
+    queue_submit(group, &entry, tail, 2);
+    return true;
+}
+
+static colld_status refuse_overrun(const struct arguments *arguments)
+{
+    return refuse(COLLD_ERR_INVALID, arguments,
+                  "a buffer runs past the end of its memory from colld_alloc");
+}
+
+static colld_status run_blocking(colld_group *group, const struct arguments *arguments,
+                                 const colld_call *call, const struct checked *checked)
+{
+    colld_request request = {.status = COLLD_PENDING,
+                             .group = group,
+                             .in = arguments->in,
+                             .out = arguments->out,
+                             .stats = call->stats};
+    return submit(&request, checked) ? request_await(&request, -1) : refuse_overrun(arguments);
+}
+
+static colld_status run_asynchronous(colld_group *group, const struct arguments *arguments,
+                                     const colld_call *call, const struct checked *checked,
+                                     continuation *then)
+{
+    colld_status status = helpers_prepare(group->client, call->done);
+    if (status)
+        return status;
+    colld_request *request = request_new(group, call->request);
+    if (!request)
+        return refuse(COLLD_ERR_LIMIT, arguments, "out of memory");
+    request->in = arguments->in;
+    request->out = arguments->out;
+    request->stats = call->stats;
+    request->done = call->done;
+    request->then = then;
+    request->user = call->user;
+    if (call->request)
+        *call->request = request; /* before the callback can run */
+    if (submit(request, checked))
+        return COLLD_OK;
+    if (call->request)
+        *call->request = NULL;
+    request->references = 1;
+    colld_release(request);
+    return refuse_overrun(arguments);
+}
+
+static colld_status run(colld_group *group, const struct arguments *arguments,
+                        const colld_call *call, continuation *then)
+{
+    struct checked checked = {0};
+    if (call->request)
+        *call->request = NULL;
+    colld_status status = group_check(group);
+    if (!status)
+        status = check_call(group, arguments, call, &checked);
+    if (!status && (call->request || call->done || then))
+        status = run_asynchronous(group, arguments, call, &checked, then);
+    else if (!status)
+        status = run_blocking(group, arguments, call, &checked);
+    free(checked.joined_counts);
+    return status;
+}
+
+colld_status call_run(colld_group *group, const struct arguments *arguments, const colld_call *call)
+{
+    static const colld_call defaults;
+    return run(group, arguments, call ? call : &defaults, NULL);
+}
+
+colld_status call_internal(colld_group *group, struct shape shape, const void *in, void *out,
+                           int timeout_ms, continuation *then, void *user)
+{
+    struct arguments arguments = {
+        .kind = shape.kind, .in = in, .out = out, .count = shape.count, .type = shape.type};
+    return run(group, &arguments, &(colld_call){.user = user, .timeout_ms = timeout_ms}, then);
+}

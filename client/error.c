@@ -1,0 +1,41 @@
+#include "client/error.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "proto/text.h"
+#include "proto/version.h"
+
+static _Thread_local char last_error[TEXT_MAX];
+
+colld_status error_set(colld_status status, const char *format, ...)
+{
+    char sentence[TEXT_MAX]; /* an argument may be the last error itself */
+    va_list args;
+    va_start(args, format);
+    vsnprintf(sentence, sizeof(sentence), format, args);
+    va_end(args);
+    text_clean(sentence);
+    memcpy(last_error, sentence, sizeof(sentence));
+    return status;
+}
+
+const char *colld_last_error(void)
+{
+    return last_error;
+}
+
+const char *colld_status_name(colld_status status)
+{
+    static const char *const names[] = {
+        "COLLD_OK",          "COLLD_PENDING",   "COLLD_ERR_INVALID", "COLLD_ERR_MISMATCH",
+        "COLLD_ERR_TIMEOUT", "COLLD_ERR_LOST",  "COLLD_ERR_ABORTED", "COLLD_ERR_UNAVAILABLE",
+        "COLLD_ERR_DENIED",  "COLLD_ERR_LIMIT", "COLLD_ERR_DEVICE",  "COLLD_ERR_UNSUPPORTED",
+        "COLLD_ERR_INTERNAL"};
+    return (unsigned)status <= COLLD_ERR_INTERNAL ? names[status] : "COLLD_ERR_UNKNOWN";
+}
+
+const char *colld_version(void)
+{
+    return COLLD_VERSION_STRING;
+}

@@ -1,0 +1,135 @@
+/* A rank's membership of a group, and the calls that it has in flight. */
+#ifndef CLIENT_GROUP_H
+#define CLIENT_GROUP_H
+
+#include <sys/uio.h>
+
+#include "client/arena.h"
+#include "client/client.h"
+#include "client/memory.h"
+
+/* Where the daemon finds one of a call's buffers. */
+struct placement {
+    struct region *region; /* mapped */
+    char *block;           /* or copied to the arena; with neither, it is staged */
+    size_t block_bytes;
+};
+
+typedef void continuation(void *user, colld_status status, const char *error);
+
+struct colld_request {
+    TAILQ_ENTRY(colld_request) node; /* in flight, then due for its callback */
+    _Atomic uint32_t references;     /* zero for a blocking call's, which is on the stack */
+    _Atomic colld_status status;     /* stored last */
+    colld_group *group;
+    const char *error; /* the group or its client keeps it */
+
+    const char *in;
+    char *out;
+    size_t out_bytes;
+    struct placement places[2];
+    const char *arena_out; /* the result, if it has to be copied to `out` */
+
+    colld_stats *stats;
+    void (*done)(void *user, colld_status status);
+    continuation *then;
+    void *user;
+};
+
+/* The client's end of proto/queue.h. */
+struct queue {
+    char *base;
+    size_t bytes;
+    struct queue_header *header;
+    int doorbell;
+    char *submit_ring;
+    const struct queue_event *events;
+    uint32_t submit_bytes, event_count, arena_call_bytes;
+
+    pthread_mutex_t submitting;
+    uint32_t submit_tail, submit_head;
+    atomic_flag pumping;
+    bool abandoned; /* its calls were failed without the daemon, so later events mean nothing */
+    uint32_t copies_done;
+};
+
+struct colld_group {
+    _Atomic uint32_t references;
+    colld_client *client;
+    TAILQ_ENTRY(colld_group) node;
+    _Atomic int rank, size;
+    int timeout_ms, weight;
+    unsigned flags;
+    char name[256];
+    int *parent_ranks;
+    _Atomic uint32_t splits;
+
+    /* Joining. `joined` is COLLD_PENDING until it ends, and is stored after what it covers. */
+    _Atomic colld_status joined;
+    struct question question;
+    colld_request *join_request;
+    struct text join_error;
+    bool withdrawn; /* under `lock`, which a split also holds while it sends the join */
+
+    struct queue queue;
+    pthread_mutex_t lock;
+    struct arena arena;
+    TAILQ_HEAD(, colld_request) requests;
+    _Atomic uint32_t calls;        /* in flight */
+    _Atomic uint32_t asynchronous; /* those of them that need the progress thread */
+    _Atomic uint32_t callbacks;    /* that have yet to return */
+};
+
+/* group.c */
+colld_group *group_hold(colld_group *group);
+void group_release(colld_group *group);
+/* Refuses a handle that is NULL or inherited. */
+colld_status group_check_handle(const colld_group *group);
+/* Refuses one that cannot take a call, too. */
+colld_status group_check(const colld_group *group);
+bool group_has_calls(const colld_group *group);
+/* Waits for its calls, leaves, and drops the user's reference. */
+void group_close(colld_group *group);
+/* Only drops the user's reference. */
+void group_forget(colld_group *group);
+
+/* join.c */
+/* Clears the outputs, and replaces NULL options by the defaults. */
+colld_status join_begin(const colld_join_options **options, colld_group **group);
+/* A group that has yet to join, with its options checked and applied. */
+colld_status group_new(colld_client *client, const colld_group *parent,
+                       const colld_join_options *options, colld_group **group);
+/* Sends the request, whose rank, size and options come from the group. */
+void join_send(colld_group *group, Colld__Client__Join *message);
+/* Ends a join. `error` is ignored on success. */
+void join_finish(colld_group *group, colld_status status, const char *error);
+/* Hands the group to the user: at once if it joins asynchronously, else when it has formed. */
+colld_status join_deliver(colld_group *group, const colld_join_options *options, colld_group **out);
+
+/* call.c */
+/* An asynchronous call of the library's own. `then` runs within the pump, and must not wait. */
+colld_status call_internal(colld_group *group, struct shape shape, const void *in, void *out,
+                           int timeout_ms, continuation *then, void *user);
+
+/* queue.c */
+/* Returns an errno. Takes the doorbell over on success. */
+int queue_open(colld_group *group, const Colld__Client__Joined *layout, int fd, int doorbell);
+void queue_close(struct queue *queue);
+void queue_submit(colld_group *group, const struct queue_entry *entry, const struct iovec *tail,
+                  size_t parts);
+bool group_has_events(const colld_group *group);
+/* Carries out the daemon's copies and finishes calls. Returns whether there was anything. */
+bool group_pump(colld_group *group);
+
+/* request.c */
+/* With a reference for the library and, if `for_user`, another. */
+colld_request *request_new(colld_group *group, bool for_user);
+/* `outcome` is NULL when the daemon is gone. */
+void request_finish_call(colld_request *request, const struct outcome *outcome);
+/* Stores the status and drops the library's reference, after any callback. */
+void request_complete(colld_request *request, colld_status status, const char *error);
+void request_call_back(colld_request *request);
+colld_status request_await(colld_request *request, int timeout_ms);
+void request_unplace(colld_request *request);
+
+#endif

@@ -1,0 +1,117 @@
+/* The progress thread pumps while asynchronous calls are in flight, so that they need no waiter.
+ * Callbacks have a thread of their own, so that a slow one delays no call. Both start on demand. */
+#include "client/client.h"
+#include "client/error.h"
+#include "client/group.h"
+#include "client/process.h"
+
+static _Thread_local bool on_callback_thread;
+
+static bool nothing_in_flight(const void *subject)
+{
+    return !((const colld_client *)subject)->helpers.in_flight;
+}
+
+static void *run_progress(void *argument)
+{
+    colld_client *client = argument;
+    struct helpers *helpers = &client->helpers;
+    struct waiter waiter = {client, NULL, true, nothing_in_flight, client};
+    pthread_mutex_lock(&client->lock);
+    while (!helpers->stopping) {
+        if (!helpers->in_flight) {
+            pthread_cond_wait(&helpers->work, &client->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&client->lock);
+        client_wait(&waiter, -1);
+        pthread_mutex_lock(&client->lock);
+    }
+    pthread_mutex_unlock(&client->lock);
+    return NULL;
+}
+
+static void *run_callbacks(void *argument)
+{
+    colld_client *client = argument;
+    struct helpers *helpers = &client->helpers;
+    on_callback_thread = true;
+    pthread_mutex_lock(&client->lock);
+    while (!helpers->stopping || !TAILQ_EMPTY(&helpers->due)) {
+        colld_request *request = TAILQ_FIRST(&helpers->due);
+        if (!request) {
+            pthread_cond_wait(&helpers->callbacks_due, &client->lock);
+            continue;
+        }
+        TAILQ_REMOVE(&helpers->due, request, node);
+        pthread_mutex_unlock(&client->lock);
+        request_call_back(request);
+        pthread_mutex_lock(&client->lock);
+    }
+    pthread_mutex_unlock(&client->lock);
+    client_release(client); /* a callback may have been the one to disconnect */
+    return NULL;
+}
+
+colld_status helpers_prepare(colld_client *client, bool with_callback)
+{
+    struct helpers *helpers = &client->helpers;
+    int error = 0;
+    pthread_mutex_lock(&client->lock);
+    if (!helpers->has_progress) {
+        error = process_start_thread(&helpers->progress, "colld-progress", run_progress, client);
+        helpers->has_progress = !error;
+    }
+    if (!error && with_callback && !helpers->has_callbacks) {
+        error = process_start_thread(&helpers->callbacks, "colld-callback", run_callbacks, client);
+        helpers->has_callbacks = !error;
+        if (!error)
+            client_hold(client);
+    }
+    pthread_mutex_unlock(&client->lock);
+    return error ? error_set(COLLD_ERR_LIMIT, "cannot start a thread: %s", strerror(error))
+                 : COLLD_OK;
+}
+
+void helpers_begin(colld_client *client)
+{
+    if (atomic_fetch_add(&client->helpers.in_flight, 1))
+        return;
+    pthread_mutex_lock(&client->lock);
+    pthread_cond_signal(&client->helpers.work);
+    pthread_mutex_unlock(&client->lock);
+}
+
+void helpers_end(colld_client *client)
+{
+    atomic_fetch_sub(&client->helpers.in_flight, 1);
+}
+
+void helpers_call_back(colld_client *client, colld_request *request)
+{
+    pthread_mutex_lock(&client->lock);
+    TAILQ_INSERT_TAIL(&client->helpers.due, request, node);
+    pthread_cond_signal(&client->helpers.callbacks_due);
+    pthread_mutex_unlock(&client->lock);
+}
+
+bool helpers_is_callback_thread(void)
+{
+    return on_callback_thread;
+}
+
+void helpers_stop(colld_client *client)
+{
+    struct helpers *helpers = &client->helpers;
+    pthread_mutex_lock(&client->lock);
+    helpers->stopping = true;
+    pthread_cond_signal(&helpers->work);
+    pthread_cond_signal(&helpers->callbacks_due);
+    pthread_mutex_unlock(&client->lock);
+    if (helpers->has_progress)
+        pthread_join(helpers->progress, NULL);
+    if (helpers->has_callbacks && pthread_equal(helpers->callbacks, pthread_self()))
+        pthread_detach(helpers->callbacks);
+    else if (helpers->has_callbacks)
+        pthread_join(helpers->callbacks, NULL);
+}

@@ -1,0 +1,180 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/error.h"
+#include "client/group.h"
+#include "proto/version.h"
+
+#define DEFAULT_TIMEOUT_MS (10 * 60 * 1000)
+#define DEFAULT_WEIGHT 10
+#define WEIGHT_MAX 100
+#define COORDINATOR_MAX_BYTES 270
+
+static colld_status check_options(const colld_join_options *options)
+{
+    static const uint64_t zeros[8];
+    if (memcmp(options->reserved, zeros, sizeof(zeros)) != 0)
+        return error_set(COLLD_ERR_INVALID, "the join options' `reserved` must be zero");
+    if (options->flags & ~COLLD_REPRODUCIBLE)
+        return error_set(COLLD_ERR_INVALID, "join flags 0x%x are unknown",
+                         options->flags & ~COLLD_REPRODUCIBLE);
+    if (options->weight < 0 || options->weight > WEIGHT_MAX)
+        return error_set(COLLD_ERR_INVALID, "weight %d is not in 1 to %d", options->weight,
+                         WEIGHT_MAX);
+    if (options->coordinator && strlen(options->coordinator) > COORDINATOR_MAX_BYTES)
+        return error_set(COLLD_ERR_INVALID, "the coordinator's address is too long");
+    return COLLD_OK;
+}
+
+static void apply_options(colld_group *group, const colld_group *parent,
+                          const colld_join_options *options)
+{
+    group->timeout_ms = parent ? parent->timeout_ms : DEFAULT_TIMEOUT_MS;
+    group->weight = parent ? parent->weight : DEFAULT_WEIGHT;
+    group->flags = parent ? parent->flags : 0;
+    if (options->timeout_ms)
+        group->timeout_ms = options->timeout_ms;
+    if (options->weight)
+        group->weight = options->weight;
+    if (options->flags)
+        group->flags = options->flags;
+}
+
+colld_status group_new(colld_client *client, const colld_group *parent,
+                       const colld_join_options *options, colld_group **group)
+{
+    colld_status status = check_options(options);
+    if (!status && options->request)
+        status = helpers_prepare(client, false);
+    if (status)
+        return status;
+    colld_group *made = calloc(1, sizeof(*made));
+    if (made) {
+        made->references = 1;
+        made->join_request = request_new(made, true);
+    }
+    if (!made || !made->join_request) {
+        free(made);
+        return error_set(COLLD_ERR_LIMIT, "out of memory");
+    }
+    made->client = client_hold(client);
+    made->rank = made->size = -1;
+    made->joined = COLLD_PENDING;
+    apply_options(made, parent, options);
+    pthread_mutex_init(&made->lock, NULL);
+    pthread_mutex_init(&made->queue.submitting, NULL);
+    TAILQ_INIT(&made->requests);
+    pthread_mutex_lock(&client->lock);
+    TAILQ_INSERT_TAIL(&client->groups, made, node);
+    pthread_mutex_unlock(&client->lock);
+    helpers_begin(client);
+    *group = made;
+    return COLLD_OK;
+}
+
+void join_finish(colld_group *group, colld_status status, const char *error)
+{
+    colld_client *client = group->client;
+    if (status)
+        text_set(&group->join_error, "%s", error);
+    group->joined = status;
+    request_complete(group->join_request, status, group->join_error.chars);
+    bell_ring(client->bell);
+}
+
+static void on_joined(struct question *question, const Reply *reply, int fds[REPLY_FDS_MAX])
+{
+    colld_group *group = (colld_group *)((char *)question - offsetof(colld_group, question));
+    if (reply->status || reply->body_case != COLLD__CLIENT__REPLY__BODY_JOINED) {
+        join_finish(group, reply->status ? reply->status : COLLD_ERR_INTERNAL, reply->error);
+        return;
+    }
+    int error = queue_open(group, reply->joined, fds[0], fds[1]);
+    struct text why;
+    text_set(&why, "cannot map the group's queue: %s", strerror(error));
+    if (!error)
+        fds[1] = -1;
+    join_finish(group, error ? COLLD_ERR_LIMIT : COLLD_OK, why.chars);
+}
+
+void join_send(colld_group *group, Colld__Client__Join *message)
+{
+    Request request = COLLD__CLIENT__REQUEST__INIT;
+    message->name = group->name;
+    message->rank = (uint32_t)group->rank;
+    message->size = (uint32_t)group->size;
+    message->timeout_ms = group->timeout_ms;
+    message->weight = (uint32_t)group->weight;
+    message->flags = group->flags;
+    request.body_case = COLLD__CLIENT__REQUEST__BODY_JOIN;
+    request.join = message;
+    group->question = (struct question){.id = client_next_id(group->client), .answered = on_joined};
+    client_send(group->client, &request, &group->question);
+}
+
+colld_status join_deliver(colld_group *group, const colld_join_options *options, colld_group **out)
+{
+    colld_request *request = group->join_request;
+    if (options->request) {
+        *options->request = request;
+        *out = group;
+        return COLLD_OK;
+    }
+    colld_status status = request_await(request, -1);
+    colld_release(request);
+    if (status)
+        group_close(group);
+    else
+        *out = group;
+    return status;
+}
+
+static colld_status check_identity(const char *name, int rank, int size)
+{
+    if (!name || !*name || strlen(name) > NAME_MAX_BYTES)
+        return error_set(COLLD_ERR_INVALID, "a group's name has 1 to %d bytes", NAME_MAX_BYTES);
+    if (size < 1 || rank < 0 || rank >= size)
+        return error_set(COLLD_ERR_INVALID, "group \"%s\": rank %d is not in a group of size %d",
+                         name, rank, size);
+    if (size > GROUP_MAX_SIZE)
+        return error_set(COLLD_ERR_LIMIT, "group \"%s\": size %d is over the limit of %d", name,
+                         size, GROUP_MAX_SIZE);
+    return COLLD_OK;
+}
+
+colld_status join_begin(const colld_join_options **options, colld_group **group)
+{
+    static const colld_join_options defaults;
+    if (!*options)
+        *options = &defaults;
+    if ((*options)->request)
+        *(*options)->request = NULL;
+    if (!group)
+        return error_set(COLLD_ERR_INVALID, "the pointer for the new group is NULL");
+    *group = NULL;
+    return COLLD_OK;
+}
+
+colld_status colld_join(colld_client *client, const char *name, int rank, int size,
+                        const colld_join_options *options, colld_group **group)
+{
+    colld_group *made = NULL;
+    colld_status status = join_begin(&options, group);
+    if (!status)
+        status = client_check(client);
+    if (!status)
+        status = check_identity(name, rank, size);
+    if (!status)
+        status = group_new(client, NULL, options, &made);
+    if (!made)
+        return status;
+    made->rank = rank;
+    made->size = size;
+    snprintf(made->name, sizeof(made->name), "%s", name);
+    const char *coordinator =
+        options->coordinator ? options->coordinator : secure_getenv("COLLD_COORDINATOR");
+    Colld__Client__Join message = COLLD__CLIENT__JOIN__INIT;
+    message.coordinator = (char *)(coordinator ? coordinator : "");
+    join_send(made, &message);
+    return join_deliver(made, options, group);
+}
