@@ -1,0 +1,113 @@
+# make          builds build/bin/colld, build/bin/collctl and build/lib/libcolld.so
+# make demo     installs what is missing, then trains a model on 4 ranks over 2 daemons
+# make test     installs what is missing, then runs the tests
+# make lint     format, static analysis and the include rule
+#
+# BUILD=dir builds elsewhere. SANITIZE=address,undefined and WERROR=1 do what they say.
+# Each file in mk/ adds one more job.
+
+BUILD ?= build
+CFLAGS ?= -O2 -g
+JOBS := $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+SUBMAKE = $(MAKE) --no-print-directory $(JOBS)
+Q := $(if $(V),,@)
+
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wundef \
+            -Wno-missing-field-initializers -Wno-format-nonliteral $(if $(WERROR),-Werror)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+PROJECT_CPPFLAGS := -std=gnu11 -D_GNU_SOURCE -I. -Iclient/include -isystem $(BUILD)/gen
+# Contraction would make a result depend on the processor.
+ALL_CFLAGS = $(PROJECT_CPPFLAGS) $(CPPFLAGS) $(WARNINGS) $(SANITIZERS) -pthread -fPIC \
+             -fno-semantic-interposition -ffp-contract=off $(CFLAGS)
+ALL_LDFLAGS = $(SANITIZERS) -pthread -Wl,--as-needed,-z,relro,-z,now $(LDFLAGS)
+USE_LIBCOLLD := -L$(BUILD)/lib -lcolld -Wl,-rpath,'$$ORIGIN/../lib'
+RPC_LIBS := -lgrpc -lgpr -lprotobuf-c -luv
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
+messages = $(patsubst %,$(BUILD)/obj/gen/%.pb-c.o,$(1))
+
+GENERATED := $(patsubst proto/%.proto,$(BUILD)/gen/proto/%.pb-c.h,$(wildcard proto/*.proto))
+PROTO := $(call objects,$(wildcard proto/*.c))
+RPC := $(call objects,$(wildcard proto/rpc/*.c))
+KERNEL_LEVELS := $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512)
+KERNELS := $(KERNEL_LEVELS:%=$(BUILD)/obj/kernels-%.o)
+DAEMON := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c daemon/device/host/*.c))) \
+          $(KERNELS) $(PROTO) $(RPC) $(call messages,client peer control)
+DAEMON_LIBS := $(RPC_LIBS) -lcrypto -ljansson
+LIBRARY := $(call objects,$(wildcard client/*.c)) $(PROTO) $(call messages,client)
+COLLCTL := $(call objects,$(wildcard tools/collctl/*.c)) $(PROTO) $(RPC) $(call messages,control)
+COLLCTL_LIBS := $(RPC_LIBS) -ljansson -lm
+EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
+LIBCOLLD := $(BUILD)/lib/libcolld.so
+PROGRAMS := $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD) $(EXAMPLES)
+
+.DEFAULT_GOAL := all
+.PHONY: all packages demo clean
+.SECONDARY:
+.DELETE_ON_ERROR:
+
+include $(wildcard mk/*.mk)
+
+all: $(PROGRAMS)
+
+packages:
+	@sh tools/packages.sh check build
+
+demo:
+	@sh tools/packages.sh install build
+	+@$(SUBMAKE) all
+	$(BUILD)/bin/collctl run -n 4 --daemons 2 -- $(BUILD)/examples/train client/include/colld.h
+	$(BUILD)/bin/collctl bench -n 4 --daemons 2 --max-bytes 8M --factor 16
+
+clean:
+	rm -rf $(BUILD)
+
+define link
+	@mkdir -p $(@D)
+	@echo "  LD  $@"
+	$(Q)$(CC) $(ALL_LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(1)
+endef
+
+define compile
+	@mkdir -p $(@D)
+	@echo "  CC  $<"
+	$(Q)$(CC) $(ALL_CFLAGS) $(1) -MD -MP -c -o $@ $<
+endef
+
+$(BUILD)/bin/colld: $(call objects,daemon/main.c) $(DAEMON)
+	$(call link,$(DAEMON_LIBS))
+
+$(BUILD)/bin/collctl: $(COLLCTL) $(LIBCOLLD)
+	$(call link,$(USE_LIBCOLLD) $(COLLCTL_LIBS))
+
+# Its threads may outlive a dlclose(), hence nodelete.
+LIBRARY_FLAGS := -shared -Wl,-soname,libcolld.so.1,--version-script=client/libcolld.map,-z,nodelete
+$(LIBCOLLD).1: $(LIBRARY) client/libcolld.map
+	$(call link,$(LIBRARY_FLAGS) -lprotobuf-c)
+
+$(LIBCOLLD): $(LIBCOLLD).1
+	$(Q)ln -sf $(<F) $@
+
+$(BUILD)/examples/%: $(BUILD)/obj/client/examples/%.o $(LIBCOLLD)
+	$(call link,$(USE_LIBCOLLD) -lm)
+
+$(BUILD)/gen/proto/%.pb-c.c $(BUILD)/gen/proto/%.pb-c.h: proto/%.proto | packages
+	@mkdir -p $(BUILD)/gen
+	$(Q)protoc-c --c_out=$(BUILD)/gen $<
+
+$(BUILD)/obj/gen/%.o: $(BUILD)/gen/proto/%.c
+	$(call compile,-w)
+
+$(BUILD)/obj/%.o: %.c | $(GENERATED)
+	$(call compile)
+
+# The kernels are built once for each instruction set, and chosen at run time. Instrumented, they
+# would take minutes to compile; their tests guard both ends of every buffer instead.
+KERNEL_FLAGS := -O2 -g1 -fno-sanitize=all -Wno-psabi
+KERNEL_FLAGS_avx2 := -mavx2 -mf16c
+KERNEL_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl
+$(call objects,daemon/device/host/kernels.c): ALL_CFLAGS += $(KERNEL_FLAGS)
+$(KERNELS): $(BUILD)/obj/kernels-%.o: daemon/device/host/kernels.c | packages
+	$(call compile,$(KERNEL_FLAGS) $(KERNEL_FLAGS_$*) -DKERNEL_RUN=kernel_run_$*)
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

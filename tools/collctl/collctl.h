@@ -1,0 +1,43 @@
+/* What collctl's commands share. */
+#ifndef COLLCTL_COLLCTL_H
+#define COLLCTL_COLLCTL_H
+
+#include <limits.h>
+#include <protobuf-c/protobuf-c.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define EXIT_USAGE 2
+
+/* The options that every command takes, before or after its name. */
+struct globals {
+    const char *socket; /* NULL: wherever libcolld would look */
+    bool json;
+};
+
+/* `argv[0]` is the command's name. Each returns the exit status. */
+int command_status(const struct globals *globals, int argc, char **argv);
+int command_run(const struct globals *globals, int argc, char **argv);
+int command_bench(const struct globals *globals, int argc, char **argv);
+int command_plan(const struct globals *globals, int argc, char **argv);
+
+/* util.c */
+/* Prints to standard error, and returns `status`. */
+int complain(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Complains unless `text` is a number from `least` to `most`. */
+bool option_number(const char *option, const char *text, uint64_t least, uint64_t most,
+                   uint64_t *value);
+/* The path of a program that is installed beside collctl. */
+void sibling_path(const char *name, char path[PATH_MAX]);
+
+/* control.c */
+/* Calls a method of colld.v1.Control. Returns the reply, or NULL after complaining. */
+void *control_call(const struct globals *globals, const char *method, const void *request,
+                   const ProtobufCMessageDescriptor *reply);
+void control_free(void *reply);
+
+/* json.c */
+/* Prints a reply as one JSON object, with the field names of its .proto file. */
+void json_print_message(const void *message);
+
+#endif

@@ -1,0 +1,88 @@
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proto/version.h"
+#include "tools/collctl/collctl.h"
+
+static const struct command {
+    const char *name;
+    int (*run)(const struct globals *globals, int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    {"status", command_status, "Shows the daemon. This is the default."},
+    {"run", command_run, "Starts a program once for each rank."},
+    {"bench", command_bench, "Times a collective over a range of sizes, and checks its results."},
+    {"plan", command_plan, "Shows how a call would run on a given layout."},
+};
+
+#define COMMAND_COUNT (sizeof(commands) / sizeof(commands[0]))
+
+static void print_help(void)
+{
+    puts("Usage: collctl [--socket PATH] COMMAND [--json] [OPTION]...\n");
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        printf("  %-9s %s\n", commands[i].name, commands[i].summary);
+    puts("\nThe socket defaults to $COLLD_SOCKET, then the user's own daemon, then the system's.\n"
+         "`collctl COMMAND --help` lists a command's options.");
+}
+
+/* The planner is the daemon's own, so the answer cannot drift from what it does. */
+int command_plan(const struct globals *globals, int argc, char **argv)
+{
+    char daemon[PATH_MAX];
+    char **words = calloc((size_t)argc + 3, sizeof(char *));
+    if (!words)
+        return complain(EXIT_FAILURE, "out of memory");
+    sibling_path("colld", daemon);
+    words[0] = daemon;
+    memcpy(words + 1, argv, (size_t)argc * sizeof(char *));
+    words[argc + 1] = globals->json ? "--json" : NULL;
+    execvp(daemon, words);
+    free(words);
+    return complain(EXIT_FAILURE, "cannot run %s: %s", daemon, strerror(errno));
+}
+
+/* Removes the global options from the words before any "--". Returns how many words are left. */
+static int take_globals(struct globals *globals, int argc, char **argv)
+{
+    int kept = 1;
+    bool theirs = false;
+    for (int at = 1; at < argc; at++) {
+        theirs |= strcmp(argv[at], "--") == 0;
+        if (!theirs && strcmp(argv[at], "--json") == 0)
+            globals->json = true;
+        else if (!theirs && strncmp(argv[at], "--socket=", 9) == 0)
+            globals->socket = argv[at] + 9;
+        else if (!theirs && strcmp(argv[at], "--socket") == 0 && at + 1 < argc)
+            globals->socket = argv[++at];
+        else
+            argv[kept++] = argv[at];
+        theirs |= kept == 2 && strcmp(argv[1], "run") == 0; /* the rest may be the program's */
+    }
+    argv[kept] = NULL;
+    return kept;
+}
+
+int main(int argc, char **argv)
+{
+    struct globals globals = {0};
+    argc = take_globals(&globals, argc, argv);
+    if (argc == 1)
+        return command_status(&globals, 1, argv);
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
+        strcmp(argv[1], "help") == 0) {
+        print_help();
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("collctl " COLLD_VERSION_STRING);
+        return EXIT_SUCCESS;
+    }
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        if (strcmp(argv[1], commands[i].name) == 0)
+            return commands[i].run(&globals, argc - 1, argv + 1);
+    return complain(EXIT_USAGE, "there is no command \"%s\"; see `collctl --help`", argv[1]);
+}
