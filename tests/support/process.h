@@ -1,0 +1,45 @@
+/* Processes, files and waiting, for tests. Every child dies with the test. */
+#ifndef TESTS_SUPPORT_PROCESS_H
+#define TESTS_SUPPORT_PROCESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "proto/text.h"
+
+/* The path of something in the build folder that this test belongs to, such as "bin/colld". */
+struct text build_path(const char *relative);
+
+/* Like fork(), and fails the test if it cannot. */
+pid_t fork_bound(void);
+/* The exit status, or 128 plus the signal. */
+int wait_for_exit(pid_t child);
+
+struct output {
+    int status;
+    char *text; /* standard output and error together; the caller frees it */
+};
+/* Runs a shell command, with the build's bin/ first in PATH. */
+struct output shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* The caller frees it. Empty if the file cannot be read. */
+char *read_file(const char *path);
+/* Zeroed memory that children share with their parent. */
+void *shared_memory(size_t bytes);
+
+/* Naps, and ends the process if the wait that began at `*since` has gone on for a minute. */
+void await_pause(uint64_t *since, const char *condition, const char *file, int line);
+/* Waits for a condition, in the test or in any process of its. */
+#define AWAIT(condition)                                                                           \
+    for (uint64_t since_ = 0; !(condition);)                                                       \
+    await_pause(&since_, #condition, __FILE__, __LINE__)
+
+/* For processes other than the test's own, where Check's assertions do not work. */
+void expect_failed(const char *file, int line, const char *format, ...)
+    __attribute__((format(printf, 3, 4), noreturn));
+#define EXPECT_MSG(condition, ...)                                                                 \
+    ((condition) ? (void)0 : expect_failed(__FILE__, __LINE__, __VA_ARGS__))
+#define EXPECT(condition) EXPECT_MSG(condition, "%s", #condition)
+
+#endif
