@@ -27,15 +27,16 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 messages = $(patsubst %,$(BUILD)/obj/gen/%.pb-c.o,$(1))
 
 GENERATED := $(patsubst proto/%.proto,$(BUILD)/gen/proto/%.pb-c.h,$(wildcard proto/*.proto))
+MESSAGES := $(call messages,$(basename $(notdir $(wildcard proto/*.proto))))
 PROTO := $(call objects,$(wildcard proto/*.c))
 RPC := $(call objects,$(wildcard proto/rpc/*.c))
 KERNEL_LEVELS := $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512)
 KERNELS := $(KERNEL_LEVELS:%=$(BUILD)/obj/kernels-%.o)
 DAEMON := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c daemon/device/host/*.c))) \
-          $(KERNELS) $(PROTO) $(RPC) $(call messages,client peer control)
+          $(KERNELS) $(PROTO) $(RPC) $(MESSAGES)
 DAEMON_LIBS := $(RPC_LIBS) -lcrypto -ljansson
 LIBRARY := $(call objects,$(wildcard client/*.c)) $(PROTO) $(call messages,client)
-COLLCTL := $(call objects,$(wildcard tools/collctl/*.c)) $(PROTO) $(RPC) $(call messages,control)
+COLLCTL := $(call objects,$(wildcard tools/collctl/*.c)) $(PROTO) $(RPC) $(MESSAGES)
 COLLCTL_LIBS := $(RPC_LIBS) -ljansson -lm
 EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
 LIBCOLLD := $(BUILD)/lib/libcolld.so
@@ -95,7 +96,7 @@ $(BUILD)/gen/proto/%.pb-c.c $(BUILD)/gen/proto/%.pb-c.h: proto/%.proto | package
 	@mkdir -p $(BUILD)/gen
 	$(Q)protoc-c --c_out=$(BUILD)/gen $<
 
-$(BUILD)/obj/gen/%.o: $(BUILD)/gen/proto/%.c
+$(BUILD)/obj/gen/%.o: $(BUILD)/gen/proto/%.c | $(GENERATED)
 	$(call compile,-w)
 
 $(BUILD)/obj/%.o: %.c | $(GENERATED)
