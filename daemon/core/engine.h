@@ -24,6 +24,7 @@ struct engine {
     uint64_t now;
     uint64_t next_deadline; /* engine_run() has nothing to do before this */
     uint32_t expecting;     /* operations that wait on other hosts */
+    bool told_client;       /* set when a client gets something to act on; the owner clears it */
     struct task_queue tasks;
     struct list groups;
     struct map groups_by_id;

@@ -33,6 +33,7 @@ static void complete(struct call *call)
     struct member *member = call->member;
     list_remove(&call->node);
     member->pending--;
+    member->group->engine->told_client = true;
     member->port->complete(member->port, call);
     if (member->departure && !member->pending)
         group_settle(member->group);
@@ -94,6 +95,7 @@ void member_copy(struct member *member, struct client_copy *copy)
     if (list_empty(&member->copies))
         member->copies_moved = member->group->engine->now;
     list_push(&member->copies, &copy->node);
+    member->group->engine->told_client = true;
     member->port->copy(member->port, copy);
 }
 

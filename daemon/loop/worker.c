@@ -11,6 +11,9 @@
 
 /* How often a busy worker looks at its sockets and doorbells when it expects nothing from them. */
 #define IO_INTERVAL (30 * MICROSECOND)
+/* After work that gave no client anything to do, those on this core would only yield it back, at
+ * the price of two context switches. So the worker holds on to it for this long. */
+#define HOLD (10 * MICROSECOND)
 
 void worker_stir(struct worker *worker)
 {
@@ -136,8 +139,11 @@ static void *run(void *argument)
         if (was_busy)
             idle_since = now;
         was_busy = turn(worker, now);
-        if (was_busy)
+        if (was_busy || (!worker->engine.told_client && now - idle_since < HOLD))
             continue;
+        worker->engine.told_client = false;
+        if (now - idle_since < HOLD)
+            idle_since -= HOLD;
         if (now - idle_since < worker->spin)
             sched_yield();
         else
