@@ -1,0 +1,71 @@
+"""The hosts that a benchmark runs on: this one, or two network namespaces joined by a veth pair."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Host:
+    address: str
+    namespace: str | None = None
+    cpus: str = ""
+
+    def command(self, words: Sequence[str]) -> list[str]:
+        prefix = ["ip", "netns", "exec", self.namespace, "taskset", "-c", self.cpus] if self.namespace else []
+        return [*prefix, *words]
+
+
+LOCAL = Host("127.0.0.1")
+INTERFACE = "bench0"
+
+
+def _ip(line: str) -> None:
+    subprocess.run(["ip", *line.split()], check=True, capture_output=True)
+
+
+@contextlib.contextmanager
+def two_hosts() -> Iterator[list[Host]]:
+    """Each gets half of the CPUs, as real hosts share none. Yields no host if that cannot be."""
+    cpus = [str(cpu) for cpu in sorted(os.sched_getaffinity(0))]
+    halves = [cpus[: len(cpus) // 2] or cpus, cpus[len(cpus) // 2 :]]
+    hosts = [
+        Host(f"10.77.0.{i + 1}", f"colld-bench-{os.getpid()}-{i + 1}", ",".join(half))
+        for i, half in enumerate(halves)
+    ]
+    with contextlib.ExitStack() as cleanup:
+        try:
+            for host in hosts:
+                _ip(f"netns add {host.namespace}")
+                cleanup.callback(_ip, f"netns delete {host.namespace}")
+            _ip(
+                f"link add {INTERFACE} netns {hosts[0].namespace} type veth"
+                f" peer name {INTERFACE} netns {hosts[1].namespace}"
+            )
+            for host in hosts:
+                _ip(f"-n {host.namespace} address add {host.address}/24 dev {INTERFACE}")
+                _ip(f"-n {host.namespace} link set {INTERFACE} up")
+                _ip(f"-n {host.namespace} link set lo up")
+        except (OSError, subprocess.CalledProcessError):
+            hosts = []
+        yield hosts
+
+
+def write_agent(folder: Path, hosts: Sequence[Host]) -> Path:
+    """A stand-in for ssh, with which an MPI launcher enters a namespace under a new host name."""
+    cases = "".join(
+        f'{host.address}) exec {" ".join(host.command([]))} unshare --uts'
+        f' sh -c "hostname bench{i}; $*" ;;\n'
+        for i, host in enumerate(hosts)
+    )
+    agent = folder / "agent"
+    agent.write_text(
+        "#!/bin/sh\n"
+        'while [ "${1#-}" != "$1" ]; do shift; done\n'
+        f"host=$1; shift\ncase $host in\n{cases}esac\nexit 1\n"
+    )
+    agent.chmod(0o755)
+    return agent

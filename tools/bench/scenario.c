@@ -1,0 +1,90 @@
+/* What the harness's tight loop cannot show.
+ *
+ *     scenario idle                       an 8-byte all-reduce after 10 ms of idleness
+ *     scenario loop BYTES WEIGHT SECONDS  all-reduces for that long, in a group of that weight
+ *
+ * Rank 0 prints "LABEL MEDIAN_MICROSECONDS CALLS", where the label is the size or the weight. */
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "colld.h"
+#include "proto/clock.h"
+
+#define IDLE_NS UINT64_C(10000000)
+#define IDLE_CALLS 101
+#define CALLS_MAX 1000000
+
+static uint64_t times[CALLS_MAX];
+
+static void check(colld_status status)
+{
+    if (status) {
+        fprintf(stderr, "%s\n", colld_last_error());
+        exit(EXIT_FAILURE);
+    }
+}
+
+static uint64_t latest(colld_group *group, uint64_t time)
+{
+    check(colld_all_reduce(group, &time, &time, 1, COLLD_U64, COLLD_MAX, NULL));
+    return time;
+}
+
+/* Each is timed from the last rank's start to the last one's end. */
+static size_t call_after_idling(colld_group *group)
+{
+    for (size_t i = 0; i < IDLE_CALLS; i++) {
+        uint64_t wake = latest(group, clock_now()) + IDLE_NS;
+        struct timespec until = {(time_t)(wake / 1000000000), (long)(wake % 1000000000)};
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+        uint64_t start = latest(group, clock_now());
+        times[i] = latest(group, clock_now()) - start;
+    }
+    return IDLE_CALLS;
+}
+
+static size_t call_for(colld_client *client, colld_group *group, size_t bytes, uint64_t seconds)
+{
+    float *data;
+    check(colld_alloc(client, COLLD_HOST, bytes, (void **)&data));
+    uint64_t end = latest(group, clock_now()) + seconds * 1000000000;
+    size_t calls = 0;
+    for (bool over = false; !over && calls < CALLS_MAX; calls++) {
+        uint64_t start = clock_now();
+        data[0] = (float)(start >= end);
+        check(
+            colld_all_reduce(group, data, data, bytes / sizeof(float), COLLD_F32, COLLD_SUM, NULL));
+        times[calls] = clock_now() - start;
+        over = data[0] > 0;
+    }
+    return calls;
+}
+
+static int compare(const void *a, const void *b)
+{
+    return (*(const uint64_t *)a > *(const uint64_t *)b) -
+           (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+int main(int argc, char **argv)
+{
+    bool loops = argc == 5 && strcmp(argv[1], "loop") == 0;
+    if (!loops && (argc != 2 || strcmp(argv[1], "idle") != 0))
+        return EXIT_FAILURE;
+    colld_client *client;
+    colld_group *group;
+    colld_join_options options = {.weight = loops ? (int)strtol(argv[3], NULL, 10) : 0};
+    check(colld_connect(NULL, &client));
+    check(colld_join_env(client, &options, &group));
+    size_t calls =
+        loops ? call_for(client, group, strtoull(argv[2], NULL, 10), strtoull(argv[4], NULL, 10))
+              : call_after_idling(group);
+    qsort(times, calls, sizeof(times[0]), compare);
+    size_t middle = calls / 2;
+    if (colld_rank(group) == 0)
+        printf("%s %.3f %zu\n", loops ? argv[3] : "8", (double)times[middle] / 1e3, calls);
+    colld_disconnect(client);
+    return EXIT_SUCCESS;
+}
