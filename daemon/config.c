@@ -176,6 +176,8 @@ static const struct setting settings[] = {
      "How long an idle worker polls before it sleeps."},
     {"simd", "NAME", "auto", AT(simd), parse_simd,
      "The kernels' instruction set: avx512, avx2 or portable."},
+    {"copy_streams", "N", "4", AT(copy_streams), parse_channels,
+     "Device-to-device streams on each GPU. A channel uses stream `channel mod copy_streams`."},
     {"chunk_size", "SIZE", "256K", AT(tuning.chunk_bytes), parse_chunk,
      "The unit of pipelining. A group takes it from its coordinator."},
     {"channels", "N", "2", AT(tuning.channels), parse_channels,

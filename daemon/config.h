@@ -17,6 +17,7 @@ struct config {
     uint32_t workers;
     uint64_t spin;
     char simd[16];
+    uint32_t copy_streams;
     enum log_level log_level;
     struct tuning tuning;
 };

@@ -3,6 +3,7 @@
 #include "daemon/core/agree.h"
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
+#include "daemon/core/held.h"
 
 #define FIRST_ANSWER_WAIT (500 * MILLISECOND)
 #define MORE_ANSWERS_WAIT (50 * MILLISECOND)
@@ -33,9 +34,21 @@ static bool has_called(const struct member *member, struct op_name name)
     return op && op->calls[member->slot];
 }
 
+static bool stream_is_late(const struct member *member, int32_t peer, struct op_name name)
+{
+    if (!member->lines.count || peer == PROBE_MIDWAY)
+        return false;
+    if (peer == PROBE_UNCALLED)
+        return held_find(member, name);
+    const struct call *call = held_find_p2p(member);
+    return call && (peer == (int32_t)member->rank || call->deadline <= member->group->engine->now);
+}
+
 /* What the member is failing to do, or NULL. */
 static const char *failing(const struct member *member, int32_t peer, struct op_name name)
 {
+    if (stream_is_late(member, peer, name))
+        return "has called, but its CUDA stream is still busy with earlier work";
     if (peer == PROBE_UNCALLED && !has_called(member, name))
         return "has not called";
     if (peer == (int32_t)member->rank)

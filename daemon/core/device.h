@@ -50,6 +50,9 @@ struct device {
     /* Address space for registers; NULL and the reason if there is none. */
     void *(*scratch_new)(struct device *device, size_t bytes, struct text *why);
     void (*scratch_free)(struct device *device, void *scratch, size_t bytes);
+    /* A GPU only, and optional: lets every GPU copy to and from some of the host's scratch. */
+    bool (*pin)(struct device *device, void *scratch, size_t bytes, struct text *why);
+    void (*unpin)(struct device *device, void *scratch);
 };
 
 #endif

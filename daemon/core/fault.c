@@ -2,6 +2,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/core/describe.h"
+#include "daemon/core/held.h"
 #include "daemon/core/p2p.h"
 
 #define NO_HOST UINT32_MAX
@@ -13,6 +14,8 @@ static void sweep(struct task *task)
     group->fault.sweep_due = false;
     bool spared = rendezvous_sweep(group);
     spared |= p2p_sweep(group);
+    for (uint32_t slot = 0; slot < group->member_count; slot++)
+        held_fail_all(&group->members[slot]);
     /* A stopped client must not hold the others' errors back. But its late copies could land in a
      * window that a spared operation is using, so while there is one, they are awaited. */
     for (uint32_t slot = 0; slot < group->member_count; slot++)

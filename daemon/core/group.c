@@ -39,8 +39,10 @@ struct group *group_new(struct engine *engine, struct roster *roster)
 
 void group_free(struct group *group)
 {
-    for (uint32_t slot = 0; slot < group->member_count; slot++)
+    for (uint32_t slot = 0; slot < group->member_count; slot++) {
         assert(!group->members[slot].port);
+        map_fini(&group->members[slot].lines);
+    }
     rendezvous_fini(group);
     p2p_fini(group);
     program_cache_fini(&group->programs);

@@ -33,6 +33,7 @@ struct lane {
     uint32_t live;    /* slices in flight */
     bool pumping;
     struct pool scratch[PLACES_MAX]; /* made on first use */
+    struct device *pinned_by;        /* the host's scratch, once a GPU has needed it */
 };
 
 static inline void pool_init(struct pool *pool, char *base, uint32_t slots)

@@ -4,6 +4,7 @@
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/group.h"
+#include "daemon/core/held.h"
 #include "daemon/core/op.h"
 #include "daemon/core/p2p.h"
 
@@ -63,6 +64,16 @@ static void refuse_past_limit(struct call *call)
     fault_raise(call->member->group, COLLD_ERR_LIMIT, &cause, SPARE_NONE);
 }
 
+static void arrive(struct call *call)
+{
+    if (call->member->group->fault.status)
+        call_fail(call);
+    else if (kind_is_p2p(call->shape.kind))
+        p2p_submit(call);
+    else
+        op_submit(call);
+}
+
 void member_submit(struct member *member, struct call *call)
 {
     struct group *group = member->group;
@@ -72,7 +83,7 @@ void member_submit(struct member *member, struct call *call)
     if (!p2p)
         call->sequence = call->key ? member->keyed_made++ : member->ordered_made++;
     call->submitted = group->engine->now;
-    call->under_way = false;
+    call->under_way = call->waiting = false;
     member->last = (struct last_call){call->shape.kind, call->key, call->sequence, call->submitted};
     list_push(&member->calls, &call->node);
     deadline_arm(call);
@@ -82,12 +93,15 @@ void member_submit(struct member *member, struct call *call)
     else if (group->departed_count)
         fault_check_call(call);
 
-    if (group->fault.status)
-        call_fail(call);
-    else if (p2p)
-        p2p_submit(call);
-    else
-        op_submit(call);
+    if (group->fault.status || (!call->held && !member->lines.count) || !held_keep(call))
+        arrive(call);
+}
+
+void member_ready(struct call *call)
+{
+    call->held = false;
+    for (struct call *next; call && held_take(call, &next); call = next)
+        arrive(call);
 }
 
 void member_copy(struct member *member, struct client_copy *copy)

@@ -4,11 +4,19 @@
 
 #include "daemon/algo/plan.h"
 #include "daemon/base/list.h"
+#include "daemon/base/map.h"
 #include "daemon/core/lane.h"
 #include "proto/frame.h"
 #include "proto/queue.h"
 
 struct engine_limits;
+
+/* A waiting call's place among those that must match in order; see held.h. */
+struct line {
+    struct map_node last; /* in the member's `lines`, while no call is behind it */
+    struct call *next;
+    bool first;
+};
 
 /* The port owns a call's memory, and lends it from member_submit() until `complete`. */
 struct call {
@@ -22,6 +30,7 @@ struct call {
     struct party party;
     char *in, *out; /* unless staged */
     uint64_t bytes; /* of both */
+    bool held;      /* its input is not ready before member_ready() */
 
     struct outcome outcome;
 
@@ -31,6 +40,8 @@ struct call {
     uint64_t sequence; /* among this rank's ordered calls, or its keyed ones */
     uint64_t submitted, deadline;
     bool under_way; /* every rank concerned is known to have called */
+    bool waiting;   /* it is held, or behind a call that is */
+    struct line line;
 };
 
 /* Asks the client to copy between a staged buffer and its window. */
@@ -71,6 +82,7 @@ struct member {
     uint32_t pending;
     uint64_t ordered_made, keyed_made;
     struct last_call last;
+    struct map lines;
 
     struct pool windows[LANES];
     struct list copies;
@@ -86,6 +98,8 @@ void member_attach(struct member *member, struct port *port, char *windows);
 
 /* The call completes exactly once, in an engine_run() or a later entry into the core. */
 void member_submit(struct member *member, struct call *call);
+/* The input of a held call, which has not completed, is ready now. */
+void member_ready(struct call *call);
 /* The client has carried out `count` more copies. False if it was not asked for so many. */
 bool member_copied(struct member *member, uint32_t count);
 void member_abort(struct member *member, const char *reason);

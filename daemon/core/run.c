@@ -25,6 +25,8 @@ void run_free_lanes(struct group *group)
 {
     for (size_t id = 0; id < LANES; id++) {
         struct lane *lane = group->lanes[id];
+        if (lane && lane->pinned_by)
+            lane->pinned_by->unpin(lane->pinned_by, lane->scratch[PLACE_HOST].base);
         for (size_t place = 0; lane && place < PLACES_MAX; place++) {
             struct device *device = group->engine->devices[place];
             if (lane->scratch[place].base)
@@ -52,6 +54,24 @@ static struct pool *pool_of(const struct run *run, struct home home)
     return &lane_of(run)->scratch[home.index];
 }
 
+static bool pin_scratch(struct run *run)
+{
+    struct lane *lane = lane_of(run);
+    char *base = lane->scratch[PLACE_HOST].base;
+    for (uint32_t i = 0; base && !lane->pinned_by && i < run->program->party_count; i++) {
+        struct device *device = run->group->engine->devices[run->calls[i]->party.place];
+        struct text why;
+        if (!device->pin)
+            continue;
+        if (!device->pin(device, base, scratch_bytes(run->group), &why)) {
+            fault_device(run->calls[i], why.chars);
+            return false;
+        }
+        lane->pinned_by = device;
+    }
+    return true;
+}
+
 static bool make_scratch(struct run *run)
 {
     const struct plan *plan = run->program->plan;
@@ -72,7 +92,7 @@ static bool make_scratch(struct run *run)
             pool_init(pool, base, engine->limits.scratch_slots);
         }
     }
-    return true;
+    return pin_scratch(run);
 }
 
 static void give_registers(struct slice *slice, uint32_t count)

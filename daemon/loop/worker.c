@@ -118,6 +118,8 @@ static void sleep_until_needed(struct worker *worker, uint64_t now)
     }
     if (mailbox_sleep(&worker->mailbox)) {
         uint64_t deadline = worker->engine.next_deadline;
+        if (worker->watching)
+            deadline = min_u64(deadline, now + MILLISECOND);
         uv_update_time(&worker->loop);
         if (deadline != NEVER)
             uv_timer_start(&worker->timer, on_timer,
