@@ -13,14 +13,6 @@
 
 #define AUTO_WORKERS_MAX 8
 
-struct setting {
-    const char *key, *placeholder, *initial;
-    size_t offset;
-    /* Returns NULL, or what a valid value looks like. */
-    const char *(*parse)(void *field, const char *value);
-    const char *help;
-};
-
 static const char *parse_socket(void *field, const char *value)
 {
     if (strlen(value) + sizeof(CONTROL_SOCKET_SUFFIX) >= SOCKET_PATH_MAX)
@@ -189,19 +181,13 @@ static const struct setting settings[] = {
     {"link_bandwidth", "SIZE", "3G", AT(tuning.bytes_per_second), parse_bandwidth,
      "Bytes a second out of one host, for the cost model. From the coordinator."},
     {"log_level", "LEVEL", "info", AT(log_level), parse_log_level,
-     "error, warning, info or debug."},
+     "error, warning, info or debug.", .reloads = true},
 };
 
-static const struct setting *find_setting(const char *key)
+const struct setting *config_settings(size_t *count)
 {
-    char name[64];
-    snprintf(name, sizeof(name), "%s", key);
-    for (char *dash = name; (dash = strchr(dash, '-'));)
-        *dash = '_';
-    for (size_t i = 0; i < COUNT_OF(settings); i++)
-        if (strcasecmp(name, settings[i].key) == 0)
-            return &settings[i];
-    return NULL;
+    *count = COUNT_OF(settings);
+    return settings;
 }
 
 void config_init(struct config *config)
@@ -209,37 +195,4 @@ void config_init(struct config *config)
     *config = (struct config){0};
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         settings[i].parse((char *)config + settings[i].offset, settings[i].initial);
-}
-
-bool config_set(struct config *config, const char *key, const char *value, struct text *why)
-{
-    const struct setting *setting = find_setting(key);
-    if (!setting) {
-        text_set(why, "there is no setting \"%s\"; `colld --help` lists them", key);
-        return false;
-    }
-    const char *expected = setting->parse((char *)config + setting->offset, value);
-    if (expected)
-        text_set(why, "%s cannot be \"%s\": it takes %s", setting->key, value, expected);
-    return !expected;
-}
-
-bool config_is_switch(const char *key)
-{
-    const struct setting *setting = find_setting(key);
-    return setting && setting->parse == parse_switch;
-}
-
-void config_print_flags(FILE *out)
-{
-    for (const struct setting *setting = settings; setting < settings + COUNT_OF(settings);
-         setting++) {
-        fputs("  --", out);
-        for (const char *at = setting->key; *at; at++)
-            fputc(*at == '_' ? '-' : *at, out);
-        fprintf(out, " %s", setting->placeholder);
-        if (*setting->initial)
-            fprintf(out, " (default %s)", setting->initial);
-        fprintf(out, "\n        %s\n", setting->help);
-    }
 }

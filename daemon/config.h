@@ -22,11 +22,21 @@ struct config {
     struct tuning tuning;
 };
 
+struct setting {
+    /* The placeholders TIME, SIZE, yes|no, PATH, FILE and DIR also say how a value is printed. */
+    const char *key, *placeholder, *initial;
+    size_t offset;
+    /* Returns NULL, or what a valid value looks like. */
+    const char *(*parse)(void *field, const char *value);
+    const char *help;
+    bool reloads; /* SIGHUP may change it, so only the control thread may read it */
+};
+
+const struct setting *config_settings(size_t *count);
 void config_init(struct config *config);
-/* A key may have '-' for '_'. */
+
+/* A key may be in any case, and have '-' or ' ' for '_'. If it is none, `why` has the nearest. */
+const struct setting *config_find(const char *key, struct text *why);
 bool config_set(struct config *config, const char *key, const char *value, struct text *why);
-/* Whether the key's flag may stand without a value, which then is "yes". */
-bool config_is_switch(const char *key);
-void config_print_flags(FILE *out);
 
 #endif

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/config_print.h"
 #include "daemon/daemon.h"
 #include "daemon/explain.h"
 #include "proto/version.h"
@@ -9,56 +10,80 @@
 
 static void print_help(void)
 {
-    puts("Usage: colld [--SETTING VALUE]...\n\n"
-         "Runs this host's collective communication daemon, in the foreground.\n");
-    config_print_flags(stdout);
-    puts("  --help, --version");
+    puts("Usage: colld [--config FILE] [--SETTING VALUE]... [--check]\n"
+         "       colld plan --help\n\n"
+         "Runs this host's collective communication daemon, in the foreground.\n\n"
+         "  --config FILE     reads settings from FILE; flags override them\n"
+         "  --check           prints the effective settings, or what is wrong with them\n"
+         "  --defaults        prints an annotated configuration file\n"
+         "  --defaults=roff   prints the same for a manual page\n"
+         "  --help, --version\n\n"
+         "Settings:");
+    config_print_flags();
 }
 
-/* Takes "--key value" or "--key=value". Returns how many words that was, or 0 and the reason. */
-static int take_flag(struct config *config, char **words, struct text *why)
+static void print_version(void)
 {
-    if (strncmp(words[0], "--", 2) != 0) {
-        text_set(why, "unexpected argument \"%s\"; see `colld --help`", words[0]);
-        return 0;
-    }
-    char *key = words[0] + 2;
-    const char *equals = strchr(key, '=');
-    if (equals) {
-        struct text name;
-        text_set(&name, "%.*s", (int)(equals - key), key);
-        return config_set(config, name.chars, equals + 1, why);
-    }
-    if (words[1] && strncmp(words[1], "--", 2) != 0)
-        return config_set(config, key, words[1], why) ? 2 : 0;
-    if (config_is_switch(key))
-        return config_set(config, key, "yes", why);
-    text_set(why, "--%s needs a value, if it is a setting; see `colld --help`", key);
-    return 0;
+    puts("colld " COLLD_VERSION_STRING);
+}
+
+static const struct {
+    const char *flag;
+    void (*print)(void);
+} reports[] = {
+    {"--help", print_help},
+    {"-h", print_help},
+    {"--version", print_version},
+    {"--defaults", config_print_defaults},
+    {"--defaults=roff", config_print_roff},
+    {NULL, NULL},
+};
+
+/* Returns whether the word was there. */
+static bool remove_word(char **words, const char *word)
+{
+    char **kept = words;
+    for (; *words; words++)
+        if (strcmp(*words, word) != 0)
+            *kept++ = *words;
+    *kept = NULL;
+    return kept != words;
+}
+
+static int finish_printing(void)
+{
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return EXIT_SUCCESS;
+    log_error("cannot write to standard output");
+    return EXIT_FAILURE;
 }
 
 int main(int argc, char **argv)
 {
-    struct config config;
+    struct loaded_config loaded;
     struct text why;
-    config_init(&config);
-    if (argc > 1 && strcmp(argv[1], "plan") == 0)
-        return explain_plan(&config, argv + 2);
-    for (int at = 1, taken; at < argc; at += taken) {
-        if (strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0) {
-            print_help();
-            return EXIT_SUCCESS;
-        }
-        if (strcmp(argv[at], "--version") == 0) {
-            puts("colld " COLLD_VERSION_STRING);
-            return EXIT_SUCCESS;
-        }
-        taken = take_flag(&config, argv + at, &why);
-        if (!taken) {
-            log_error("%s", why.chars);
-            return EXIT_USAGE;
+    if (argc > 1 && strcmp(argv[1], "plan") == 0) {
+        config_init(&loaded.config);
+        return explain_plan(&loaded.config, argv + 2);
+    }
+    char **flags = argv + (argc > 0);
+    for (size_t i = 0; reports[i].flag; i++) {
+        if (remove_word(flags, reports[i].flag)) {
+            reports[i].print();
+            return finish_printing();
         }
     }
-    log_set_level(config.log_level);
-    return daemon_run(&config);
+    bool check = remove_word(flags, "--check");
+    int status = EXIT_USAGE;
+    if (!config_load(&loaded, flags, &why)) {
+        log_error("%s", why.chars);
+    } else if (check) {
+        config_print_values(&loaded);
+        status = finish_printing();
+    } else {
+        log_set_level(loaded.config.log_level);
+        status = daemon_run(&loaded.config);
+    }
+    config_unload(&loaded);
+    return status;
 }
