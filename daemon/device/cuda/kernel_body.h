@@ -1,0 +1,185 @@
+/* One thread's share of a fused pass: it loads a packet of every source, reduces them left to right
+ * in registers, and stores the packet to every target. No thread reads what another writes, so a
+ * target may be a source, and a C compiler can run the threads one after another.
+ *
+ * The operator is chosen once per packet and source. That branch is the same for all threads, and
+ * keeps the image, which holds each kernel for each architecture, small. */
+#ifndef DEVICE_CUDA_KERNEL_BODY_H
+#define DEVICE_CUDA_KERNEL_BODY_H
+
+#include "daemon/device/cuda/kernel_args.h"
+#include "daemon/device/cuda/kernel_lane.h"
+
+#ifdef __CUDACC__
+#define KERNEL_UNROLL _Pragma("unroll")
+#define KERNEL_ROLLED _Pragma("unroll 1")
+
+/* The intrinsics say that the address is global, and keep data that is used once out of L1. */
+KERNEL_INLINE void packet_load(uint32_t words[4], uint64_t address)
+{
+    uint4 packet = __ldcg((const uint4 *)address);
+    words[0] = packet.x, words[1] = packet.y, words[2] = packet.z, words[3] = packet.w;
+}
+
+KERNEL_INLINE void packet_store(uint64_t address, const uint32_t words[4])
+{
+    __stcg((uint4 *)address, make_uint4(words[0], words[1], words[2], words[3]));
+}
+
+KERNEL_INLINE uint64_t element_load(uint64_t address, unsigned size)
+{
+    if (size < 4)
+        return size == 1 ? __ldcg((const uint8_t *)address) : __ldcg((const uint16_t *)address);
+    return size == 4 ? __ldcg((const uint32_t *)address) : __ldcg((const uint64_t *)address);
+}
+
+KERNEL_INLINE void element_store(uint64_t address, unsigned size, uint64_t bits)
+{
+    if (size == 1)
+        __stcg((uint8_t *)address, (uint8_t)bits);
+    else if (size == 2)
+        __stcg((uint16_t *)address, (uint16_t)bits);
+    else if (size == 4)
+        __stcg((uint32_t *)address, (uint32_t)bits);
+    else
+        __stcg((uint64_t *)address, bits);
+}
+#else
+#define KERNEL_UNROLL
+#define KERNEL_ROLLED
+
+/* Whoever includes this elsewhere supplies the memory. */
+static inline void packet_load(uint32_t words[4], uint64_t address);
+static inline void packet_store(uint64_t address, const uint32_t words[4]);
+static inline uint64_t element_load(uint64_t address, unsigned size);
+static inline void element_store(uint64_t address, unsigned size, uint64_t bits);
+#endif
+
+#define KERNEL_LANES_MAX KERNEL_PACKET_BYTES
+
+KERNEL_INLINE bool operand_is_wide(const struct kernel_args *args, uint32_t operand, unsigned type)
+{
+    return lane_is_narrow(type) && args->wide[operand / 32] >> operand % 32 & 1;
+}
+
+/* `count` is one, or fills whole packets. */
+KERNEL_INLINE void lanes_load(lane *lanes, unsigned count, uint64_t address, unsigned type)
+{
+    unsigned size = lane_size(type);
+    if (count == 1) {
+        lanes[0] = lane_decode(element_load(address, size), type);
+        return;
+    }
+    uint32_t words[KERNEL_LANES_MAX];
+    KERNEL_UNROLL
+    for (unsigned byte = 0; byte < count * size; byte += KERNEL_PACKET_BYTES)
+        packet_load(words + byte / 4, address + byte);
+    KERNEL_UNROLL
+    for (unsigned i = 0; i < count; i++) {
+        uint64_t bits = words[i * size / 4] >> i * size % 4 * 8;
+        lanes[i] = lane_decode(size == 8 ? bits | (uint64_t)words[2 * i + 1] << 32 : bits, type);
+    }
+}
+
+KERNEL_INLINE void lanes_store(const struct kernel_args *args, const lane *lanes, unsigned count,
+                               uint64_t offset, unsigned type)
+{
+    unsigned size = lane_size(type);
+    uint32_t words[KERNEL_LANES_MAX] = {0};
+    KERNEL_UNROLL
+    for (unsigned i = 0; i < count; i++) {
+        uint64_t bits = lane_encode(lanes[i], type);
+        words[i * size / 4] |= (uint32_t)bits << i * size % 4 * 8;
+        if (size == 8)
+            words[2 * i + 1] = (uint32_t)(bits >> 32);
+    }
+    KERNEL_ROLLED
+    for (uint32_t target = args->sources; target < args->sources + args->targets; target++) {
+        uint64_t address = args->addresses[target] + offset;
+        if (count == 1) {
+            element_store(address, size, words[0] | (uint64_t)words[1] << 32);
+            continue;
+        }
+        KERNEL_UNROLL
+        for (unsigned byte = 0; byte < count * size; byte += KERNEL_PACKET_BYTES)
+            packet_store(address + byte, words + byte / 4);
+    }
+}
+
+KERNEL_INLINE void lanes_apply(lane *sum, const lane *next, unsigned count, unsigned type,
+                               unsigned op)
+{
+    KERNEL_UNROLL
+    for (unsigned i = 0; i < count; i++)
+        sum[i] = lane_apply(sum[i], next[i], type, op);
+}
+
+KERNEL_INLINE void lanes_reduce(lane *sum, const lane *next, unsigned count, unsigned kernel,
+                                unsigned type, unsigned op)
+{
+    bool bitwise = kernel == KERNEL_BITS || (type == COLLD_BOOL && op >= COLLD_BAND);
+    if (bitwise && op == COLLD_BAND)
+        lanes_apply(sum, next, count, type, COLLD_BAND);
+    else if (bitwise && op == COLLD_BOR)
+        lanes_apply(sum, next, count, type, COLLD_BOR);
+    else if (bitwise)
+        lanes_apply(sum, next, count, type, COLLD_BXOR);
+    else if (op == COLLD_PROD)
+        lanes_apply(sum, next, count, type, COLLD_PROD);
+    else if (op == COLLD_MIN)
+        lanes_apply(sum, next, count, type, COLLD_MIN);
+    else if (op == COLLD_MAX)
+        lanes_apply(sum, next, count, type, COLLD_MAX);
+    else
+        lanes_apply(sum, next, count, type, COLLD_SUM);
+}
+
+/* Reduces `count` lanes of `type`, from element `at` on. The bits kernel's elements are bytes. */
+KERNEL_INLINE void reduce_at(const struct kernel_args *args, uint64_t at, unsigned count,
+                             unsigned kernel, unsigned type)
+{
+    uint64_t offset = at * lane_size(kernel);
+    lane sum[KERNEL_LANES_MAX] = {0};
+    KERNEL_ROLLED
+    for (uint32_t source = 0; source < args->sources; source++) {
+        lane next[KERNEL_LANES_MAX];
+        if (operand_is_wide(args, source, type))
+            lanes_load(next, count, args->addresses[source] + at * sizeof(float), COLLD_F32);
+        else
+            lanes_load(next, count, args->addresses[source] + offset, type);
+        if (source) {
+            lanes_reduce(sum, next, count, kernel, type, args->op);
+            continue;
+        }
+        KERNEL_UNROLL
+        for (unsigned i = 0; i < count; i++)
+            sum[i] = next[i];
+    }
+    if (kernel > COLLD_BOOL && args->divisor && (args->op == COLLD_SUM || args->op == COLLD_AVG)) {
+        KERNEL_UNROLL
+        for (unsigned i = 0; i < count; i++)
+            sum[i] = lane_divide(sum[i], type, args->divisor);
+    }
+    if (operand_is_wide(args, args->sources, type))
+        lanes_store(args, sum, count, at * sizeof(float), COLLD_F32);
+    else
+        lanes_store(args, sum, count, offset, type);
+}
+
+KERNEL_INLINE void kernel_body(const struct kernel_args *args, uint64_t thread, uint64_t threads,
+                               unsigned kernel)
+{
+    unsigned per_packet = KERNEL_PACKET_BYTES / lane_size(kernel);
+    unsigned packed = kernel == KERNEL_BITS ? (unsigned)COLLD_U32 : kernel;
+    unsigned single = kernel == KERNEL_BITS ? (unsigned)COLLD_U8 : kernel;
+    KERNEL_ROLLED
+    for (uint64_t i = thread; i < args->packets; i += threads)
+        reduce_at(args, args->head + i * per_packet, KERNEL_PACKET_BYTES / lane_size(packed),
+                  kernel, packed);
+    uint64_t in_packets = args->packets * per_packet;
+    KERNEL_ROLLED
+    for (uint64_t i = thread; i < args->count - in_packets; i += threads)
+        reduce_at(args, i < args->head ? i : i + in_packets, 1, kernel, single);
+}
+
+#endif

@@ -1,0 +1,36 @@
+# GPU support, if there is a CUDA Toolkit: the nvcc in PATH, or else the one under /usr/local/cuda.
+# CUDA_HOME=dir names another, and CUDA_HOME= builds without. CUDA_ARCHS="90" builds for fewer GPUs.
+
+ifeq ($(origin CUDA_HOME),undefined)
+CUDA_HOME := $(patsubst %/bin/nvcc,%,$(realpath $(shell command -v nvcc || echo /usr/local/cuda/bin/nvcc)))
+endif
+NVCC := $(if $(CUDA_HOME),$(wildcard $(CUDA_HOME)/bin/nvcc))
+
+ifeq ($(NVCC),)
+TIDY_SKIP += $(wildcard daemon/device/cuda/*.c)
+.PHONY: without-cuda
+all: without-cuda
+without-cuda:
+	@echo "No CUDA Toolkit: this build supports host memory only."
+else
+CUDA_TOOLKIT := 1
+PROJECT_CPPFLAGS += -DCOLLD_CUDA_TOOLKIT $(filter-out -isystem/usr/include,-isystem$(CUDA_HOME)/include)
+DAEMON += $(call objects,$(wildcard daemon/device/cuda/*.c))
+
+# Code for X.0 runs on every X.y, and PTX on GPUs that are newer than the toolkit.
+CUDA_ARCHS ?= 75 $(patsubst sm_%,%,$(filter sm_%0,$(shell $(NVCC) --list-gpu-code | grep -v '^sm_[5-7].$$')))
+CUDA_OLDEST = compute_$(firstword $(CUDA_ARCHS))
+# The image does not depend on the C flags, so the folders under build/ share it.
+CUDA_BUILD := $(if $(filter build/%,$(BUILD)),build,$(BUILD))/cuda
+FATBIN := $(CUDA_BUILD)/kernels.fatbin
+
+$(FATBIN): daemon/device/cuda/kernels.cu $(addprefix daemon/device/cuda/kernel_,args.h body.h lane.h)
+	@mkdir -p $(@D)
+	@echo "  CU  $<"
+	$(Q)$(NVCC) -fatbin -I. -Iclient/include -fmad=false -ftz=false -prec-div=true -Xptxas=-v \
+	    -arch=$(CUDA_OLDEST) $(CUDA_ARCHS:%=-code=sm_%) -code=$(CUDA_OLDEST) -o $@ $< \
+	    2>$(@D)/ptxas.log || { cat $(@D)/ptxas.log; exit 1; }
+
+$(call objects,daemon/device/cuda/kernel_launch.c): $(FATBIN)
+$(call objects,daemon/device/cuda/kernel_launch.c): private ALL_CFLAGS += -Wa,-I$(CUDA_BUILD)
+endif
