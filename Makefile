@@ -34,7 +34,7 @@ KERNEL_LEVELS := $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),
 KERNELS := $(KERNEL_LEVELS:%=$(BUILD)/obj/kernels-%.o)
 DAEMON := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c daemon/device/host/*.c))) \
           $(KERNELS) $(PROTO) $(RPC) $(MESSAGES)
-DAEMON_LIBS := $(RPC_LIBS) -lcrypto -ljansson -linih
+DAEMON_LIBS := $(RPC_LIBS) -lcrypto -ljansson -linih -lsystemd
 LIBRARY := $(call objects,$(wildcard client/*.c)) $(PROTO) $(call messages,client)
 COLLCTL := $(call objects,$(wildcard tools/collctl/*.c)) $(PROTO) $(RPC) $(MESSAGES)
 COLLCTL_LIBS := $(RPC_LIBS) -ljansson -lm

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "daemon/base/util.h"
+#include "daemon/config_quota.h"
 #include "daemon/core/roster.h"
 #include "daemon/device/host/kernels.h"
 #include "proto/units.h"
@@ -51,6 +52,12 @@ static const char *parse_timeout(void *field, const char *value)
     bool valid =
         parse_duration(value, time) && *time >= 100 * MILLISECOND && *time <= 86400 * SECOND;
     return valid ? NULL : "a duration from 100ms to 24h, such as 5s";
+}
+
+static const char *parse_drain_timeout(void *field, const char *value)
+{
+    uint64_t *time = field;
+    return parse_duration(value, time) && *time <= 86400 * SECOND ? NULL : "a duration up to 24h";
 }
 
 static const char *parse_spin(void *field, const char *value)
@@ -180,8 +187,23 @@ static const struct setting settings[] = {
      "One message between daemons, for the cost model. From the coordinator."},
     {"link_bandwidth", "SIZE", "3G", AT(tuning.bytes_per_second), parse_bandwidth,
      "Bytes a second out of one host, for the cost model. From the coordinator."},
-    {"log_level", "LEVEL", "info", AT(log_level), parse_log_level,
-     "error, warning, info or debug.", .reloads = true},
+    {"drain_timeout", "TIME", "10s", AT(drain_timeout), parse_drain_timeout,
+     "How long calls in flight may take after SIGTERM or collctl drain.", .reloads = true},
+    {"user_max_clients", "N", "4096", AT(per_user.clients), parse_count_quota,
+     "The most libcolld connections of one user, or unlimited.", .reloads = true},
+    {"user_max_control", "N", "256", AT(per_user.control), parse_count_quota,
+     "The most gRPC connections of one user other than root, or unlimited.", .reloads = true},
+    {"user_max_groups", "N", "8192", AT(per_user.groups), parse_count_quota,
+     "The most groups of one user, or unlimited. Each rank on this host counts.", .reloads = true},
+    {"user_max_allocations", "N", "8192", AT(per_user.allocations), parse_count_quota,
+     "The most blocks of host and GPU memory of one user, or unlimited.", .reloads = true},
+    {"user_max_memory", "SIZE", "75%", AT(per_user.memory), parse_memory_quota,
+     "The most host memory of one user from colld_alloc: a size, a share of RAM, or unlimited.",
+     .reloads = true},
+    {"user_max_gpu_memory", "SIZE", "unlimited", AT(per_user.gpu_memory), parse_size_quota,
+     "The most GPU memory that the daemon allocates for one user, over all GPUs.", .reloads = true},
+    {"log_level", "LEVEL", "info", AT(log_level), parse_log_level, "error, warning, info or debug.",
+     .reloads = true},
 };
 
 const struct setting *config_settings(size_t *count)

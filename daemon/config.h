@@ -9,6 +9,10 @@
 #include "daemon/base/log.h"
 #include "proto/socket_path.h"
 
+struct user_limits {
+    uint64_t clients, control, groups, allocations, memory, gpu_memory;
+};
+
 struct config {
     char socket[SOCKET_PATH_MAX];
     char listen[ADDRESS_MAX], advertise[ADDRESS_MAX]; /* empty: none */
@@ -19,6 +23,8 @@ struct config {
     char simd[16];
     uint32_t copy_streams;
     enum log_level log_level;
+    uint64_t drain_timeout;
+    struct user_limits per_user;
     struct tuning tuning;
 };
 

@@ -1,6 +1,5 @@
 #include "daemon/daemon.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -8,6 +7,7 @@
 
 #include "daemon/base/util.h"
 #include "daemon/device/host/host.h"
+#include "daemon/lifecycle.h"
 #include "daemon/link/mesh.h"
 #include "daemon/service/service.h"
 #include "proto/clock.h"
@@ -17,7 +17,7 @@ struct daemon {
     struct host self;
     uv_loop_t loop;
     struct mailbox mailbox;
-    uv_signal_t signals[2];
+    struct lifecycle lifecycle;
     struct worker *workers;
     struct host_device *host;
     struct mesh mesh;
@@ -149,28 +149,10 @@ static void on_service_closed(struct service *service)
     mesh_close(&daemon_of(service)->mesh, on_links_closed);
 }
 
-static void stop(struct daemon *daemon)
+static void stop(struct service *service)
 {
-    for (size_t i = 0; i < COUNT_OF(daemon->signals); i++)
-        uv_close((uv_handle_t *)&daemon->signals[i], NULL);
-    service_close(&daemon->service, on_service_closed);
-}
-
-static void on_signal(uv_signal_t *handle, int number)
-{
-    log_info("stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
-    stop(handle->data);
-}
-
-static void catch_signals(struct daemon *daemon)
-{
-    static const int numbers[] = {SIGINT, SIGTERM};
-    signal(SIGPIPE, SIG_IGN);
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
-        uv_signal_init(&daemon->loop, &daemon->signals[i]);
-        daemon->signals[i].data = daemon;
-        uv_signal_start(&daemon->signals[i], on_signal, numbers[i]);
-    }
+    lifecycle_close(&daemon_of(service)->lifecycle);
+    service_close(service, on_service_closed);
 }
 
 /* Every rank takes a few descriptors, and the soft limit is low only for select()'s sake. */
@@ -195,14 +177,16 @@ static void daemon_fini(struct daemon *daemon)
     uv_loop_close(&daemon->loop);
 }
 
-int daemon_run(const struct config *config)
+int daemon_run(struct loaded_config *settings)
 {
+    const struct config *config = &settings->config;
     struct daemon daemon = {.config = config};
     raise_file_limit();
     identify(&daemon.self, config);
     must(-uv_loop_init(&daemon.loop), "make a loop");
     mailbox_open(&daemon.mailbox, &daemon.loop);
-    catch_signals(&daemon);
+    daemon.lifecycle = (struct lifecycle){.service = &daemon.service, .settings = settings};
+    lifecycle_open(&daemon.lifecycle, &daemon.loop);
     start_workers(&daemon);
     daemon.service = (struct service){.loop = &daemon.loop,
                                       .mailbox = &daemon.mailbox,
@@ -211,19 +195,22 @@ int daemon_run(const struct config *config)
                                       .self = &daemon.self,
                                       .workers = daemon.workers,
                                       .started = clock_now(),
-                                      .link_totals = link_totals};
+                                      .link_totals = link_totals,
+                                      .stop = stop};
     service_init(&daemon.service);
 
     struct text why;
-    bool ready =
-        (!*config->listen || open_ports(&daemon, &why)) && service_open(&daemon.service, &why);
+    bool ready = activation_take(&daemon.service.activation, settings->config.socket, &why) &&
+                 (!*config->listen || open_ports(&daemon, &why)) &&
+                 service_open(&daemon.service, &why);
     if (ready) {
         log_info("ready on %s%s%s, with %u workers and %s kernels", config->socket,
                  *daemon.self.address ? " and " : "", daemon.self.address, config->workers,
                  config->simd);
+        lifecycle_ready(&daemon.lifecycle);
     } else {
         log_error("%s", why.chars);
-        stop(&daemon);
+        stop(&daemon.service);
     }
     uv_run(&daemon.loop, UV_RUN_DEFAULT);
     daemon_fini(&daemon);

@@ -2,9 +2,9 @@
 #ifndef DAEMON_DAEMON_H
 #define DAEMON_DAEMON_H
 
-#include "daemon/config.h"
+#include "daemon/config_load.h"
 
 /* Returns the exit status. */
-int daemon_run(const struct config *config);
+int daemon_run(struct loaded_config *settings);
 
 #endif

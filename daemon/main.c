@@ -4,6 +4,7 @@
 #include "daemon/config_print.h"
 #include "daemon/daemon.h"
 #include "daemon/explain.h"
+#include "proto/rpc/log.h"
 #include "proto/version.h"
 
 #define EXIT_USAGE 2
@@ -50,6 +51,12 @@ static bool remove_word(char **words, const char *word)
     return kept != words;
 }
 
+/* What gRPC calls an error is mostly a peer's doing, and the daemon carries on. */
+static void log_for_grpc(bool is_error, const char *message)
+{
+    log_write(is_error ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO, "gRPC: %s", message);
+}
+
 static int finish_printing(void)
 {
     if (fflush(stdout) == 0 && !ferror(stdout))
@@ -62,6 +69,7 @@ int main(int argc, char **argv)
 {
     struct loaded_config loaded;
     struct text why;
+    log_detect_journal();
     if (argc > 1 && strcmp(argv[1], "plan") == 0) {
         config_init(&loaded.config);
         return explain_plan(&loaded.config, argv + 2);
@@ -82,7 +90,8 @@ int main(int argc, char **argv)
         status = finish_printing();
     } else {
         log_set_level(loaded.config.log_level);
-        status = daemon_run(&loaded.config);
+        rpc_log_to(log_for_grpc);
+        status = daemon_run(&loaded);
     }
     config_unload(&loaded);
     return status;

@@ -23,6 +23,7 @@ static void join_free(struct join *join)
     list_remove(&join->node);
     map_remove(&join->service->joins_by_ticket, &join->by_ticket);
     roster_release(join->roster);
+    quota_return(&join->charge);
     uv_close((uv_handle_t *)&join->retry, on_timer_closed);
 }
 
@@ -177,15 +178,29 @@ static colld_status check_request(const struct service *service, const struct jo
     return COLLD_ERR_INVALID;
 }
 
+static colld_status admit(struct service *service, uint32_t uid, struct charge *charge,
+                          struct text *why)
+{
+    if (service->drain) {
+        text_set(why, "the daemon on %s is stopping, and takes no new groups", service->self->name);
+        return COLLD_ERR_UNAVAILABLE;
+    }
+    return quota_take(service, uid, QUOTA_GROUPS, 1, charge, why) ? COLLD_OK : COLLD_ERR_LIMIT;
+}
+
 struct join *join_start(struct service *service, const struct join_request *request,
                         const struct join_owner *owner, void *user, colld_status *status,
                         struct text *why)
 {
     char coordinator[ADDRESS_MAX] = "";
+    struct charge charge;
     *status = check_request(service, request, coordinator, why);
+    if (!*status)
+        *status = admit(service, request->uid, &charge, why);
     if (*status)
         return NULL;
     struct join *join = xcalloc(1, sizeof(*join));
+    join->charge = charge;
     join->owner = owner;
     join->user = user;
     join->service = service;

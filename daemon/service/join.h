@@ -37,6 +37,7 @@ struct join {
     struct list node;
     struct map_node by_ticket;
     struct join_request request;
+    struct charge charge;
     uint64_t ticket, deadline;
     enum departure departure;
     struct rpc_outgoing *call;

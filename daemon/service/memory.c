@@ -70,14 +70,17 @@ static struct region *find_locked(struct client_memory *memory, uint32_t id)
     return node ? container_of(node, struct region, by_id) : NULL;
 }
 
-uint32_t region_add(struct client_memory *memory, uint64_t bytes, int *fd)
+uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd)
 {
     char *base = shared_map("colld-memory", bytes, fd);
-    if (!base)
+    if (!base) {
+        quota_return(&charge);
         return 0;
+    }
     struct region *region = xmalloc(sizeof(*region));
     *region =
         (struct region){.references = 1, .base = base, .bytes = bytes, .total = memory->total};
+    region->charge = charge;
     *region->total += bytes;
     pthread_mutex_lock(&memory->lock);
     do
@@ -115,5 +118,6 @@ void region_release(struct region *region)
         return;
     munmap(region->base, region->bytes);
     *region->total -= region->bytes;
+    quota_return(&region->charge);
     free(region);
 }

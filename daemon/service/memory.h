@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "daemon/base/map.h"
+#include "daemon/service/quota.h"
 #include "proto/queue.h"
 
 struct region {
@@ -14,6 +15,7 @@ struct region {
     char *base;
     uint64_t bytes;
     _Atomic uint64_t *total; /* of the daemon's regions */
+    struct charge charge;
 };
 
 struct client_memory {
@@ -33,8 +35,9 @@ struct client_memory *client_memory_new(_Atomic uint64_t *total, int *bell_fd);
 struct client_memory *client_memory_hold(struct client_memory *memory);
 void client_memory_release(struct client_memory *memory);
 
-/* Returns the id, or 0 with errno set. The caller passes `fd` on and closes it. */
-uint32_t region_add(struct client_memory *memory, uint64_t bytes, int *fd);
+/* Returns the id, or 0 with errno set. Takes the charge over. The caller passes `fd` on and closes
+ * it. */
+uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd);
 /* Calls that use the region keep it mapped until they end. */
 bool region_remove(struct client_memory *memory, uint32_t id);
 /* A reference, or NULL. */

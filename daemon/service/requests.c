@@ -81,9 +81,16 @@ static void on_alloc(struct session *session, uint64_t id, const Colld__Client__
         refuse(session, id, COLLD_ERR_LIMIT, error.chars);
         return;
     }
+    struct charge charge;
+    struct text why;
+    if (!quota_take(session->service, session->uid, QUOTA_HOST_MEMORY, alloc->bytes, &charge,
+                    &why)) {
+        refuse(session, id, COLLD_ERR_LIMIT, why.chars);
+        return;
+    }
     int fd;
     Colld__Client__Allocated allocated = COLLD__CLIENT__ALLOCATED__INIT;
-    allocated.region = region_add(session->memory, alloc->bytes, &fd);
+    allocated.region = region_add(session->memory, alloc->bytes, charge, &fd);
     if (!allocated.region) {
         refuse_for_errno(session, id, "map more memory");
         return;

@@ -6,8 +6,10 @@
 #include <unistd.h>
 
 #include "daemon/base/util.h"
+#include "daemon/service/admission.h"
 #include "daemon/service/control.h"
 #include "daemon/service/coordinator.h"
+#include "daemon/service/drain.h"
 #include "daemon/service/install.h"
 #include "daemon/service/join.h"
 #include "daemon/service/session.h"
@@ -27,6 +29,8 @@ void service_init(struct service *service)
     service->lock = -1;
     service->busy = 1;
     list_init(&service->sessions);
+    list_init(&service->accounts);
+    list_init(&service->admissions);
     list_init(&service->joins);
     list_init(&service->formations);
     uv_timer_init(service->loop, &service->pulse);
@@ -50,6 +54,8 @@ static void on_client(struct acceptor *acceptor, int fd)
 static void on_control(struct acceptor *acceptor, int fd)
 {
     struct service *service = container_of(acceptor, struct service, control_door);
+    if (!admission_grant(service, fd))
+        return;
     rpc_serve_connection(service->rpc, fd, (struct rpc_service){control_methods, service});
 }
 
@@ -72,12 +78,16 @@ bool service_open(struct service *service, struct text *why)
         text_set(why, "cannot make a socket pair: %s", strerror(errno));
         return false;
     }
-    service->lock = unix_socket_lock(service->config->socket, why);
-    int fd = service->lock < 0 ? -1 : unix_socket_listen(control, why);
+    struct activation passed = service->activation;
+    int fd = passed.control;
+    if (fd < 0) {
+        service->lock = unix_socket_lock(service->config->socket, why);
+        fd = service->lock < 0 ? -1 : unix_socket_listen(control, why);
+    }
     if (fd < 0)
         return false;
     acceptor_open(&service->control_door, service->loop, fd, on_control);
-    fd = unix_socket_listen(service->config->socket, why);
+    fd = passed.clients >= 0 ? passed.clients : unix_socket_listen(service->config->socket, why);
     if (fd < 0)
         return false;
     acceptor_open(&service->client_door, service->loop, fd, on_client);
@@ -102,15 +112,18 @@ void service_close(struct service *service, void (*closed)(struct service *servi
     char control[SOCKET_PATH_MAX + 8];
     control_path(service, control);
     service->closed = closed;
-    if (service->client_door.accepted)
+    /* Without the lock, the sockets are the service manager's. */
+    if (service->lock >= 0 && service->client_door.accepted)
         unlink(service->config->socket);
-    if (service->control_door.accepted)
+    if (service->lock >= 0 && service->control_door.accepted)
         unlink(control);
     acceptor_close(&service->client_door);
     acceptor_close(&service->control_door);
     uv_close((uv_handle_t *)&service->pulse, NULL);
     while (!list_empty(&service->sessions))
         session_close(list_first(&service->sessions, struct session, node), DEPARTURE_STOPPED);
+    drain_close(service);
+    admission_close_all(service);
     rpc_close(service->rpc);
     service_release(service);
 }
@@ -118,6 +131,8 @@ void service_close(struct service *service, void (*closed)(struct service *servi
 void service_fini(struct service *service)
 {
     map_fini(&service->joins_by_ticket);
+    drain_fini(service);
+    quota_fini(service);
     if (service->lock >= 0)
         unix_socket_unlock(service->config->socket, service->lock);
 }

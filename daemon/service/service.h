@@ -5,6 +5,8 @@
 #include "daemon/config.h"
 #include "daemon/loop/acceptor.h"
 #include "daemon/loop/worker.h"
+#include "daemon/service/activation.h"
+#include "daemon/service/quota.h"
 #include "proto/rpc/rpc.h"
 
 struct service {
@@ -16,6 +18,8 @@ struct service {
     struct worker *workers;
     uint64_t started;
     struct link_totals (*link_totals)(const struct service *service);
+    void (*stop)(struct service *service); /* the daemon, at once */
+    struct activation activation;
 
     int lock; /* keeps a second daemon off the socket */
     struct acceptor client_door, control_door;
@@ -23,6 +27,10 @@ struct service {
     struct list sessions;
     uint32_t session_count;
     _Atomic uint64_t mapped_bytes;
+
+    struct list accounts, admissions;
+    uint64_t refusals;   /* by a quota */
+    struct drain *drain; /* NULL until the daemon drains */
 
     struct list joins;
     struct map joins_by_ticket;

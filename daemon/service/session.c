@@ -37,6 +37,7 @@ void session_close(struct session *session, enum departure how)
     session->closed = true;
     list_remove(&session->node);
     session->service->session_count--;
+    quota_return(&session->charge);
     session_leave_all(session, how);
     while (!list_empty(&session->out)) {
         struct outgoing *message = list_take(&session->out, struct outgoing, node);
@@ -132,6 +133,26 @@ void session_reply(struct session *session, const Colld__Client__Reply *reply, c
     flush(session);
 }
 
+/* A client past its user's quota is kept only to be told so. */
+static bool admit(struct session *session, uint64_t request_id)
+{
+    struct charge charge;
+    struct text why;
+    if (session->charge.quota == QUOTA_CLIENTS)
+        return true;
+    if (quota_take(session->service, session->uid, QUOTA_CLIENTS, 1, &charge, &why)) {
+        quota_return(&session->charge);
+        session->charge = charge;
+        return true;
+    }
+    Colld__Client__Reply reply = COLLD__CLIENT__REPLY__INIT;
+    reply.id = request_id;
+    reply.status = COLLD_ERR_LIMIT;
+    reply.error = why.chars;
+    session_reply(session, &reply, NULL, 0);
+    return false;
+}
+
 /* Returns NULL, or how the client has broken the protocol. */
 static const char *handle_requests(struct session *session)
 {
@@ -148,7 +169,7 @@ static const char *handle_requests(struct session *session)
         if (!request)
             return "it sent a malformed message";
         buffer_consume(&session->in, sizeof(bytes) + bytes);
-        const char *wrong = session_handle(session, request);
+        const char *wrong = admit(session, request->id) ? session_handle(session, request) : NULL;
         colld__client__request__free_unpacked(request, NULL);
         if (wrong)
             return wrong;
@@ -199,12 +220,17 @@ static void on_death(uv_poll_t *poll, int status, int events)
 void session_open(struct service *service, int fd)
 {
     struct ucred client;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client, &(socklen_t){sizeof(client)})) {
+    struct charge charge;
+    struct text why;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client, &(socklen_t){sizeof(client)}) ||
+        !(quota_take(service, client.uid, QUOTA_CLIENTS, 1, &charge, &why) ||
+          quota_take(service, client.uid, QUOTA_REFUSALS, 1, &charge, &why))) {
         close(fd);
         return;
     }
     struct session *session = xcalloc(1, sizeof(*session));
     session->service = service;
+    session->charge = charge;
     session->fd = fd;
     session->uid = client.uid;
     session->pid = (uint32_t)client.pid;

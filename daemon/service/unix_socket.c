@@ -57,11 +57,31 @@ void unix_socket_unlock(const char *path, int lock)
     close(lock);
 }
 
+/* The lock does not show a socket that a service manager holds. */
+static bool is_served(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, SOCKET_PATH_MAX, "%s", path);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return false;
+    bool served = connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 || errno == EAGAIN;
+    close(fd);
+    return served;
+}
+
 int unix_socket_listen(const char *path, struct text *why)
 {
     struct stat old;
     if (lstat(path, &old) == 0 && !S_ISSOCK(old.st_mode)) {
         text_set(why, "%s exists and is not a socket; it was left alone", path);
+        return -1;
+    }
+    if (is_served(path)) {
+        text_set(why,
+                 "another daemon, or systemd for one, is serving %s; stop it, or pass a different "
+                 "--socket",
+                 path);
         return -1;
     }
     struct sockaddr_un draft = {.sun_family = AF_UNIX};

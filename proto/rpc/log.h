@@ -1,0 +1,10 @@
+/* Where gRPC's core writes its own log. */
+#ifndef PROTO_RPC_LOG_H
+#define PROTO_RPC_LOG_H
+
+#include <stdbool.h>
+
+/* Before rpc_open(). `write` is called on any thread. $GRPC_VERBOSITY says how much comes. */
+void rpc_log_to(void (*write)(bool is_error, const char *message));
+
+#endif
