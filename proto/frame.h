@@ -104,7 +104,7 @@ struct message_offer {
 /* Operations that every rank has called may finish although the group is broken. */
 struct spared {
     uint64_t ordered; /* those with a lower sequence number */
-    uint64_t keyed;   /* all, on a host that has matched no more than this many */
+    uint64_t keyed;   /* those that get agreed, which will be this many since the start */
     int64_t sender;   /* matched sends of this rank, or -1 */
 };
 

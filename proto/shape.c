@@ -167,10 +167,15 @@ uint64_t spec_doubling_bytes(const struct call_spec *spec)
                                                                                 : bytes;
 }
 
+static unsigned doubling_limit(const struct call_spec *spec)
+{
+    return spec->keyed ? KEYED_DOUBLING_MAX_BYTES : DOUBLING_MAX_BYTES;
+}
+
 bool spec_allows(const struct call_spec *spec, enum algorithm algorithm)
 {
     return (kinds[spec->shape.kind].algorithms & (1U << algorithm)) &&
-           (algorithm != ALGORITHM_DOUBLING || spec_doubling_bytes(spec) <= DOUBLING_MAX_BYTES);
+           (algorithm != ALGORITHM_DOUBLING || spec_doubling_bytes(spec) <= doubling_limit(spec));
 }
 
 static bool check_elements(const struct shape *shape, struct text *why)
@@ -241,7 +246,7 @@ static colld_status check_algorithm(const struct call_spec *spec, struct text *w
         return COLLD_OK;
     text_set(why, "algorithm \"%s\" cannot serve this call", algorithm_name(shape->algorithm));
     if (kinds[shape->kind].algorithms & (1U << shape->algorithm))
-        text_add(why, ", as it carries at most %u bytes", DOUBLING_MAX_BYTES);
+        text_add(why, ", as it carries at most %u bytes", doubling_limit(spec));
     text_add(why, "; these can:");
     for (unsigned other = ALGORITHM_DIRECT; other < ALGORITHM_END; other++)
         if (spec_allows(spec, other))

@@ -40,6 +40,8 @@ enum algorithm {
 #define CHANNELS_MAX 16
 /* The most that the agreement carries, and so the limit of the doubling algorithm. */
 #define DOUBLING_MAX_BYTES (256U << 10)
+/* Keyed calls wait for their match in thousands, and the daemon holds their payloads meanwhile. */
+#define KEYED_DOUBLING_MAX_BYTES 4096U
 
 /* Fields that a kind does not use are zero. Every byte is a field, so shapes compare by memcmp. */
 struct shape {
@@ -54,7 +56,7 @@ struct call_spec {
     struct shape shape;
     const uint64_t *counts; /* per rank; all_to_all_v has its in_counts, then its out_counts */
     uint32_t size;
-    bool reproducible;
+    bool reproducible, keyed;
 };
 
 /* One rank's buffers. When the call is in place, the smaller one starts `shift` into the larger. */

@@ -6,8 +6,6 @@
 #include "daemon/algo/overlay.h"
 #include "daemon/base/util.h"
 
-/* A payload that waits for its match is held in the daemon, and keyed calls wait in thousands. */
-#define KEYED_DOUBLING_MAX_BYTES 4096
 /* Past this many hosts, a link from every host to every other is opened only on request. */
 #define DIRECT_MAX_HOSTS 16
 /* Estimates stop growing here, far beyond where any choice changes, so that they cannot wrap. */

@@ -53,11 +53,10 @@ static void apply(struct group *group, colld_status status, const char *cause, s
 {
     struct fault *fault = &group->fault;
     struct message_fault message = {.spared = spared};
-    if (group->rendezvous.keyed_matched > spared.keyed)
-        message.spared.keyed = 0; /* this host cannot tell which ones were meant */
     if (fault->status) {
         message.spared.ordered = min_u64(message.spared.ordered, fault->spared.ordered);
-        message.spared.keyed = min_u64(message.spared.keyed, fault->spared.keyed);
+        if (spared.keyed != fault->spared.keyed)
+            message.spared.keyed = 0;
         if (spared.sender != fault->spared.sender)
             message.spared.sender = -1;
         if (memcmp(&message.spared, &fault->spared, sizeof(spared)) == 0)
@@ -162,7 +161,9 @@ static int64_t needed_rank(const struct call *call)
     int32_t peer = call->shape.root;
     if (!kind_is_p2p(call->shape.kind)) {
         const struct ceiling *ceiling = call->key ? &group->keyed_ceiling : &group->ordered_ceiling;
-        return call->sequence >= ceiling->calls ? (int64_t)ceiling->rank : -1;
+        /* Keyed calls come in any order, but each rank has made all that the departed one did. */
+        uint64_t made = call->key ? call->member->keyed_made : call->sequence + 1;
+        return made > ceiling->calls ? (int64_t)ceiling->rank : -1;
     }
     if (peer != COLLD_ANY_RANK)
         return group->departures[peer] ? peer : -1;

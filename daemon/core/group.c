@@ -21,6 +21,7 @@ struct group *group_new(struct engine *engine, struct roster *roster)
     overlay_init(&group->overlay, layout->hosts, roster->self);
     list_init(&group->rendezvous.ops);
     list_init(&group->rendezvous.spare_ops);
+    list_init(&group->rendezvous.unpacked);
     list_init(&group->postings.all);
     group->member_count = count;
     for (uint32_t slot = 0; slot < count; slot++) {

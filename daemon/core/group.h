@@ -22,7 +22,9 @@ struct rendezvous {
     struct list ops, spare_ops;
     uint32_t spare_count;
     struct map by_sequence, by_key, by_ticket;
-    uint64_t ordered_matched, keyed_matched, tickets;
+    uint64_t ordered_matched, keyed_agreed, tickets;
+    struct list unpacked;    /* small ordered operations that wait for room for their payload */
+    size_t packed_bytes;     /* in the payloads of the others */
     struct buffer announced; /* the tickets of large keyed operations, in starting order */
 };
 

@@ -26,7 +26,7 @@ struct call_spec call_spec_of(const struct call *call)
 {
     const struct roster *roster = call->member->group->roster;
     return (struct call_spec){call->shape, call->counts, roster->layout.size,
-                              roster->flags & COLLD_REPRODUCIBLE};
+                              roster->flags & COLLD_REPRODUCIBLE, call->key != NULL};
 }
 
 static void complete(struct call *call)

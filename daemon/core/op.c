@@ -8,6 +8,9 @@
 
 /* What a burst leaves behind for reuse. */
 #define SPARE_OPS_MAX 64
+/* Ordered payloads in flight, in chunks. All hosts admit them oldest first, so this stalls nothing,
+ * and it bounds what peers send ahead too. */
+#define PACKED_CHUNKS_MAX 16
 
 static struct key *find_key(struct group *group, struct op_name name)
 {
@@ -97,6 +100,7 @@ struct op *op_new(struct group *group, struct op_name name)
     }
     op->group = group;
     op->name = name;
+    list_init(&op->unpacked_node);
     list_push(&rendezvous->ops, &op->node);
     if (name.key) {
         op->key = find_key(group, name);
@@ -126,6 +130,8 @@ static void op_free(struct op *op)
     leave_key(op);
     unnumber(op);
     agree_fini(op);
+    list_remove(&op->unpacked_node);
+    rendezvous->packed_bytes -= op->name.key ? 0 : op->payload_bytes;
     list_remove(&op->node);
     if (rendezvous->spare_count == SPARE_OPS_MAX) {
         op_destroy(op);
@@ -134,6 +140,8 @@ static void op_free(struct op *op)
     list_push(rendezvous->spare_ops.next, &op->node);
     rendezvous->spare_count++;
 }
+
+static void pack_waiting(struct group *group);
 
 static void finish(struct op *op)
 {
@@ -150,9 +158,13 @@ static void finish(struct op *op)
         else if (op->calls[slot])
             call_fail(op->calls[slot]);
     }
-    if (group->fault.status && !op->doomed)
-        fault_sweep_soon(group);
+    bool doomed = op->doomed;
     op_free(op);
+    if (doomed)
+        return;
+    if (group->fault.status)
+        fault_sweep_soon(group);
+    pack_waiting(group);
 }
 
 static void run_done(struct run *run)
@@ -191,6 +203,21 @@ static bool rides_agreement(const struct op *op)
     return op->choice.algorithm == ALGORITHM_DOUBLING;
 }
 
+static void pack(struct op *op)
+{
+    agree_begin(op, true);
+    op->group->rendezvous.packed_bytes += op->name.key ? 0 : op->payload_bytes;
+    start_run(op, PART_PACK);
+}
+
+static void pack_waiting(struct group *group)
+{
+    struct rendezvous *rendezvous = &group->rendezvous;
+    size_t most = (size_t)PACKED_CHUNKS_MAX * group->roster->tuning.chunk_bytes;
+    while (!list_empty(&rendezvous->unpacked) && rendezvous->packed_bytes < most)
+        pack(list_take(&rendezvous->unpacked, struct op, unpacked_node));
+}
+
 static void mark_agreed(struct op *op)
 {
     op->agreement.packed = op->agreement.done = true;
@@ -198,6 +225,9 @@ static void mark_agreed(struct op *op)
     for (uint32_t slot = 0; slot < op->group->member_count; slot++)
         op->calls[slot]->under_way = true;
     leave_key(op);
+    struct group *group = op->group;
+    if (op->name.key && ++group->rendezvous.keyed_agreed == group->fault.spared.keyed)
+        fault_sweep_soon(group); /* the other keyed operations will never be agreed */
 }
 
 static void start_announced(struct group *group)
@@ -249,20 +279,25 @@ static void matched(struct op *op)
     struct call_spec spec = call_spec_of(op->first);
     bool alone = roster->layout.hosts == 1;
     group->engine->expecting += !alone;
-    *(op->name.key ? &group->rendezvous.keyed_matched : &group->rendezvous.ordered_matched) += 1;
+    group->rendezvous.ordered_matched += !op->name.key;
     if (spec.shape.kind == CALL_ALL_TO_ALL_V && !mismatch_check_local_counts(op))
         return;
-    op->choice = cost_choose(&spec, &roster->layout, &roster->tuning, op->name.key);
+    op->choice = cost_choose(&spec, &roster->layout, &roster->tuning, spec.keyed);
     if (alone) {
         mark_agreed(op);
         start_run(op, PART_WHOLE);
         return;
     }
-    agree_begin(op, rides_agreement(op));
-    if (rides_agreement(op)) {
-        start_run(op, PART_PACK);
+    if (rides_agreement(op) && op->name.key) {
+        pack(op);
         return;
     }
+    if (rides_agreement(op)) {
+        list_push(&group->rendezvous.unpacked, &op->unpacked_node);
+        pack_waiting(group);
+        return;
+    }
+    agree_begin(op, false);
     op->agreement.packed = true;
     if (!op->name.key)
         start_run(op, PART_WHOLE);
@@ -307,16 +342,25 @@ uint64_t rendezvous_agreed_count(struct group *group)
     return count;
 }
 
+static bool is_spared(const struct op *op)
+{
+    const struct spared *spared = &op->group->fault.spared;
+    if (!op_is_matched(op) || op->run.failed)
+        return false;
+    if (!op->name.key)
+        return op->name.sequence < spared->ordered;
+    return spared->keyed &&
+           (op->agreement.done || op->group->rendezvous.keyed_agreed < spared->keyed);
+}
+
 bool rendezvous_sweep(struct group *group)
 {
-    const struct spared *spared = &group->fault.spared;
     bool any_spared = false;
     list_each (node, &group->rendezvous.ops) {
         struct op *op = container_of(node, struct op, node);
         if (op->doomed)
             continue;
-        if (op_is_matched(op) && !op->run.failed &&
-            (op->name.key ? spared->keyed > 0 : op->name.sequence < spared->ordered)) {
+        if (is_spared(op)) {
             any_spared = true;
             continue;
         }

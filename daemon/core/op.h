@@ -45,6 +45,7 @@ struct op {
     struct map *numbered_in;
     struct key *key; /* until it is agreed */
     struct list key_node;
+    struct list unpacked_node;
 
     uint32_t arrived;
     struct call *first; /* stands for all, since they are alike */
