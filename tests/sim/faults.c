@@ -1,0 +1,256 @@
+/* A fault at every event of a run in turn. There are no timeouts, unless a test sets one, so a call
+ * that nobody fails is left over, and fails the test. */
+#include <stdlib.h>
+
+#include "tests/sim/job.h"
+#include "tests/support/suite.h"
+
+#define SEEDS 6
+
+struct run {
+    struct sim *sim;
+    struct sim_job *job;
+    struct sim_rank *victim;
+};
+
+static struct run run_new(uint64_t seed, uint32_t calls)
+{
+    uint64_t state = ~seed << 32;
+    struct sim_options options = SIM_TIGHT(seed);
+    options.chunk_bytes = seed % 2 ? 2048 : 512;
+    options.pipe_bytes = 700;
+    options.depth = 2;
+    struct run run = {.sim = sim_new(2 + (uint32_t)(seed % 4), options)};
+    uint32_t size;
+    uint32_t *host_of = draw_hosts(&state, run.sim->host_count, 2, &size);
+    run.job = sim_job_new(run.sim, host_of, size, 0);
+    run.victim = &run.job->ranks[draw(&state, size)];
+    sim_job_add_traffic(run.job, calls, 30);
+    free(host_of);
+    return run;
+}
+
+static void run_free(struct run run)
+{
+    sim_job_free(run.job);
+    sim_free(run.sim);
+}
+
+/* Returns whether the run was still going on when the event came. */
+static bool reach_event(struct run run, uint64_t event)
+{
+    sim_job_start(run.job);
+    while (run.sim->events_run < event || run.job->starting)
+        if (!sim_step(run.sim))
+            return false;
+    return true;
+}
+
+/* `inject` runs the rest of the run, and checks it. */
+static void at_every_event(uint64_t seed, void (*inject)(struct run run, uint64_t event),
+                           int32_t timeout_ms)
+{
+    uint32_t broken = 0;
+    bool going = true;
+    for (uint64_t event = 0; going; event++) {
+        struct run run = run_new(seed, 7);
+        run.job->exits_on_error = event % 2;
+        run.job->timeout_ms = timeout_ms;
+        going = reach_event(run, event);
+        if (going)
+            inject(run, event);
+        broken += !sim_job_succeeded(run.job);
+        run_free(run);
+    }
+    ck_assert_uint_gt(broken, 20);
+}
+
+static struct text name_of(const struct sim_rank *rank)
+{
+    struct text name;
+    text_set(&name, "rank %u (pid %u on host%u)", rank->rank, rank->job->roster->pids[rank->rank],
+             rank->host->index);
+    return name;
+}
+
+static bool saw_failure(const struct sim_rank *rank)
+{
+    for (size_t i = 0; i < rank->length; i++)
+        if (rank->script[i].in_time && rank->script[i].call.outcome.status)
+            return true;
+    return false;
+}
+
+static bool names(const char *cause, const char *culprit)
+{
+    /* A receive from any rank that is never matched waits for nobody in particular. */
+    return strstr(cause, culprit) ||
+           (strstr(cause, "from any rank") && strstr(cause, "no rank has sent"));
+}
+
+static void expect_blame(struct run run, uint64_t event, colld_status status, const char *culprit)
+{
+    for (const struct sim_rank *rank = run.job->ranks; rank < run.job->ranks + run.job->size;
+         rank++)
+        if (saw_failure(rank) && (rank->status != status || !names(rank->cause, culprit)))
+            ck_abort_msg("seed %lu, event %lu: rank %u should blame %s, but got: %s",
+                         run.sim->options.seed, event, rank->rank, culprit, rank->cause);
+}
+
+/* Whether the rank completed the call, and every one that it cannot be told apart from: the ordered
+ * ones before it, or all the keyed ones. */
+static bool is_settled(const struct sim_rank *rank, const struct sim_call *call)
+{
+    const struct sim_call *end = call->call.key ? rank->script + rank->next : call + 1;
+    for (const struct sim_call *other = rank->script; other < end; other++)
+        if (!kind_is_p2p(other->call.shape.kind) && !other->call.key == !call->call.key &&
+            (!other->in_time || other->call.outcome.status))
+            return false;
+    return true;
+}
+
+static void expect_completed_calls_to_succeed(struct run run, uint64_t event)
+{
+    const struct sim_call *end = run.victim->script + run.victim->next;
+    for (const struct sim_call *done = run.victim->script; done < end; done++) {
+        if (kind_is_p2p(done->call.shape.kind) || !is_settled(run.victim, done))
+            continue;
+        for (const struct sim_rank *rank = run.job->ranks; rank < run.job->ranks + run.job->size;
+             rank++)
+            for (size_t i = 0; i < rank->length; i++)
+                if (rank->script[i].op == done->op && rank->script[i].call.outcome.status)
+                    ck_abort_msg("seed %lu, event %lu: rank %u failed a call that the victim had "
+                                 "completed: %s",
+                                 run.sim->options.seed, event, rank->rank, rank->cause);
+    }
+}
+
+/* A receive from any rank waits for as long as another rank might still send. */
+static void end_any_source_waits(struct run run)
+{
+    for (struct sim_rank *rank = run.job->ranks; rank < run.job->ranks + run.job->size; rank++)
+        for (size_t i = 0; i < rank->length; i++)
+            if (!rank->script[i].ended && !rank->status &&
+                rank->script[i].call.shape.root == COLLD_ANY_RANK)
+                sim_rank_kill(rank);
+    sim_run_until_idle(run.sim);
+}
+
+static void kill_rank(struct run run, uint64_t event)
+{
+    sim_rank_kill(run.victim);
+    sim_run_until_idle(run.sim);
+    expect_blame(run, event, COLLD_ERR_LOST, name_of(run.victim).chars);
+    if (!run.job->exits_on_error)
+        expect_completed_calls_to_succeed(run, event);
+    end_any_source_waits(run);
+}
+
+START_TEST(a_killed_rank_is_named_and_fails_nothing_that_it_completed)
+{
+    at_every_event((uint64_t)_i, kill_rank, -1);
+}
+END_TEST
+
+static void kill_daemon(struct run run, uint64_t event)
+{
+    sim_job_kill_host(run.job, run.victim->host->index);
+    sim_run_until_idle(run.sim);
+    expect_blame(run, event, COLLD_ERR_LOST, name_of(run.victim).chars);
+}
+
+START_TEST(a_killed_daemon_has_its_ranks_named)
+{
+    at_every_event((uint64_t)_i, kill_daemon, -1);
+}
+END_TEST
+
+static void cut_link(struct run run, uint64_t event)
+{
+    sim_cut_link(&run.sim->hosts[event % run.sim->host_count], event / 5);
+    sim_run_until_idle(run.sim);
+    expect_blame(run, event, COLLD_ERR_LOST, "the link was reset");
+}
+
+START_TEST(a_cut_link_never_leaves_a_rank_waiting)
+{
+    at_every_event((uint64_t)_i, cut_link, -1);
+}
+END_TEST
+
+static void stop_rank(struct run run, uint64_t event)
+{
+    run.victim->stopped = true;
+    sim_run_until_idle(run.sim);
+    expect_blame(run, event, COLLD_ERR_TIMEOUT, name_of(run.victim).chars);
+    sim_rank_kill(run.victim);
+    sim_run_until_idle(run.sim);
+}
+
+START_TEST(a_stopped_rank_is_named_by_the_timeout)
+{
+    at_every_event((uint64_t)_i, stop_rank, 1000);
+}
+END_TEST
+
+static void change_one_field(struct shape *shape, int field)
+{
+    if (field == 0)
+        shape->count = shape->count * 100 + 1;
+    else if (field == 1)
+        shape->type = COLLD_I32;
+    else if (field == 2)
+        shape->op = COLLD_MAX;
+    else if (field == 3)
+        shape->kind = CALL_REDUCE;
+    else if (field == 4)
+        shape->algorithm = shape->algorithm == ALGORITHM_TREE ? ALGORITHM_RING : ALGORITHM_TREE;
+    else
+        shape->channels++;
+}
+
+START_TEST(calls_that_differ_in_any_field_succeed_on_no_rank)
+{
+    for (uint64_t seed = 0; seed < 100; seed++) {
+        struct run run = run_new(seed, 0);
+        struct model model = model_draw(&run.sim->state, CALL_ALL_REDUCE, run.job->size, 300);
+        model.shape.algorithm = (uint8_t)draw(&run.sim->state, ALGORITHM_DOUBLING);
+        sim_job_add(run.job, model, seed % 3 ? "" : "key");
+        change_one_field(&run.victim->script[0].call.shape, _i);
+        run.job->exits_on_error = true;
+        reach_event(run, UINT64_MAX);
+        for (uint32_t rank = 0; rank < run.job->size; rank++)
+            ck_assert(saw_failure(&run.job->ranks[rank]));
+        expect_blame(run, 0, COLLD_ERR_MISMATCH, name_of(run.victim).chars);
+        run_free(run);
+    }
+}
+END_TEST
+
+START_TEST(an_uneven_exchange_names_the_pair_that_disagrees)
+{
+    for (uint64_t seed = 0; seed < 100; seed++) {
+        struct run run = run_new(seed, 0);
+        uint32_t size = run.job->size;
+        struct model model = model_draw(&run.sim->state, CALL_ALL_TO_ALL_V, size, 300);
+        model.counts[2 * size * run.victim->rank + size + draw(&run.sim->state, size)]++;
+        sim_job_add(run.job, model, seed % 3 ? "" : "key");
+        reach_event(run, UINT64_MAX);
+        for (uint32_t rank = 0; rank < size; rank++)
+            ck_assert(saw_failure(&run.job->ranks[rank]));
+        expect_blame(run, 0, COLLD_ERR_MISMATCH, name_of(run.victim).chars);
+        run_free(run);
+    }
+}
+END_TEST
+
+SUITE(faults)
+{
+    tcase_add_loop_test(tests, a_killed_rank_is_named_and_fails_nothing_that_it_completed, 0,
+                        SEEDS);
+    tcase_add_loop_test(tests, a_killed_daemon_has_its_ranks_named, 0, SEEDS);
+    tcase_add_loop_test(tests, a_cut_link_never_leaves_a_rank_waiting, 0, SEEDS);
+    tcase_add_loop_test(tests, a_stopped_rank_is_named_by_the_timeout, 0, SEEDS);
+    tcase_add_loop_test(tests, calls_that_differ_in_any_field_succeed_on_no_rank, 0, 6);
+    tcase_add_test(tests, an_uneven_exchange_names_the_pair_that_disagrees);
+}

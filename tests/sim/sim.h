@@ -1,0 +1,77 @@
+/* A cluster of real cores in one process and virtual time. The links are real wires on pipes in
+ * memory; the devices and the clients are stand-ins that take a seeded time over everything. */
+#ifndef TESTS_SIM_SIM_H
+#define TESTS_SIM_SIM_H
+
+#include "daemon/core/group.h"
+#include "daemon/core/wire.h"
+#include "tests/sim/model.h"
+
+struct sim_options {
+    uint64_t seed;
+    uint32_t chunk_bytes, depth, slots;
+    uint32_t pipe_bytes; /* that a link holds in each direction */
+    uint64_t latency;    /* of a link */
+    uint64_t jitter;     /* the most that is added to any delay */
+    uint8_t places;
+};
+
+/* The least of everything that the core accepts. */
+#define SIM_TIGHT(seed_)                                                                           \
+    ((struct sim_options){.seed = (seed_),                                                         \
+                          .chunk_bytes = 32,                                                       \
+                          .depth = 1,                                                              \
+                          .slots = REGISTERS_MAX,                                                  \
+                          .pipe_bytes = 100,                                                       \
+                          .latency = 1000,                                                         \
+                          .jitter = 20000,                                                         \
+                          .places = 1})
+
+struct sim_event {
+    uint64_t time, order;
+    void (*run)(void *subject);
+    void *subject;
+    struct sim_host *host; /* whose engine runs afterwards */
+};
+
+struct sim_host {
+    struct sim *sim;
+    uint32_t index;
+    struct engine engine;
+    struct network network;
+    struct device device;
+    struct list ends;
+    bool dead;
+    uint64_t alarm;
+};
+
+struct sim {
+    struct sim_options options;
+    uint64_t state, now, events_run, scheduled;
+    struct sim_event *heap;
+    size_t heap_count, heap_capacity;
+    uint32_t host_count;
+    struct sim_host *hosts;
+};
+
+struct sim *sim_new(uint32_t hosts, struct sim_options options);
+/* Fails if a group is left. */
+void sim_free(struct sim *sim);
+/* After `delay`, plus jitter. */
+void sim_schedule(struct sim_host *host, uint64_t delay, void (*run)(void *), void *subject);
+/* Runs the next event. Returns false when there is none. */
+bool sim_step(struct sim *sim);
+void sim_run_until_idle(struct sim *sim);
+
+/* network.c */
+void sim_network_init(struct sim_host *host);
+void sim_network_fini(struct sim_host *host);
+/* Writes what the engine has posted. */
+void sim_network_flush(struct sim_host *host);
+/* Resets a host's `nth` open link, counting round. Returns whether it had one. */
+bool sim_cut_link(struct sim_host *host, uint64_t nth);
+/* Resets all its links, and refuses new ones. */
+void sim_isolate(struct sim_host *host);
+uint32_t sim_link_count(const struct sim_host *host);
+
+#endif

@@ -1,0 +1,21 @@
+/* Runs every host's plan on symbols in place of numbers, with the steps in a random order that
+ * their dependencies allow, and a send completing only together with its receive. */
+#ifndef TESTS_SIM_SYMBOLIC_H
+#define TESTS_SIM_SYMBOLIC_H
+
+#include "tests/sim/model.h"
+
+struct symbolic_case {
+    const struct model *model;
+    const struct layout *layout;
+    enum algorithm algorithm; /* not doubling, whose messages are the agreement's */
+    uint32_t channels;
+    uint8_t places;
+    uint64_t seed;
+    void (*tamper)(struct plan *plan); /* optional: spoils host 0's plan */
+};
+
+/* Returns NULL, or what is wrong. Sets `*busiest` to the most elements that a host sends. */
+const char *symbolic_check(const struct symbolic_case *test, uint64_t *busiest);
+
+#endif
