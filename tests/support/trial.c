@@ -353,6 +353,7 @@ bool trial_is_supported(const struct rank *rank, const struct trial *trial)
                                        .op = kind_reduces(trial->kind) ? trial->op : 0},
                              .counts = uneven ? counts : NULL,
                              .size = (uint32_t)size,
+                             .keyed = trial->call.key,
                              .reproducible = rank->options.flags & COLLD_REPRODUCIBLE};
     return spec_allows(&spec, value_named(algorithm_name, trial->call.algorithm));
 }

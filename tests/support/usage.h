@@ -1,0 +1,14 @@
+/* What a process uses, as the kernel tells it. */
+#ifndef TESTS_SUPPORT_USAGE_H
+#define TESTS_SUPPORT_USAGE_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+/* A size in /proc/PID/status, such as "VmHWM". */
+uint64_t usage_bytes(pid_t pid, const char *field);
+/* Of all its threads. */
+uint64_t usage_cpu_ns(pid_t pid);
+int usage_fds(pid_t pid);
+
+#endif

@@ -1,0 +1,177 @@
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/base/util.h"
+#include "tests/support/suite.h"
+#include "tests/support/trial.h"
+
+#define THREADS 4
+
+static struct trial_state *start_keyed(const struct rank *rank, uint64_t key, struct trial trial)
+{
+    char name[32];
+    snprintf(name, sizeof(name), "key %d", (int)key);
+    trial.call.key = name;
+    if (!trial_is_supported(rank, &trial))
+        trial.call.algorithm = NULL;
+    return trial_start(rank, &trial);
+}
+
+static void submit_in_opposite_orders(struct rank *rank)
+{
+    enum { KEYS = 10000 };
+    struct trial_state **states = xcalloc(KEYS, sizeof(*states));
+    for (uint64_t i = 0; i < KEYS; i++) {
+        uint64_t key = rank->rank ? KEYS - i : 1 + i;
+        size_t count = key % 500 == 0 ? 70000 : key % 50 == 0 ? 3000 : 1 + key % 9;
+        states[i] = start_keyed(rank, key,
+                                (struct trial){.kind = CALL_ALL_REDUCE,
+                                               .type = COLLD_I32,
+                                               .op = COLLD_SUM,
+                                               .count = count,
+                                               .seed = key});
+    }
+    for (size_t i = 0; i < KEYS; i++)
+        trial_finish(states[i]);
+    free(states);
+}
+
+START_TEST(small_and_large_keyed_calls_match_in_opposite_orders)
+{
+    run_job("", (struct job_spec){.layout = _i ? "10" : "00", .run = submit_in_opposite_orders});
+}
+END_TEST
+
+/* A different permutation of 0 to `count` - 1 for each rank. No stride divides a count in use. */
+static uint64_t shuffled(const struct rank *rank, uint64_t i, uint64_t count)
+{
+    static const uint64_t strides[] = {1, 7919, 59999, 104729, 31};
+    return (i * strides[rank->rank] + (uint64_t)rank->rank) % count;
+}
+
+static void submit_sixty_thousand(struct rank *rank)
+{
+    enum { KEYS = 60000 };
+    int64_t *values = xcalloc(KEYS, sizeof(*values));
+    colld_request **requests = xcalloc(KEYS, sizeof(*requests));
+    /* Nothing can finish until the last rank begins, so the others have all of theirs in flight. */
+    bool last = rank->rank == rank->size - 1;
+    if (last)
+        EXPECT_OK(colld_barrier(rank->group, NULL));
+    for (uint64_t i = 0; i < KEYS; i++) {
+        char name[32];
+        int64_t key = (int64_t)shuffled(rank, i, KEYS);
+        snprintf(name, sizeof(name), "layer.%d", (int)key);
+        values[key] = key * (rank->rank + 1);
+        EXPECT_OK(colld_all_reduce(rank->group, &values[key], &values[key], 1, COLLD_I64, COLLD_SUM,
+                                   &(colld_call){.key = name, .request = &requests[key]}));
+    }
+    if (!last)
+        EXPECT_OK(colld_barrier(rank->group, NULL));
+    for (int64_t key = 0; key < KEYS; key++) {
+        EXPECT_OK(colld_wait(requests[key], -1));
+        colld_release(requests[key]);
+        EXPECT(values[key] == key * rank->size * (rank->size + 1) / 2);
+    }
+    free(values);
+    free(requests);
+}
+
+START_TEST(sixty_thousand_keyed_calls_may_be_in_flight)
+{
+    run_job("", (struct job_spec){.layout = _i ? "102" : "000", .run = submit_sixty_thousand});
+}
+END_TEST
+
+static void shuffle_every_kind(struct rank *rank)
+{
+    enum { KEYS = 150 };
+    struct trial_state *states[KEYS];
+    for (uint64_t i = 0; i < KEYS; i++) {
+        uint64_t key = shuffled(rank, i, KEYS);
+        struct trial trial = trial_draw(rank, key, 200000);
+        trial.rough = true;
+        trial.in = trial.out = (key + (uint64_t)rank->rank) % 3 ? NULL : &mapped_memory;
+        states[i] = start_keyed(rank, key, trial);
+        if (i % 50 == 0)
+            trial_run(rank,
+                      &(struct trial){
+                          .kind = CALL_ALL_GATHER, .type = COLLD_I64, .count = 20000, .seed = i});
+    }
+    for (size_t i = 0; i < KEYS; i++)
+        trial_finish(states[i]);
+}
+
+START_TEST(every_kind_can_be_keyed_beside_ordered_calls)
+{
+    run_job("--chunk-size 16K", (struct job_spec){.layout = _i ? "2012" : "000",
+                                                  .options.flags = COLLD_REPRODUCIBLE,
+                                                  .run = shuffle_every_kind});
+}
+END_TEST
+
+static void reuse_one_key(struct rank *rank)
+{
+    static const size_t counts[] = {50000, 1, 3000, 2, 50000, 0, 7};
+    struct trial_state *states[COUNT_OF(counts)];
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        states[i] = start_keyed(
+            rank, 0,
+            (struct trial){
+                .kind = CALL_ALL_GATHER, .type = COLLD_I32, .count = counts[i], .seed = i});
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        trial_finish(states[i]);
+}
+
+START_TEST(equal_keys_match_oldest_first)
+{
+    run_job("", (struct job_spec){.layout = _i ? "2012" : "000", .run = reuse_one_key});
+}
+END_TEST
+
+struct thread {
+    const struct rank *rank;
+    int number;
+    pthread_t id;
+};
+
+static void *gather_on_a_thread(void *argument)
+{
+    static const size_t counts[THREADS] = {1, 700, 9000, 40001};
+    const struct thread *thread = argument;
+    const char key[] = {(char)('a' + thread->number), '\0'};
+    for (uint64_t round = 0; round < 25; round++)
+        trial_run(thread->rank, &(struct trial){.kind = CALL_ALL_GATHER,
+                                                .type = COLLD_I32,
+                                                .count = counts[thread->number] + round,
+                                                .seed = round * THREADS + thread->number,
+                                                .call.key = key});
+    return NULL;
+}
+
+static void gather_on_threads(struct rank *rank)
+{
+    struct thread threads[THREADS];
+    for (int i = 0; i < THREADS; i++) {
+        threads[i] = (struct thread){rank, (i + rank->rank) % THREADS};
+        EXPECT(pthread_create(&threads[i].id, NULL, gather_on_a_thread, &threads[i]) == 0);
+    }
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i].id, NULL);
+}
+
+START_TEST(threads_may_share_a_group_by_key)
+{
+    run_job("", (struct job_spec){.layout = _i ? "101" : "000", .run = gather_on_threads});
+}
+END_TEST
+
+SUITE(keyed)
+{
+    tcase_add_loop_test(tests, small_and_large_keyed_calls_match_in_opposite_orders, 0, 2);
+    tcase_add_loop_test(tests, sixty_thousand_keyed_calls_may_be_in_flight, 0, 2);
+    tcase_add_loop_test(tests, every_kind_can_be_keyed_beside_ordered_calls, 0, 2);
+    tcase_add_loop_test(tests, equal_keys_match_oldest_first, 0, 2);
+    tcase_add_loop_test(tests, threads_may_share_a_group_by_key, 0, 2);
+}

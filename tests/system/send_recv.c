@@ -1,0 +1,173 @@
+#include <stdlib.h>
+
+#include "daemon/base/util.h"
+#include "tests/support/suite.h"
+#include "tests/support/trial.h"
+
+static const char *const pairs[] = {"00", "10"};
+/* Within the offer, within the arena, and staged. */
+static const size_t counts[] = {1, 5000, 100001};
+
+static colld_request *start_send(const struct rank *rank, const uint64_t *data, size_t count,
+                                 int to, uint64_t tag)
+{
+    colld_request *request;
+    EXPECT_OK(colld_send(rank->group, data, count, COLLD_U64, to, tag,
+                         &(colld_call){.request = &request}));
+    return request;
+}
+
+static void finish(colld_request *request)
+{
+    EXPECT_OK(colld_wait(request, -1));
+    colld_release(request);
+}
+
+static uint64_t *message_new(size_t count, uint64_t mark)
+{
+    uint64_t *data = xmalloc(count * sizeof(uint64_t));
+    for (size_t i = 0; i < count; i++)
+        data[i] = mark << 32 | i;
+    return data;
+}
+
+static void expect_message(const uint64_t *data, size_t count, uint64_t mark)
+{
+    size_t at = 0;
+    while (at < count && data[at] == (mark << 32 | at))
+        at++;
+    EXPECT_MSG(at == count, "element %zu of message %d is wrong", at, (int)mark);
+}
+
+static void receive(const struct rank *rank, size_t count, int from, uint64_t tag, uint64_t mark)
+{
+    uint64_t *data = xcalloc(count, sizeof(uint64_t));
+    EXPECT_OK(colld_recv(rank->group, data, count, COLLD_U64, from, tag, NULL));
+    expect_message(data, count, mark);
+    free(data);
+}
+
+static void swap_large_messages(struct rank *rank)
+{
+    const size_t count = (256 << 20) / sizeof(uint64_t);
+    int other = 1 - rank->rank;
+    uint64_t *data = message_new(count, 1 + (uint64_t)rank->rank);
+    colld_request *sending = start_send(rank, data, count, other, 0);
+    receive(rank, count, other, 0, 1 + (uint64_t)other);
+    finish(sending);
+    free(data);
+}
+
+START_TEST(two_ranks_may_both_send_256_mib_before_they_receive)
+{
+    run_job("", (struct job_spec){.layout = pairs[_i], .run = swap_large_messages});
+}
+END_TEST
+
+static void send_across_an_all_reduce(struct rank *rank)
+{
+    const size_t count = 1 << 20;
+    uint64_t *data = message_new(count, 1);
+    colld_request *sending = rank->rank == 0 ? start_send(rank, data, count, 1, 0) : NULL;
+    trial_run(rank,
+              &(struct trial){
+                  .kind = CALL_ALL_REDUCE, .type = COLLD_I64, .op = COLLD_SUM, .count = 200000});
+    if (sending)
+        finish(sending);
+    else
+        receive(rank, count, 0, 0, 1);
+    free(data);
+}
+
+START_TEST(a_waiting_send_does_not_hold_up_a_collective)
+{
+    run_job("", (struct job_spec){.layout = pairs[_i], .run = send_across_an_all_reduce});
+}
+END_TEST
+
+static void receive_by_tag(struct rank *rank)
+{
+    static const uint64_t tags[] = {1, 2, UINT64_MAX, 1};
+    static const size_t order[] = {1, 2, 0, 3};
+    for (size_t size = 0; size < COUNT_OF(counts); size++) {
+        uint64_t *data[COUNT_OF(tags)];
+        colld_request *requests[COUNT_OF(tags)];
+        for (size_t i = 0; rank->rank == 1 && i < COUNT_OF(tags); i++)
+            receive(rank, counts[size], 0, tags[order[i]], 1 + order[i]);
+        if (rank->rank == 1)
+            continue;
+        for (size_t i = 0; i < COUNT_OF(tags); i++) {
+            data[i] = message_new(counts[size], 1 + i);
+            requests[i] = start_send(rank, data[i], counts[size], 1, tags[i]);
+        }
+        for (size_t i = 0; i < COUNT_OF(tags); i++) {
+            finish(requests[i]);
+            free(data[i]);
+        }
+    }
+}
+
+START_TEST(messages_match_by_tag_and_equal_tags_keep_their_order)
+{
+    run_job("", (struct job_spec){.layout = pairs[_i], .run = receive_by_tag});
+}
+END_TEST
+
+static void receive_from_anyone(struct rank *rank)
+{
+    for (size_t size = 0; size < COUNT_OF(counts); size++) {
+        size_t count = counts[size];
+        uint64_t *own = message_new(count, 1 + (uint64_t)rank->rank);
+        uint64_t *data = xcalloc(count, sizeof(uint64_t));
+        colld_request *sending = start_send(rank, own, count, 1, size);
+        unsigned seen = 0;
+        for (int i = 0; rank->rank == 1 && i < rank->size; i++) {
+            colld_stats stats;
+            EXPECT_OK(colld_recv(rank->group, data, count, COLLD_U64, COLLD_ANY_RANK, size,
+                                 &(colld_call){.stats = &stats}));
+            expect_message(data, count, 1 + (uint64_t)stats.source);
+            seen |= 1U << stats.source;
+        }
+        EXPECT(rank->rank != 1 || seen == (1U << rank->size) - 1);
+        finish(sending);
+        free(own);
+        free(data);
+    }
+}
+
+START_TEST(a_receive_from_any_rank_names_its_sender)
+{
+    run_job("", (struct job_spec){.layout = _i ? "20110" : "000", .run = receive_from_anyone});
+}
+END_TEST
+
+static void send_before_the_receive(struct rank *rank)
+{
+    uint64_t *data = message_new(1, 1);
+    colld_request *sending = rank->rank == 0 ? start_send(rank, data, 1, 1, 0) : NULL;
+    for (int i = 0; i < 3; i++)
+        EXPECT_OK(colld_barrier(rank->group, NULL));
+    if (sending)
+        EXPECT_STATUS(colld_wait(sending, 0), COLLD_PENDING);
+    EXPECT_OK(colld_barrier(rank->group, NULL));
+    if (sending)
+        finish(sending);
+    else
+        receive(rank, 1, 0, 0, 1);
+    free(data);
+}
+
+START_TEST(a_send_completes_only_once_its_receive_is_called)
+{
+    run_job("", (struct job_spec){.layout = pairs[_i], .run = send_before_the_receive});
+}
+END_TEST
+
+SUITE(send_recv)
+{
+    tcase_add_loop_test(tests, two_ranks_may_both_send_256_mib_before_they_receive, 0, 2);
+    tcase_add_loop_test(tests, a_waiting_send_does_not_hold_up_a_collective, 0, 2);
+    tcase_add_loop_test(tests, messages_match_by_tag_and_equal_tags_keep_their_order, 0, 2);
+    tcase_add_loop_test(tests, a_receive_from_any_rank_names_its_sender, 0, 2);
+    tcase_add_loop_test(tests, a_send_completes_only_once_its_receive_is_called, 0, 2);
+}
