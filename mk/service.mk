@@ -1,0 +1,14 @@
+# make test-install   installs this build in a temporary folder, and checks what is there
+# make test-release   the same from a fresh clone and from its package, which takes a full build
+
+.PHONY: test-install test-release
+
+# A sanitized library cannot be linked into an ordinary program.
+TEST_TARGETS += $(if $(SANITIZE),,test-install)
+
+test-install: all
+	+sh tests/service/install.sh '$(MAKE)' $(BUILD)
+
+test-release:
+	@sh tools/packages.sh install build test deb
+	+sh tests/service/release.sh '$(SUBMAKE)'
