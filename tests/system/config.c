@@ -1,0 +1,118 @@
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/base/util.h"
+#include "tests/support/suite.h"
+#include "tests/system/operator.h"
+
+struct sample {
+    const char *data;
+    size_t bytes;
+    const char *expected;
+};
+
+#define SAMPLE(data, expected)                                                                     \
+    {                                                                                              \
+        data, sizeof(data) - 1, expected                                                           \
+    }
+#define FIFTY "##################################################"
+
+static const struct sample accepted[] = {
+    SAMPLE("", "peer_timeout = 5s\n"),
+    SAMPLE("\xef\xbb\xbfpeer_timeout = 7s\r\n", "peer_timeout = 7s\n"),
+    SAMPLE("workers = 3\rpeer_timeout = 7s\r", "peer_timeout = 7s\n"),
+    SAMPLE("\xff\xfes\0p\0i\0n\0=\0\x31\0s\0\r\0\n\0", "spin = 1s\n"),
+    SAMPLE("[colld]\nworkers=3\n\t Peer-Timeout : 7000 ms", "peer_timeout = 7s\n"),
+    SAMPLE("peer timeout = \"7 s\" # it's slow here", "peer_timeout = 7s\n"),
+    SAMPLE("peer_timeout = '7s'; why\n", "peer_timeout = 7s\n"),
+    SAMPLE("peer_timeout = \u201c7\u00a0s\u201d\n", "peer_timeout = 7s\n"),
+    SAMPLE(FIFTY FIFTY FIFTY FIFTY FIFTY "\nspin = 0 " FIFTY FIFTY FIFTY FIFTY, "spin = 0\n"),
+    SAMPLE("spin = 1ms\nspin = 1000us\n", "spin = 1ms\n"),
+    SAMPLE("user_max_memory = 64 MiB", "user_max_memory = 64M\n"),
+    SAMPLE("user_max_memory = 1.5gb", "user_max_memory = 1536M\n"),
+    SAMPLE("user_max_memory = 25%", "user_max_memory = 25%\n"),
+    SAMPLE("user_max_groups = Unlimited", "user_max_groups = unlimited\n"),
+    SAMPLE("INSECURE = True", "insecure = yes\n"),
+    SAMPLE("listen = [::1]:7000", "listen = [::1]:7000\n"),
+    SAMPLE("socket = /tmp/a#b", "socket = \"/tmp/a#b\"\n"),
+    SAMPLE("socket = \"/tmp/a #b\"", "socket = \"/tmp/a #b\"\n"),
+};
+
+static const struct sample refused[] = {
+    SAMPLE("\r\n# x\r\npeer_timout = 5s",
+           ":3: there is no setting \"peer_timout\"; the nearest is peer_timeout"),
+    SAMPLE("chunk = 1M", "the nearest is chunk_size"),
+    SAMPLE("loglevel = info", "the nearest is log_level"),
+    SAMPLE("\npeer_timeout = 5\nworkers = 0",
+           ":2: peer_timeout cannot be \"5\": it takes a duration"),
+    SAMPLE("user_max_memory = 101%", ":1: user_max_memory cannot be"),
+    SAMPLE("user_max_clients = 0", ":1: user_max_clients cannot be"),
+    SAMPLE("workers = 2\n\nworkers = 3", ":3: line 1 has set workers to 2 already"),
+    SAMPLE("workers 2", ":1: expected key = value"),
+    SAMPLE("\n[colld\nworkers = 0", ":2: expected key = value, or a [heading]"),
+    SAMPLE("socket = \"/tmp/x", ":1: the value of socket does not end with its closing quote"),
+    SAMPLE("socket=" FIFTY FIFTY FIFTY FIFTY, ":1: a setting may take"),
+    SAMPLE("workers = 2\0workers = 3", "it is not a text file"),
+};
+
+static struct output check_sample(const struct sample *sample, const char *flags)
+{
+    struct text path = file_temporary();
+    file_write(path.chars, sample->data, sample->bytes);
+    struct output output = shell("colld %s --check --config %s", flags, path.chars);
+    ck_assert(output.status == 0 || strstr(output.text, path.chars));
+    unlink(path.chars);
+    return output;
+}
+
+START_TEST(files_are_read_as_people_save_them)
+{
+    struct output output = check_sample(&accepted[_i], "");
+    struct sample printed = {output.text, strlen(output.text), NULL};
+    EXPECT_OUTPUT(check_sample(&printed, ""), 0, output.text);
+    EXPECT_OUTPUT(output, 0, accepted[_i].expected);
+}
+END_TEST
+
+START_TEST(a_mistake_is_named_with_its_file_and_line)
+{
+    EXPECT_OUTPUT(check_sample(&refused[_i], ""), 2, refused[_i].expected);
+}
+END_TEST
+
+START_TEST(flags_override_the_file_wherever_they_stand)
+{
+    const struct sample file = SAMPLE("workers = 3\nchannels = 5", NULL);
+    EXPECT_OUTPUT(check_sample(&file, "--workers=7"), 0, "workers = 7\n");
+    EXPECT_OUTPUT(check_sample(&file, "--workers 7 --insecure"), 0, "channels = 5\n");
+}
+END_TEST
+
+START_TEST(bad_flags_are_refused)
+{
+    EXPECT_OUTPUT(shell("colld --check --worker 2"), 2, "the nearest is workers");
+    EXPECT_OUTPUT(shell("colld --check --workers"), 2, "--workers needs a value");
+    EXPECT_OUTPUT(shell("colld --check --config"), 2, "--config takes one file");
+    EXPECT_OUTPUT(shell("colld --check --config /nonexistent"), 2, "cannot read /nonexistent");
+    EXPECT_OUTPUT(shell("colld --check --config /"), 2, "cannot read /: Is a directory");
+}
+END_TEST
+
+START_TEST(the_annotated_defaults_are_the_defaults)
+{
+    struct output defaults = shell("colld --check");
+    EXPECT_OUTPUT(shell("colld --defaults | sed 's/^#\\([a-z]\\)/\\1/' | "
+                        "colld --check --config /dev/stdin"),
+                  0, defaults.text);
+    EXPECT_OUTPUT(defaults, 0, "log_level = info\n");
+}
+END_TEST
+
+SUITE(config)
+{
+    tcase_add_loop_test(tests, files_are_read_as_people_save_them, 0, COUNT_OF(accepted));
+    tcase_add_loop_test(tests, a_mistake_is_named_with_its_file_and_line, 0, COUNT_OF(refused));
+    tcase_add_test(tests, flags_override_the_file_wherever_they_stand);
+    tcase_add_test(tests, bad_flags_are_refused);
+    tcase_add_test(tests, the_annotated_defaults_are_the_defaults);
+}
