@@ -5,6 +5,9 @@ FILES ?= $(shell find client daemon proto tests tools -type f \
            \( -name '*.[ch]' -o -name '*.cu' -o -name '*.cc' -o -name '*.cpp' \) -not -path '*/build/*')
 TIDY_STAMPS = $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out $(TIDY_SKIP),$(filter %.c,$(FILES))))
 
+# A third of the default depth, which keeps a full run to a few minutes.
+TIDY_FLAGS += -Xclang -analyzer-config -Xclang max-nodes=75000
+
 .PHONY: lint lint-format lint-includes lint-tidy format
 
 lint:

@@ -116,7 +116,7 @@ static void unpack_exchange(struct builder *b, const uint64_t *inputs)
 
 void doubling_unpack(struct builder *b)
 {
-    uint64_t *inputs = spec_doubling_reduces(&b->request->spec) ? NULL : find_inputs(b);
+    uint64_t *inputs = find_inputs(b);
     if (pieces_reduce(b))
         unpack_reduction(b, inputs);
     else if (kind_is_exchange(b->shape->kind))

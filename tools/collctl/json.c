@@ -1,7 +1,6 @@
 /* Any protobuf-c message as JSON, by its descriptor. */
 #include <jansson.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "tools/collctl/collctl.h"
 
@@ -64,7 +63,7 @@ static json_t *from_message(const ProtobufCMessage *message)
             continue;
         }
         json_t *array = json_array();
-        memcpy(&at, at, sizeof(at));
+        at = *(const char *const *)(const void *)at;
         for (size_t left = *(const size_t *)quantifier; left; left--)
             json_array_append_new(array, take_value(field, &at));
         json_object_set_new(object, field->name, array);
