@@ -260,14 +260,16 @@ static colld_status run(colld_group *group, const struct arguments *arguments,
     struct checked checked = {0};
     if (call->request)
         *call->request = NULL;
-    colld_status status = group_check(group);
-    if (!status)
-        status = check_call(group, arguments, call, &checked);
+    colld_status status = group_enter(group);
+    if (status)
+        return status;
+    status = check_call(group, arguments, call, &checked);
     if (!status && (call->request || call->done || then))
         status = run_asynchronous(group, arguments, call, &checked, then);
     else if (!status)
         status = run_blocking(group, arguments, call, &checked);
     free(checked.joined_counts);
+    group_exit(group);
     return status;
 }
 

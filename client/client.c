@@ -129,10 +129,16 @@ colld_status colld_connect(const char *socket_path, colld_client **client)
     return status;
 }
 
-static colld_group *any_group(colld_client *client)
+/* A reference to any of its groups, or to one that has yet to be interrupted. */
+static colld_group *next_group(colld_client *client, bool uninterrupted)
 {
     pthread_mutex_lock(&client->lock);
+    client->closing = true;
     colld_group *group = TAILQ_FIRST(&client->groups);
+    while (group && uninterrupted && group->interrupted)
+        group = TAILQ_NEXT(group, node);
+    if (group)
+        group_hold(group)->interrupted = true;
     pthread_mutex_unlock(&client->lock);
     return group;
 }
@@ -141,13 +147,13 @@ void colld_disconnect(colld_client *client)
 {
     if (!client || client->generation != process_generation())
         return;
-    for (colld_group *group; (group = any_group(client));) {
-        if (group_has_calls(group))
-            colld_abort(group, "it disconnected with calls in flight");
+    /* All first, since a callback that one group waits for may itself be waiting in another. */
+    for (colld_group *group; (group = next_group(client, true)); group_release(group))
+        group_interrupt(group, "it disconnected with calls in flight");
+    for (colld_group *group; (group = next_group(client, false)); group_release(group))
         group_close(group);
-    }
-    helpers_stop(client);
     client_fail(client, "was disconnected from by this process");
+    helpers_stop(client);
     client_release(client);
 }
 

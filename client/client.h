@@ -59,6 +59,7 @@ struct colld_client {
     pthread_mutex_t lock;
     TAILQ_HEAD(, question) questions;
     TAILQ_HEAD(, colld_group) groups;
+    bool closing; /* takes no new group */
     struct helpers helpers;
 };
 
@@ -102,7 +103,7 @@ colld_status helpers_prepare(colld_client *client, bool with_callback);
 void helpers_begin(colld_client *client);
 void helpers_end(colld_client *client);
 void helpers_call_back(colld_client *client, colld_request *request);
-bool helpers_is_callback_thread(void);
+bool helpers_is_callback_thread(const colld_client *client);
 void helpers_stop(colld_client *client);
 
 #endif

@@ -6,6 +6,8 @@
 #include "client/process.h"
 #include "proto/version.h"
 
+#define GROUP_SHUT (1U << 31)
+
 colld_group *group_hold(colld_group *group)
 {
     atomic_fetch_add(&group->references, 1);
@@ -42,11 +44,35 @@ static colld_status known_status(const colld_group *group)
     return COLLD_OK;
 }
 
-colld_status group_check(const colld_group *group)
+void group_exit(colld_group *group)
+{
+    if (atomic_fetch_sub(&group->visitors, 1) & GROUP_SHUT)
+        bell_ring(group->client->bell);
+    group_release(group);
+}
+
+colld_status group_enter_any(colld_group *group)
 {
     colld_status status = group_check_handle(group);
-    if (!status)
-        status = known_status(group);
+    if (status)
+        return status;
+    if (!(atomic_fetch_add(&group_hold(group)->visitors, 1) & GROUP_SHUT))
+        return COLLD_OK;
+    status = known_status(group);
+    if (status <= COLLD_PENDING)
+        status = error_set(COLLD_ERR_INVALID, "group \"%s\" is being left", group->name);
+    group_exit(group);
+    return status;
+}
+
+colld_status group_enter(colld_group *group)
+{
+    colld_status status = group_enter_any(group);
+    if (status)
+        return status;
+    status = known_status(group);
+    if (status)
+        group_exit(group);
     if (status == COLLD_PENDING)
         return error_set(COLLD_ERR_INVALID, "the group is still forming; wait for its join first");
     return status;
@@ -57,32 +83,20 @@ colld_status colld_group_status(const colld_group *group)
     colld_status status = group_check_handle(group);
     if (status)
         return status;
-    client_check_daemon(group->client);
-    return known_status(group);
+    colld_group *held = group_hold((colld_group *)group);
+    client_check_daemon(held->client);
+    status = known_status(held);
+    group_release(held);
+    return status;
 }
 
-bool group_has_calls(const colld_group *group)
+static void await(colld_group *group, bool (*ready)(const void *group))
 {
-    return group->calls;
+    client_wait(&(struct waiter){group->client, group, false, ready, group}, -1);
 }
 
-static bool is_broken(const void *subject)
+static void send_leave(colld_group *group)
 {
-    const colld_group *group = subject;
-    return group->queue.header->broken || group->client->dead;
-}
-
-/* Tells the daemon. A join that is still going on ends as aborted. */
-static void withdraw(colld_group *group, const char *why)
-{
-    pthread_mutex_lock(&group->lock);
-    bool sent = group->question.id;
-    group->withdrawn = true;
-    pthread_mutex_unlock(&group->lock);
-    if (!sent)
-        return; /* a split, which will now end without joining */
-    if (client_retract(group->client, &group->question))
-        join_finish(group, COLLD_ERR_ABORTED, why);
     Colld__Client__Leave message = COLLD__CLIENT__LEAVE__INIT;
     Request request = COLLD__CLIENT__REQUEST__INIT;
     message.join = group->question.id;
@@ -91,52 +105,121 @@ static void withdraw(colld_group *group, const char *why)
     client_send(group->client, &request, NULL);
 }
 
-colld_status colld_abort(colld_group *group, const char *reason)
+/* Ends a join that is still going on as aborted. One that has yet to be sent never will be. */
+static void withdraw(colld_group *group, const char *why)
 {
-    colld_status status = group_check_handle(group);
-    if (status)
-        return status;
-    if (group->joined == COLLD_PENDING)
-        withdraw(group, "the join was aborted");
-    if (group->joined != COLLD_OK)
-        return COLLD_OK;
+    pthread_mutex_lock(&group->lock);
+    bool sent = group->question.id;
+    group->withdrawn = true;
+    pthread_mutex_unlock(&group->lock);
+    if (sent && client_retract(group->client, &group->question)) {
+        send_leave(group);
+        join_finish(group, COLLD_ERR_ABORTED, why);
+    }
+}
+
+static bool is_broken(const void *subject)
+{
+    const colld_group *group = subject;
+    return group->queue.header->broken || group->client->dead;
+}
+
+static void break_group(colld_group *group, const char *reason)
+{
     struct iovec text = {(void *)reason, reason ? strnlen(reason, NAME_MAX_BYTES) : 0};
     struct queue_entry entry = {.bytes = queue_entry_bytes(0, text.iov_len),
                                 .flags = ENTRY_ABORT,
                                 .key_bytes = (uint16_t)text.iov_len};
     queue_submit(group, &entry, &text, 1);
-    client_wait(&(struct waiter){group->client, group, false, is_broken, group}, -1);
+    await(group, is_broken);
+}
+
+colld_status colld_abort(colld_group *group, const char *reason)
+{
+    colld_status status = group_check_handle(group);
+    if (status || group_enter_any(group))
+        return status; /* a group that is being left has nothing to break */
+    if (group->joined == COLLD_PENDING)
+        withdraw(group, "the join was aborted");
+    if (group->joined == COLLD_OK)
+        break_group(group, reason);
+    group_exit(group);
     return COLLD_OK;
+}
+
+/* Not `calls`, which still counts one for a moment after its caller has seen it end. */
+static bool has_calls(const colld_group *group)
+{
+    pthread_mutex_t *lock = (pthread_mutex_t *)&group->lock;
+    pthread_mutex_lock(lock);
+    bool any = !TAILQ_EMPTY(&group->requests);
+    pthread_mutex_unlock(lock);
+    return any;
+}
+
+static bool is_submitted(const void *subject)
+{
+    const colld_group *group = subject;
+    return !(group->visitors & ~GROUP_SHUT) || has_calls(group);
 }
 
 static bool is_idle(const void *subject)
 {
     const colld_group *group = subject;
-    /* A callback may submit, so the calls are counted last. One cannot wait for itself. */
-    return (!group->callbacks || helpers_is_callback_thread()) && !group->calls;
+    /* Callbacks and visitors may submit, so the calls are counted last. A callback cannot wait for
+     * those behind it. */
+    return (!group->callbacks || helpers_is_callback_thread(group->client)) &&
+           !(group->visitors & ~GROUP_SHUT) && !group->calls;
+}
+
+void group_interrupt(colld_group *group, const char *reason)
+{
+    atomic_fetch_or(&group->visitors, GROUP_SHUT);
+    withdraw(group, "this process disconnected before the group had formed");
+    for (bool settled = false; !settled;) {
+        await(group, is_submitted);
+        /* As a visitor, so that another thread's colld_leave() leaves the queue in place. */
+        settled = atomic_fetch_add(&group_hold(group)->visitors, 1) == GROUP_SHUT;
+        if (has_calls(group)) {
+            break_group(group, reason);
+            settled = true;
+        }
+        group_exit(group);
+    }
 }
 
 void group_close(colld_group *group)
 {
-    client_wait(&(struct waiter){group->client, group, false, is_idle, group}, -1);
+    group_hold(group);
+    /* Until the first wait is over, callbacks may still submit, and other threads may abort. */
+    await(group, is_idle);
+    atomic_fetch_or(&group->visitors, GROUP_SHUT);
+    await(group, is_idle);
     withdraw(group, "this rank left before the group had formed");
+    if (group->question.id)
+        send_leave(group);
     group_forget(group);
+    group_release(group);
 }
 
 void group_forget(colld_group *group)
 {
     colld_client *client = group->client;
     pthread_mutex_lock(&client->lock);
-    TAILQ_REMOVE(&client->groups, group, node);
+    bool listed = group->listed;
+    if (listed)
+        TAILQ_REMOVE(&client->groups, group, node);
+    group->listed = false;
     pthread_mutex_unlock(&client->lock);
-    group_release(group);
+    if (listed)
+        group_release(group);
 }
 
 colld_status colld_leave(colld_group *group)
 {
     if (!group || group->client->generation != process_generation())
         return COLLD_OK;
-    if (helpers_is_callback_thread() && group->callbacks)
+    if (helpers_is_callback_thread(group->client) && group->callbacks)
         return error_set(COLLD_ERR_INVALID, "colld_leave waits for the group's callbacks, so one "
                                             "of them cannot call it");
     group_close(group);

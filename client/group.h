@@ -63,13 +63,15 @@ struct colld_group {
     char name[256];
     int *parent_ranks;
     _Atomic uint32_t splits;
+    _Atomic uint32_t visitors; /* threads between group_enter() and group_exit(), and GROUP_SHUT */
+    bool listed, interrupted;  /* under the client's lock */
 
     /* Joining. `joined` is COLLD_PENDING until it ends, and is stored after what it covers. */
     _Atomic colld_status joined;
     struct question question;
     colld_request *join_request;
     struct text join_error;
-    bool withdrawn; /* under `lock`, which a split also holds while it sends the join */
+    bool withdrawn; /* under `lock`, which is also held while the join is sent */
 
     struct queue queue;
     pthread_mutex_t lock;
@@ -85,10 +87,16 @@ colld_group *group_hold(colld_group *group);
 void group_release(colld_group *group);
 /* Refuses a handle that is NULL or inherited. */
 colld_status group_check_handle(const colld_group *group);
-/* Refuses one that cannot take a call, too. */
-colld_status group_check(const colld_group *group);
-bool group_has_calls(const colld_group *group);
-/* Waits for its calls, leaves, and drops the user's reference. */
+/* Refuses one that cannot take a call, too. Otherwise no other thread can finish leaving the group,
+ * or free it, before group_exit(). */
+colld_status group_enter(colld_group *group);
+void group_exit(colld_group *group);
+/* Like group_enter(), but lets a broken or forming group pass. */
+colld_status group_enter_any(colld_group *group);
+/* Refuses further calls, and aborts the group if it has any in flight. */
+void group_interrupt(colld_group *group, const char *reason);
+/* Waits for its calls, leaves, and drops the user's reference. Threads that each hold another
+ * reference may race to do this. */
 void group_close(colld_group *group);
 /* Only drops the user's reference. */
 void group_forget(colld_group *group);
@@ -99,7 +107,7 @@ colld_status join_begin(const colld_join_options **options, colld_group **group)
 /* A group that has yet to join, with its options checked and applied. */
 colld_status group_new(colld_client *client, const colld_group *parent,
                        const colld_join_options *options, colld_group **group);
-/* Sends the request, whose rank, size and options come from the group. */
+/* Under the group's lock. Sends the request, whose rank, size and options come from the group. */
 void join_send(colld_group *group, Colld__Client__Join *message);
 /* Ends a join. `error` is ignored on success. */
 void join_finish(colld_group *group, colld_status status, const char *error);

@@ -5,7 +5,7 @@
 #include "client/group.h"
 #include "client/process.h"
 
-static _Thread_local bool on_callback_thread;
+static _Thread_local const colld_client *calling_back_for;
 
 static bool nothing_in_flight(const void *subject)
 {
@@ -35,7 +35,7 @@ static void *run_callbacks(void *argument)
 {
     colld_client *client = argument;
     struct helpers *helpers = &client->helpers;
-    on_callback_thread = true;
+    calling_back_for = client;
     pthread_mutex_lock(&client->lock);
     while (!helpers->stopping || !TAILQ_EMPTY(&helpers->due)) {
         colld_request *request = TAILQ_FIRST(&helpers->due);
@@ -58,7 +58,7 @@ colld_status helpers_prepare(colld_client *client, bool with_callback)
     struct helpers *helpers = &client->helpers;
     int error = 0;
     pthread_mutex_lock(&client->lock);
-    if (!helpers->has_progress) {
+    if (!helpers->has_progress && !helpers->stopping) {
         error = process_start_thread(&helpers->progress, "colld-progress", run_progress, client);
         helpers->has_progress = !error;
     }
@@ -95,9 +95,9 @@ void helpers_call_back(colld_client *client, colld_request *request)
     pthread_mutex_unlock(&client->lock);
 }
 
-bool helpers_is_callback_thread(void)
+bool helpers_is_callback_thread(const colld_client *client)
 {
-    return on_callback_thread;
+    return calling_back_for == client;
 }
 
 void helpers_stop(colld_client *client)

@@ -64,10 +64,19 @@ colld_status group_new(colld_client *client, const colld_group *parent,
     pthread_mutex_init(&made->lock, NULL);
     pthread_mutex_init(&made->queue.submitting, NULL);
     TAILQ_INIT(&made->requests);
-    pthread_mutex_lock(&client->lock);
-    TAILQ_INSERT_TAIL(&client->groups, made, node);
-    pthread_mutex_unlock(&client->lock);
     helpers_begin(client);
+    pthread_mutex_lock(&client->lock);
+    bool listed = made->listed = !client->closing;
+    if (listed)
+        TAILQ_INSERT_TAIL(&client->groups, made, node);
+    pthread_mutex_unlock(&client->lock);
+    if (!listed) {
+        join_finish(made, COLLD_ERR_INVALID, "the client is being disconnected");
+        status = request_await(made->join_request, 0);
+        colld_release(made->join_request);
+        group_release(made);
+        return status;
+    }
     *group = made;
     return COLLD_OK;
 }
@@ -99,6 +108,10 @@ static void on_joined(struct question *question, const Reply *reply, int fds[REP
 
 void join_send(colld_group *group, Colld__Client__Join *message)
 {
+    if (group->withdrawn) {
+        join_finish(group, COLLD_ERR_ABORTED, "this rank left before the group had formed");
+        return;
+    }
     Request request = COLLD__CLIENT__REQUEST__INIT;
     message->name = group->name;
     message->rank = (uint32_t)group->rank;
@@ -121,11 +134,11 @@ colld_status join_deliver(colld_group *group, const colld_join_options *options,
         return COLLD_OK;
     }
     colld_status status = request_await(request, -1);
-    colld_release(request);
     if (status)
         group_close(group);
     else
         *out = group;
+    colld_release(request); /* last, as it keeps the group alive if another thread disconnects */
     return status;
 }
 
@@ -175,6 +188,8 @@ colld_status colld_join(colld_client *client, const char *name, int rank, int si
         options->coordinator ? options->coordinator : secure_getenv("COLLD_COORDINATOR");
     Colld__Client__Join message = COLLD__CLIENT__JOIN__INIT;
     message.coordinator = (char *)(coordinator ? coordinator : "");
+    pthread_mutex_lock(&made->lock);
     join_send(made, &message);
+    pthread_mutex_unlock(&made->lock);
     return join_deliver(made, options, group);
 }

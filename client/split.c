@@ -69,8 +69,6 @@ static void split_end(struct split *split, colld_status status, const char *erro
     else if (size < 0)
         join_finish(part, COLLD_ERR_MISMATCH,
                     "this rank called colld_split, and another all_gather");
-    else if (part->withdrawn)
-        join_finish(part, COLLD_ERR_ABORTED, "this rank left before the group had formed");
     else if (split->own.color < 0)
         join_finish(part, COLLD_OK, "");
     else
@@ -120,24 +118,29 @@ colld_status colld_split(colld_group *group, int color, int order,
     colld_group *made = NULL;
     colld_status status = join_begin(&options, part);
     if (!status)
-        status = group_check(group);
-    if (!status)
-        status = group_new(group->client, group, options, &made);
+        status = group_enter(group);
+    if (status)
+        return status;
+    struct wish own = {WISH_MARK, color, order, group->rank};
+    status = group_new(group->client, group, options, &made);
+    if (made)
+        status = gather_wishes(group, made, own, options);
+    group_exit(group);
     if (!made)
         return status;
-    status =
-        gather_wishes(group, made, (struct wish){WISH_MARK, color, order, group->rank}, options);
     if (status) {
         join_finish(made, status, colld_last_error());
-        colld_release(made->join_request);
         group_close(made);
+        colld_release(made->join_request);
         return status;
     }
+    group_hold(made);
     status = join_deliver(made, options, part);
     if (!status && color < 0) {
         /* No group comes of it. Its request, which keeps it alive, stands for the all-gather. */
         group_forget(made);
         *part = NULL;
     }
+    group_release(made);
     return status;
 }
