@@ -62,6 +62,7 @@ struct colld_group {
     unsigned flags;
     char name[256];
     int *parent_ranks;
+    int rank_in_parent; /* for a shrink */
     _Atomic uint32_t splits;
     _Atomic uint32_t visitors; /* threads between group_enter() and group_exit(), and GROUP_SHUT */
     bool listed, interrupted;  /* under the client's lock */

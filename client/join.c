@@ -91,6 +91,17 @@ void join_finish(colld_group *group, colld_status status, const char *error)
     bell_ring(client->bell);
 }
 
+/* A shrunk group learns its members only when it has formed. Until then its rank is -1. */
+static void take_survivors(colld_group *group, const Colld__Client__Joined *joined)
+{
+    for (size_t rank = 0; rank < joined->n_parent_ranks; rank++) {
+        group->parent_ranks[rank] = (int)joined->parent_ranks[rank];
+        if (group->parent_ranks[rank] == group->rank_in_parent)
+            group->rank = (int)rank;
+    }
+    group->size = (int)joined->n_parent_ranks;
+}
+
 static void on_joined(struct question *question, const Reply *reply, int fds[REPLY_FDS_MAX])
 {
     colld_group *group = (colld_group *)((char *)question - offsetof(colld_group, question));
@@ -98,6 +109,8 @@ static void on_joined(struct question *question, const Reply *reply, int fds[REP
         join_finish(group, reply->status ? reply->status : COLLD_ERR_INTERNAL, reply->error);
         return;
     }
+    if (reply->joined->n_parent_ranks)
+        take_survivors(group, reply->joined);
     int error = queue_open(group, reply->joined, fds[0], fds[1]);
     struct text why;
     text_set(&why, "cannot map the group's queue: %s", strerror(error));

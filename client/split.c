@@ -56,7 +56,8 @@ static void join_part(struct split *split, int size)
     Colld__Client__Join message = COLLD__CLIENT__JOIN__INIT;
     message.coordinator = split->coordinator;
     message.parent = split->parent->question.id;
-    message.parent_coordinator = (uint32_t)split->wishes[0].rank;
+    message.members = (uint32_t *)part->parent_ranks;
+    message.n_members = (size_t)size;
     join_send(part, &message);
 }
 

@@ -12,6 +12,7 @@ struct claim {
     struct rpc_incoming *call;
     const PeerClaim *message;
     uint64_t deadline;
+    struct roster *parent; /* of a split or a shrink, if this daemon has it */
     bool placed, withdrawn;
 };
 
@@ -21,6 +22,7 @@ struct formation {
     char *name;
     uint32_t uid;
     uint64_t scope;
+    bool shrinks; /* then `size` and the ranks are the parent's */
 
     uint32_t size, flags, count;
     struct claim **claims; /* by rank; NULL while there is none */
@@ -30,9 +32,31 @@ struct formation {
     uint64_t group;        /* the id that is being installed */
     uint64_t deadline;     /* no later than the earliest claim's */
     uv_timer_t timer;
+
+    struct muster *muster; /* of the parent's ranks, if the claims have a parent */
+    struct text
+        *conflict; /* the verdict, while ranks that are just behind are given time to hear it */
+    uint32_t conflict_size;
+    uint64_t conflict_until;
 };
 
 void coordinator_on_claim(void *context, struct rpc_incoming *call, const void *request);
+
+/* coordinator_muster.c: which of a parent's ranks are still worth waiting for. */
+enum muster_verdict { MUSTER_WAIT, MUSTER_COMPLETE, MUSTER_FAILED };
+/* Whether a claim's lineage fits its parent. */
+bool muster_accepts(const PeerClaim *message, const struct roster *parent);
+/* For the formation's first claim. `changed` runs whenever there is news of a rank. */
+struct muster *muster_new(struct formation *formation, const struct claim *first,
+                          void (*changed)(struct formation *formation));
+void muster_free(struct muster *muster);
+struct roster *muster_parent(const struct muster *muster);
+/* A claim has been placed. */
+void muster_admit(struct muster *muster, const PeerClaim *message);
+/* Stops waiting for a rank, unless it claims again. `how` is a literal that ends a sentence. */
+void muster_give_up(struct muster *muster, uint32_t rank, const char *how);
+bool muster_excludes(const struct muster *muster, uint32_t rank, struct text *why);
+enum muster_verdict muster_judge(const struct muster *muster, struct text *why);
 
 /* coordinator_text.c */
 void formation_describe_conflict(struct text *text, const struct claim *first,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/service/join.h"
+#include "daemon/service/lineage.h"
 
 #define FAN_OUT 4
 
@@ -11,6 +12,8 @@ struct delivery {
     char host[HOST_NAME_BYTES], address[ADDRESS_MAX];
     void (*done)(void *user, const PeerInstallReply *reply);
     void *user;
+    size_t rank_count; /* in a shrink, which goes on without a host that cannot be reached */
+    uint32_t ranks[];
 };
 
 static void on_delivered(void *user, const struct rpc_result *result)
@@ -22,6 +25,8 @@ static void on_delivered(void *user, const struct rpc_result *result)
              result->error);
     failure.status = COLLD_ERR_LOST;
     failure.error = error.chars;
+    failure.n_withdrawn = delivery->rank_count;
+    failure.withdrawn = delivery->ranks;
     delivery->done(delivery->user, result->reply ? result->reply : &failure);
     free(delivery);
 }
@@ -30,8 +35,13 @@ void install_send(struct service *service, const PeerRoster *roster, uint32_t fi
                   void (*done)(void *user, const PeerInstallReply *reply), void *user)
 {
     const PeerHost *host = roster->hosts[first];
-    struct delivery *delivery = xmalloc(sizeof(*delivery));
-    *delivery = (struct delivery){.done = done, .user = user};
+    struct delivery *delivery =
+        xcalloc(1, sizeof(*delivery) + roster->n_claimed * sizeof(uint32_t));
+    delivery->done = done;
+    delivery->user = user;
+    for (uint32_t rank = 0; rank < roster->n_claimed; rank++)
+        if (roster->host_of[rank] == first)
+            delivery->ranks[delivery->rank_count++] = rank;
     snprintf(delivery->host, sizeof(delivery->host), "%s", host->name);
     snprintf(delivery->address, sizeof(delivery->address), "%s", host->address);
     PeerInstallRequest request = COLLD__PEER__INSTALL_REQUEST__INIT;
@@ -124,6 +134,16 @@ static void install_on_worker(struct task *task)
     mailbox_post(installation->service->mailbox, task, on_installed);
 }
 
+static bool has_claimed(const struct join *join, const PeerRoster *message, uint32_t rank)
+{
+    const struct join_request *request = &join->request;
+    if (request->uid != message->uid)
+        return false;
+    if (lineage_shrinks(request->lineage))
+        return message->n_claimed && message->claimed[rank] == request->rank;
+    return request->rank == rank && request->size == message->n_host_of;
+}
+
 /* Returns false if any of this host's ranks no longer waits for this very place. */
 static bool find_joins(struct installation *installation, const PeerRoster *message,
                        struct join **joins)
@@ -132,8 +152,7 @@ static bool find_joins(struct installation *installation, const PeerRoster *mess
     for (uint32_t slot = 0; slot < layout_count(&roster->layout, roster->self); slot++) {
         uint32_t rank = layout_rank(&roster->layout, roster->self, slot);
         struct join *join = join_find_waiting(installation->service, message->tickets[rank]);
-        if (!join || join->request.rank != rank || join->request.size != roster->layout.size ||
-            join->request.uid != roster->uid)
+        if (!join || !has_claimed(join, message, rank))
             note_withdrawn(installation, rank);
         joins[slot] = join;
     }
@@ -168,6 +187,8 @@ static bool install_here(struct installation *installation, const PeerRoster *me
     for (uint32_t slot = 0; ready && slot < count; slot++) {
         joins[slot]->seat = installation->seats[slot];
         joins[slot]->roster = roster_hold(roster);
+        if (lineage_shrinks(joins[slot]->request.lineage))
+            lineage_seated(joins[slot]->request.lineage, message->claimed, message->n_claimed);
     }
     free(joins);
     if (ready) {
@@ -184,7 +205,8 @@ void install_on_request(void *context, struct rpc_incoming *call, const void *re
     struct service *service = context;
     const PeerInstallRequest *install = request;
     struct roster *roster = roster_from(install->roster, install->first);
-    if (!roster || install->end <= install->first || install->end > roster->layout.hosts) {
+    if (!roster || install->end <= install->first || install->end > roster->layout.hosts ||
+        (install->roster->n_claimed && install->roster->n_claimed != roster->layout.size)) {
         roster_release(roster);
         rpc_refuse(call, RPC_INVALID_ARGUMENT, "the roster is not valid");
         return;

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "daemon/service/lineage.h"
+#include "daemon/service/roll.h"
 #include "proto/clock.h"
 
 #define RETRY_MS 100
@@ -24,6 +26,8 @@ static void join_free(struct join *join)
     map_remove(&join->service->joins_by_ticket, &join->by_ticket);
     roster_release(join->roster);
     quota_return(&join->charge);
+    lineage_free(join->request.lineage);
+    roll_changed(join->service);
     uv_close((uv_handle_t *)&join->retry, on_timer_closed);
 }
 
@@ -63,6 +67,8 @@ void join_on_verify(void *context, struct rpc_incoming *call, const void *reques
 
 static void conclude(struct join *join, colld_status status, const char *error)
 {
+    if (join->request.lineage)
+        lineage_conclude(join, status);
     if (status == COLLD_OK) {
         join->formed = true;
         seat_start(join->seat);
@@ -78,6 +84,28 @@ static void conclude(struct join *join, colld_status status, const char *error)
 }
 
 static void claim(uv_timer_t *timer);
+
+static void begin_attempt(struct join *join)
+{
+    int32_t timeout_ms = join->request.timeout_ms;
+    join->ticket = ++join->service->tickets;
+    join->deadline = timeout_ms < 0 ? NEVER : clock_now() + (uint64_t)timeout_ms * MILLISECOND;
+    map_insert(&join->service->joins_by_ticket, &join->by_ticket, join->ticket);
+    claim(&join->retry);
+}
+
+/* One of the parent's daemons was to coordinate, and is gone. */
+static void on_member_lost(struct join *join, const struct rpc_result *result)
+{
+    struct text error;
+    if (!lineage_move_on(join, result, &error)) {
+        conclude(join, COLLD_ERR_LOST, error.chars);
+        return;
+    }
+    /* A roster that the last one sent may still be on its way, and must find nobody. */
+    map_remove(&join->service->joins_by_ticket, &join->by_ticket);
+    begin_attempt(join);
+}
 
 static void on_unanswered(struct join *join, const struct rpc_result *result)
 {
@@ -102,7 +130,9 @@ static void on_answer(void *user, const struct rpc_result *result)
     struct join *join = user;
     const PeerJoinReply *reply = result->reply;
     join->call = NULL;
-    if (!reply)
+    if (!reply && lineage_meets_at_member(join->request.lineage))
+        on_member_lost(join, result);
+    else if (!reply)
         on_unanswered(join, result);
     else if (reply->status > COLLD_PENDING)
         conclude(join, reply->status, reply->error);
@@ -130,6 +160,7 @@ static void claim(uv_timer_t *timer)
     message.timeout_ms = request->timeout_ms < 0 ? -1 : (int32_t)div_up(left, MILLISECOND);
     message.host = &host;
     message.ticket = join->ticket;
+    message.lineage = request->lineage ? lineage_claim(join) : NULL;
     join->call = rpc_call(
         join->service->rpc,
         &(struct rpc_request){.address = request->coordinator,
@@ -197,8 +228,10 @@ struct join *join_start(struct service *service, const struct join_request *requ
     *status = check_request(service, request, coordinator, why);
     if (!*status)
         *status = admit(service, request->uid, &charge, why);
-    if (*status)
+    if (*status) {
+        lineage_free(request->lineage);
         return NULL;
+    }
     struct join *join = xcalloc(1, sizeof(*join));
     join->charge = charge;
     join->owner = owner;
@@ -207,14 +240,10 @@ struct join *join_start(struct service *service, const struct join_request *requ
     join->request = *request;
     join->request.name = xstrdup(request->name);
     join->request.coordinator = xstrdup(coordinator);
-    join->ticket = ++service->tickets;
-    join->deadline =
-        request->timeout_ms < 0 ? NEVER : clock_now() + (uint64_t)request->timeout_ms * MILLISECOND;
     list_push(&service->joins, &join->node);
-    map_insert(&service->joins_by_ticket, &join->by_ticket, join->ticket);
     uv_timer_init(service->loop, &join->retry);
     join->retry.data = join;
-    claim(&join->retry);
+    begin_attempt(join);
     return join;
 }
 

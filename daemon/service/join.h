@@ -24,6 +24,7 @@ struct join_request {
     uint64_t scope;
     uint32_t uid, pid, rank, size, flags, weight;
     int32_t timeout_ms;
+    struct lineage *lineage; /* for a split or a shrink; join_start() takes it over */
 };
 
 struct join {
@@ -32,6 +33,7 @@ struct join {
     struct roster *roster; /* both are set from the installation on */
     struct seat *seat;
     bool formed;
+    bool succeeded; /* this rank has gone on to a shrunk group, and may not go to another */
 
     struct service *service;
     struct list node;

@@ -6,6 +6,7 @@
 #include <sys/sysinfo.h>
 
 #include "daemon/service/join.h"
+#include "daemon/service/lineage.h"
 #include "daemon/service/queue.h"
 #include "daemon/service/session.h"
 
@@ -168,23 +169,25 @@ static void on_join_finished(struct join *join, colld_status status, const char 
     queue->fd = -1;
     Reply reply = reply_to(membership->id);
     reply.body_case = COLLD__CLIENT__REPLY__BODY_JOINED;
-    reply.joined = &queue->layout;
+    Colld__Client__Joined joined = queue->layout;
+    joined.parent_ranks = lineage_survivors(join->request.lineage, &joined.n_parent_ranks);
+    reply.joined = &joined;
     session_reply(session, &reply, fds, COUNT_OF(fds));
 }
 
-/* A group that is made from another meets at one of that one's daemons. */
-static bool inherit(struct session *session, const Colld__Client__Join *message,
-                    struct join_request *request)
+static colld_status inherit(struct session *session, const Colld__Client__Join *message,
+                            struct join_request *request, struct text *why)
 {
     const struct membership *parent = find_membership(session, message->parent);
-    const struct roster *roster = parent && parent->join->formed ? parent->join->roster : NULL;
-    if (!roster || message->parent_coordinator >= roster->layout.size)
-        return false;
-    request->scope = roster->id;
-    if (!*request->coordinator)
-        request->coordinator =
-            roster->hosts[roster->layout.host_of[message->parent_coordinator]].address;
-    return true;
+    const Colld__Client__Shrink *shrink = message->shrink;
+    if (!parent || !parent->join->formed) {
+        text_set(why, "the parent group has been left");
+        return COLLD_ERR_INVALID;
+    }
+    if (shrink)
+        return lineage_shrink(parent->join, shrink->excluded, shrink->n_excluded, shrink->min_size,
+                              request, why);
+    return lineage_split(parent->join, message->members, message->n_members, request, why);
 }
 
 static void on_join(struct session *session, uint64_t id, const Colld__Client__Join *message)
@@ -199,13 +202,13 @@ static void on_join(struct session *session, uint64_t id, const Colld__Client__J
                                    .flags = message->flags,
                                    .weight = message->weight,
                                    .timeout_ms = message->timeout_ms};
-    if (message->parent && !inherit(session, message, &request)) {
-        refuse(session, id, COLLD_ERR_INVALID, "the parent group has been left");
+    struct text why;
+    colld_status status = message->parent ? inherit(session, message, &request, &why) : COLLD_OK;
+    if (status) {
+        refuse(session, id, status, why.chars);
         return;
     }
     struct membership *membership = xmalloc(sizeof(*membership));
-    colld_status status;
-    struct text why;
     *membership = (struct membership){.session = session, .id = id};
     membership->join = join_start(session->service, &request, &owner, membership, &status, &why);
     if (membership->join) {

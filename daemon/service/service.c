@@ -12,6 +12,7 @@
 #include "daemon/service/drain.h"
 #include "daemon/service/install.h"
 #include "daemon/service/join.h"
+#include "daemon/service/roll.h"
 #include "daemon/service/session.h"
 #include "daemon/service/unix_socket.h"
 
@@ -21,6 +22,7 @@ static const struct rpc_method peer_methods[] = {
     {PEER_JOIN, &colld__peer__claim__descriptor, coordinator_on_claim},
     {PEER_INSTALL, &colld__peer__install_request__descriptor, install_on_request},
     {PEER_VERIFY, &colld__peer__verify_request__descriptor, join_on_verify},
+    {PEER_ROLL, &colld__peer__roll_request__descriptor, roll_on_request},
     {0},
 };
 
@@ -33,6 +35,7 @@ void service_init(struct service *service)
     list_init(&service->admissions);
     list_init(&service->joins);
     list_init(&service->formations);
+    list_init(&service->roll_calls);
     uv_timer_init(service->loop, &service->pulse);
 }
 

@@ -37,6 +37,7 @@ struct service {
     uint64_t tickets;
     struct list formations; /* the groups that this daemon is coordinating */
     uint32_t slots;
+    struct list roll_calls; /* that wait for a change */
 
     uint32_t busy; /* objects that a worker has yet to hand back */
     void (*closed)(struct service *service);

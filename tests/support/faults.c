@@ -1,0 +1,179 @@
+#include "tests/support/faults.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proto/clock.h"
+
+static struct scene start_on(struct cluster *cluster, struct job_spec spec, int variant)
+{
+    struct scene scene = {.cluster = cluster, .stage = shared_memory(sizeof(struct stage))};
+    scene.stage->variant = variant;
+    spec.argument = scene.stage;
+    scene.job = job_start(cluster, spec);
+    return scene;
+}
+
+struct scene scene_start_job(const char *flags, struct job_spec spec, int variant)
+{
+    int daemons = 1;
+    for (const char *digit = spec.layout; *digit; digit++)
+        daemons = *digit - '0' >= daemons ? *digit - '0' + 1 : daemons;
+    return start_on(cluster_new(daemons, flags), spec, variant);
+}
+
+struct scene scene_start(const char *flags, const char *layout, void (*run)(struct rank *rank))
+{
+    return scene_start_job(flags, (struct job_spec){.layout = layout, .run = run}, 0);
+}
+
+void scene_end(struct scene *scene)
+{
+    job_wait(&scene->job);
+    cluster_free(scene->cluster);
+}
+
+void await_arrivals(const struct scene *scene, int count)
+{
+    AWAIT(scene->stage->arrivals >= count);
+}
+
+void give_cue(const struct scene *scene, int cue)
+{
+    scene->stage->cue = cue;
+}
+
+void await_others(struct scene *scene, int victim)
+{
+    pid_t pid = scene->job.pids[victim];
+    scene->job.pids[victim] = 0;
+    job_wait(&scene->job);
+    scene->job.pids[victim] = pid;
+    if (pid)
+        job_kill(&scene->job, victim);
+}
+
+void freeze(pid_t child)
+{
+    int how;
+    EXPECT(child > 0 && kill(child, SIGSTOP) == 0);
+    EXPECT(waitpid(child, &how, WUNTRACED) == child && WIFSTOPPED(how));
+}
+
+struct stage *stage_of(const struct rank *rank)
+{
+    return rank->argument;
+}
+
+void arrive(const struct rank *rank)
+{
+    stage_of(rank)->arrivals++;
+}
+
+void meet(const struct rank *rank)
+{
+    arrive(rank);
+    AWAIT(stage_of(rank)->arrivals >= rank->size);
+}
+
+void await_cue(const struct rank *rank, int cue)
+{
+    AWAIT(stage_of(rank)->cue >= cue);
+}
+
+void wait_to_be_killed(void)
+{
+    for (;;)
+        pause();
+}
+
+colld_status checked_sum(colld_group *group, size_t count, uint32_t round)
+{
+    uint32_t size = (uint32_t)colld_size(group);
+    uint32_t share = (uint32_t)colld_rank(group) + 1;
+    uint32_t *values = malloc(count * sizeof(*values));
+    EXPECT(values);
+    for (size_t i = 0; i < count; i++)
+        values[i] = share * ((uint32_t)i + round);
+    colld_status status =
+        colld_all_reduce(group, values, values, count, COLLD_U32, COLLD_SUM, NULL);
+    for (size_t i = 0; !status && i < count; i++)
+        EXPECT_MSG(values[i] == size * (size + 1) / 2 * ((uint32_t)i + round),
+                   "element %zu of sum %u is wrong", i, round);
+    free(values);
+    return status;
+}
+
+static void stand_by(struct rank *rank)
+{
+    for (int round = 1, stop = 0; !stop; round++) {
+        EXPECT_OK(checked_sum(rank->group, round % 2 ? 100 : 200000, (uint32_t)round));
+        stop = stage_of(rank)->cue;
+        EXPECT_OK(colld_all_reduce(rank->group, &stop, &stop, 1, COLLD_I32, COLLD_MAX, NULL));
+        if (rank->rank == 0)
+            arrive(rank);
+        usleep(1000); /* leaves the processor to the job under test */
+    }
+}
+
+struct scene bystander_start(struct cluster *cluster, const char *layout)
+{
+    struct scene scene = start_on(cluster, (struct job_spec){.layout = layout, .run = stand_by}, 0);
+    bystander_await_progress(&scene, 2);
+    return scene;
+}
+
+void bystander_await_progress(const struct scene *bystander, int sums)
+{
+    await_arrivals(bystander, bystander->stage->arrivals + sums);
+}
+
+void bystander_stop(struct scene *bystander)
+{
+    bystander_await_progress(bystander, 2);
+    give_cue(bystander, 1);
+    job_wait(&bystander->job);
+}
+
+int64_t milliseconds_since(uint64_t start)
+{
+    return (int64_t)((clock_now() - start) / 1000000);
+}
+
+static int count_in_file(const char *path, const char *part)
+{
+    char *text = read_file(path);
+    int count = 0;
+    for (const char *at = text; (at = strstr(at, part)); at++)
+        count++;
+    free(text);
+    return count;
+}
+
+int count_in_log(const struct cluster *cluster, int daemon, const char *part)
+{
+    return count_in_file(cluster->daemons[daemon].log, part);
+}
+
+int open_files(pid_t process)
+{
+    struct text path;
+    text_set(&path, "/proc/%d/fd", process);
+    DIR *folder = opendir(path.chars);
+    EXPECT_MSG(folder, "cannot read %s", path.chars);
+    int count = 0;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        count += entry->d_name[0] != '.';
+    closedir(folder);
+    return count;
+}
+
+int shared_mappings(pid_t process)
+{
+    struct text path;
+    text_set(&path, "/proc/%d/maps", process);
+    return count_in_file(path.chars, "memfd:colld");
+}

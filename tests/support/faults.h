@@ -1,0 +1,62 @@
+/* For tests that do something to a running job: its ranks say where they are, and wait for cues. */
+#ifndef TESTS_SUPPORT_FAULTS_H
+#define TESTS_SUPPORT_FAULTS_H
+
+#include <stdatomic.h>
+
+#include "tests/support/cluster.h"
+
+/* Long enough that a busy machine does not pass for a frozen daemon. */
+#define SHORT_PEER_TIMEOUT_MS 1000
+#define SHORT_PEER_TIMEOUT "--peer-timeout 1s"
+/* What a bound in a test allows for a busy machine. `make soak` measures the real times. */
+#define SLACK_MS 3000
+
+/* Shared by the test and its ranks. */
+struct stage {
+    atomic_int arrivals, cue;
+    int variant; /* of a loop test */
+};
+
+struct scene {
+    struct cluster *cluster;
+    struct test_job job;
+    struct stage *stage;
+};
+
+/* A job on a cluster made for its layout. `spec.argument` becomes the stage. */
+struct scene scene_start_job(const char *flags, struct job_spec spec, int variant);
+struct scene scene_start(const char *flags, const char *layout, void (*run)(struct rank *rank));
+/* Fails unless the ranks and daemons that are left exit cleanly. */
+void scene_end(struct scene *scene);
+void await_arrivals(const struct scene *scene, int count);
+void give_cue(const struct scene *scene, int cue);
+/* Waits for all other ranks to exit cleanly, and then kills this one. */
+void await_others(struct scene *scene, int victim);
+/* Returns once the test's child has stopped. */
+void freeze(pid_t child);
+
+/* In a rank. */
+struct stage *stage_of(const struct rank *rank);
+void arrive(const struct rank *rank);
+/* Arrives, and waits for the first arrival of every rank. */
+void meet(const struct rank *rank);
+void await_cue(const struct rank *rank, int cue);
+void wait_to_be_killed(void) __attribute__((noreturn));
+
+/* An all-reduce of values that differ by rank, index and `round`. A wrong result ends the process.
+ */
+colld_status checked_sum(colld_group *group, size_t count, uint32_t round);
+
+/* A job that does checked sums until it is stopped, and must never see an error. */
+struct scene bystander_start(struct cluster *cluster, const char *layout);
+void bystander_await_progress(const struct scene *bystander, int sums);
+void bystander_stop(struct scene *bystander);
+
+int64_t milliseconds_since(uint64_t start);
+int count_in_log(const struct cluster *cluster, int daemon, const char *part);
+int open_files(pid_t process);
+/* Its mappings of memory that is shared with clients. */
+int shared_mappings(pid_t process);
+
+#endif
