@@ -18,7 +18,8 @@ outer='daemon/(loop|link|device|service)/|daemon/[a-z_]*\.h'
 io='uv\.h|grpc/|cuda|nccl|ucp/|openssl/|proto/rpc/|proto/clock\.h'
 forbid "daemon/(algo|core)/|$outer|$io" daemon/base
 forbid "daemon/core/|$outer|$io" daemon/algo
-forbid "$outer|$io" daemon/core
+forbid "daemon/diagnosis/|$outer|$io" daemon/core
+forbid "$outer|$io" daemon/diagnosis
 forbid 'daemon/(link|device|service)/' daemon/loop
 forbid 'daemon/(device|service)/' daemon/link
 forbid 'daemon/(link|service)/' daemon/device

@@ -15,6 +15,7 @@ void engine_init(struct engine *engine, struct network *network, struct device *
         .network = network, .devices = {host}, .limits = limits, .next_deadline = NEVER};
     list_init(&engine->groups);
     list_init(&engine->spare_work);
+    list_init(&engine->remains);
 }
 
 void engine_fini(struct engine *engine)
@@ -23,6 +24,7 @@ void engine_fini(struct engine *engine)
     while (!list_empty(&engine->groups))
         group_free(list_first(&engine->groups, struct group, node));
     run_free_spares(engine);
+    history_free_remains(engine);
     map_fini(&engine->groups_by_id);
 }
 

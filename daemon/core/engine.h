@@ -29,6 +29,8 @@ struct engine {
     struct list groups;
     struct map groups_by_id;
     struct list spare_work;
+    struct list remains; /* the histories of the last groups that broke */
+    uint32_t remains_count;
 };
 
 void engine_init(struct engine *engine, struct network *network, struct device *host,

@@ -23,6 +23,7 @@ struct group *group_new(struct engine *engine, struct roster *roster)
     list_init(&group->rendezvous.spare_ops);
     list_init(&group->rendezvous.unpacked);
     list_init(&group->postings.all);
+    group->history = history_new(count, engine->now);
     group->member_count = count;
     for (uint32_t slot = 0; slot < count; slot++) {
         struct member *member = &group->members[slot];
@@ -44,6 +45,7 @@ void group_free(struct group *group)
         assert(!group->members[slot].port);
         map_fini(&group->members[slot].lines);
     }
+    history_retire(group);
     rendezvous_fini(group);
     p2p_fini(group);
     program_cache_fini(&group->programs);

@@ -6,6 +6,7 @@
 #include "daemon/base/buffer.h"
 #include "daemon/base/util.h"
 #include "daemon/core/engine.h"
+#include "daemon/core/history.h"
 #include "daemon/core/member.h"
 #include "daemon/core/program.h"
 
@@ -72,6 +73,7 @@ struct group {
     uint32_t departed_count;
     struct ceiling ordered_ceiling, keyed_ceiling;
 
+    struct history *history;
     struct fault fault;
     struct probe probe;
     struct rendezvous rendezvous;

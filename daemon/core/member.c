@@ -34,6 +34,7 @@ static void complete(struct call *call)
     struct member *member = call->member;
     list_remove(&call->node);
     member->pending--;
+    history_record(call);
     member->group->engine->told_client = true;
     member->port->complete(member->port, call);
     if (member->departure && !member->pending)

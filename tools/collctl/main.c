@@ -14,6 +14,7 @@ static const struct command {
 } commands[] = {
     {"status", command_status, "Shows the daemon. This is the default."},
     {"drain", command_drain, "Lets the calls in flight finish, and stops the daemon."},
+    {"groups", command_groups, "Lists the groups on this host."},
     {"run", command_run, "Starts a program once for each rank."},
     {"bench", command_bench, "Times a collective over a range of sizes, and checks its results."},
     {"plan", command_plan, "Shows how a call would run on a given layout."},

@@ -1,0 +1,75 @@
+#include "daemon/core/history.h"
+
+#include <stdlib.h>
+
+#include "daemon/core/group.h"
+
+struct history *history_new(uint32_t members, uint64_t now)
+{
+    struct history *history = xcalloc(1, sizeof(*history) + members * sizeof(struct rank_history));
+    history->formed_at = now;
+    return history;
+}
+
+void history_record(const struct call *call)
+{
+    const struct group *group = call->member->group;
+    const struct outcome *outcome = &call->outcome;
+    struct rank_history *rank = &group->history->ranks[call->member->slot];
+    struct record *record = &rank->records[rank->calls++ % HISTORY_CALLS];
+    uint64_t now = group->engine->now;
+    record->submitted = call->submitted;
+    record->under_way = now - outcome->run_ns;
+    record->ended = now;
+    record->bytes = outcome->status ? 0 : call->bytes;
+    record->sequence = call->sequence;
+    record->kind = call->shape.kind;
+    record->status = outcome->status;
+    record->keyed = call->key;
+    if (call->key) {
+        record->key_bytes = (uint8_t)min_u64(call->key_bytes, RECORD_KEY_BYTES);
+        memcpy(record->key, call->key, record->key_bytes);
+    } else if (call->shape.kind == CALL_SEND || call->shape.kind == CALL_RECV) {
+        record->tag = call->tag;
+        record->peer =
+            call->shape.kind == CALL_RECV && !outcome->status ? outcome->source : call->shape.root;
+    }
+    rank->bytes += record->bytes;
+    rank->wait_ns += record->under_way - record->submitted;
+    rank->run_ns += outcome->run_ns;
+}
+
+static void forget_oldest(struct engine *engine)
+{
+    struct history *history = list_take(&engine->remains, struct history, node);
+    engine->remains_count--;
+    roster_release(history->roster);
+    free(history->cause);
+    free(history);
+}
+
+void history_retire(struct group *group)
+{
+    struct engine *engine = group->engine;
+    struct history *history = group->history;
+    if (!group->fault.status) {
+        free(history);
+        return;
+    }
+    history->roster = roster_hold(group->roster);
+    history->status = group->fault.status;
+    history->cause = xstrdup(group->fault.cause);
+    for (uint32_t slot = 0; slot < group->member_count; slot++) {
+        history->ranks[slot].last = group->members[slot].last;
+        history->ranks[slot].departure = group->members[slot].departure;
+    }
+    list_push(&engine->remains, &history->node);
+    if (++engine->remains_count > HISTORY_REMAINS)
+        forget_oldest(engine);
+}
+
+void history_free_remains(struct engine *engine)
+{
+    while (engine->remains_count)
+        forget_oldest(engine);
+}

@@ -1,0 +1,73 @@
+#include "daemon/diagnosis/listing.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/util.h"
+
+static Colld__V1__Group *summarise(struct arena *arena, const GroupView *view)
+{
+    Colld__V1__Group *group = message_new(arena, &colld__v1__group__descriptor);
+    group->id = id_string(arena, view->id);
+    group->name = view->name;
+    group->uid = view->uid;
+    group->state = view->gone     ? COLLD__V1__GROUP_STATE__GROUP_STATE_GONE
+                   : view->status ? COLLD__V1__GROUP_STATE__GROUP_STATE_BROKEN
+                                  : COLLD__V1__GROUP_STATE__GROUP_STATE_WORKING;
+    group->cause = view->cause;
+    group->size = view->size;
+    group->hosts = view->host_count;
+    group->age_ms = view->age_ns / MILLISECOND;
+    for (size_t i = 0; i < view->n_ranks; i++) {
+        const RankView *rank = view->ranks[i];
+        APPEND(arena, group, local_ranks) = rank->rank;
+        group->calls += rank->finished;
+        group->bytes += rank->bytes;
+        group->wait_ns += rank->wait_ns;
+        group->run_ns += rank->run_ns;
+        group->in_flight += rank->pending;
+        group->oldest_ms = max_u64(group->oldest_ms, rank->oldest_ns / MILLISECOND);
+    }
+    return group;
+}
+
+static Colld__V1__Group *forming(struct arena *arena, Colld__V1__GroupsReply *reply, char *name,
+                                 uint32_t uid, uint32_t size)
+{
+    for (size_t i = reply->n_groups; i-- && !*reply->groups[i]->id;)
+        if (reply->groups[i]->uid == uid && strcmp(reply->groups[i]->name, name) == 0)
+            return reply->groups[i];
+    Colld__V1__Group *group = message_new(arena, &colld__v1__group__descriptor);
+    group->name = name;
+    group->uid = uid;
+    group->size = size;
+    group->state = COLLD__V1__GROUP_STATE__GROUP_STATE_FORMING;
+    return APPEND(arena, reply, groups) = group;
+}
+
+static int oldest_first(const void *a, const void *b)
+{
+    const Colld__V1__Group *left = *(Colld__V1__Group *const *)a;
+    const Colld__V1__Group *right = *(Colld__V1__Group *const *)b;
+    return (left->age_ms < right->age_ms) - (left->age_ms > right->age_ms);
+}
+
+Colld__V1__GroupsReply *list_groups(struct arena *arena, const Snapshot *snapshot, bool with_gone)
+{
+    Colld__V1__GroupsReply *reply = message_new(arena, &colld__v1__groups_reply__descriptor);
+    for (size_t i = 0; i < snapshot->n_groups; i++)
+        if (with_gone || !snapshot->groups[i]->gone)
+            APPEND(arena, reply, groups) = summarise(arena, snapshot->groups[i]);
+    if (reply->n_groups)
+        qsort(reply->groups, reply->n_groups, sizeof(*reply->groups), oldest_first);
+    for (size_t i = 0; i < snapshot->n_joins; i++) {
+        const JoinView *join = snapshot->joins[i];
+        Colld__V1__Group *group = forming(arena, reply, join->name, join->uid, join->size);
+        APPEND(arena, group, local_ranks) = join->rank;
+    }
+    for (size_t i = 0; i < snapshot->n_formations; i++) {
+        const FormationView *formation = snapshot->formations[i];
+        forming(arena, reply, formation->name, formation->uid, formation->size);
+    }
+    return reply;
+}

@@ -1,0 +1,12 @@
+/* The groups of one daemon, as `collctl groups` shows them. */
+#ifndef DIAGNOSIS_LISTING_H
+#define DIAGNOSIS_LISTING_H
+
+#include <stdbool.h>
+
+#include "daemon/diagnosis/views.h"
+
+/* Oldest first. The reply borrows from the snapshot. */
+Colld__V1__GroupsReply *list_groups(struct arena *arena, const Snapshot *snapshot, bool with_gone);
+
+#endif

@@ -1,0 +1,43 @@
+#include "daemon/diagnosis/views.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "daemon/base/util.h"
+
+void *message_new(struct arena *arena, const ProtobufCMessageDescriptor *descriptor)
+{
+    void *message = arena_alloc(arena, 1, descriptor->sizeof_message);
+    protobuf_c_message_init(descriptor, message);
+    return message;
+}
+
+static void *allocate(void *arena, size_t bytes)
+{
+    return arena_alloc(arena, bytes, 1);
+}
+
+static void keep(void *arena, void *pointer)
+{
+    (void)arena;
+    (void)pointer;
+}
+
+void *message_copy(struct arena *arena, const void *message)
+{
+    const ProtobufCMessage *original = message;
+    ProtobufCAllocator allocator = {allocate, keep, arena};
+    uint8_t *packed = xmalloc(protobuf_c_message_get_packed_size(original) + 1);
+    size_t bytes = protobuf_c_message_pack(original, packed);
+    void *copy = protobuf_c_message_unpack(original->descriptor, &allocator, bytes, packed);
+    free(packed);
+    return copy;
+}
+
+char *id_string(struct arena *arena, uint64_t id)
+{
+    char *string = arena_alloc(arena, 17, 1);
+    snprintf(string, 17, "%016" PRIx64, id);
+    return string;
+}

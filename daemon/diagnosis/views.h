@@ -1,0 +1,32 @@
+/* Short names for snapshot.proto, and the building of messages in an arena.
+ *
+ * This folder turns groups into snapshots, and snapshots into answers. Like the core, it does no
+ * I/O. A snapshot may come from another daemon, so no number in one is trusted. */
+#ifndef DIAGNOSIS_VIEWS_H
+#define DIAGNOSIS_VIEWS_H
+
+#include "daemon/base/arena.h"
+#include "proto/diagnosis.pb-c.h"
+#include "proto/snapshot.pb-c.h"
+
+typedef Colld__Peer__SnapshotRequest SnapshotRequest;
+typedef Colld__Peer__Snapshot Snapshot;
+typedef Colld__Peer__GroupView GroupView;
+typedef Colld__Peer__HostView HostView;
+typedef Colld__Peer__RankView RankView;
+typedef Colld__Peer__CallView CallView;
+typedef Colld__Peer__JoinView JoinView;
+typedef Colld__Peer__FormationView FormationView;
+
+void *message_new(struct arena *arena, const ProtobufCMessageDescriptor *descriptor);
+void *message_copy(struct arena *arena, const void *message);
+/* A group's or a daemon's id as users see it. */
+char *id_string(struct arena *arena, uint64_t id);
+
+/* Makes room in a repeated field, and stands for the new element. */
+#define APPEND(arena, message, field)                                                              \
+    (*((message)->field =                                                                          \
+           arena_grow(arena, (message)->field, (message)->n_##field, sizeof(*(message)->field)),   \
+       &(message)->field[(message)->n_##field++]))
+
+#endif
