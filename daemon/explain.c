@@ -1,17 +1,12 @@
 #include "daemon/explain.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/algo/cost.h"
 #include "daemon/algo/overlay.h"
 #include "daemon/algo/plan.h"
 #include "daemon/base/util.h"
-#include "daemon/explain_options.h"
-
-#define LINKS_SHOWN_MAX 32
-#define RING_SHOWN_MAX 64
+#include "daemon/explain_print.h"
 
 /* Sets `bytes[peer]` to what `host` sends there in the agreement. */
 static void count_doubling(const struct question *question, uint32_t host, uint64_t *bytes)
@@ -66,82 +61,88 @@ static void count_plan(const struct question *question, struct choice choice, ui
     free(counts);
 }
 
-static void print_links(const struct question *question, struct choice choice)
+static void add_links(struct answer *answer, const struct question *question)
 {
     uint32_t hosts = question->layout.hosts;
     uint64_t *bytes = xcalloc(hosts, sizeof(uint64_t));
-    uint64_t links = 0;
-    uint64_t busiest = 0;
+    size_t capacity = 0;
     for (uint32_t host = 0; host < hosts; host++) {
         uint64_t total = 0;
         memset(bytes, 0, hosts * sizeof(uint64_t));
-        if (choice.algorithm == ALGORITHM_DOUBLING)
+        if (answer->choice.algorithm == ALGORITHM_DOUBLING)
             count_doubling(question, host, bytes);
         else
-            count_plan(question, choice, host, bytes);
+            count_plan(question, answer->choice, host, bytes);
         for (uint32_t peer = 0; peer < hosts; peer++) {
+            if (!bytes[peer])
+                continue;
             total += bytes[peer];
-            if (bytes[peer] && links++ < LINKS_SHOWN_MAX)
-                printf("link       host %u -> host %u: %" PRIu64 " bytes\n", host, peer,
-                       bytes[peer]);
+            answer->links =
+                xreserve(answer->links, &capacity, answer->link_count + 1, sizeof(struct load));
+            answer->links[answer->link_count++] = (struct load){host, peer, bytes[peer]};
         }
-        busiest = max_u64(busiest, total);
+        answer->busiest = max_u64(answer->busiest, total);
     }
-    if (links > LINKS_SHOWN_MAX)
-        printf("link       and %" PRIu64 " more\n", links - LINKS_SHOWN_MAX);
-    printf("busiest    host sends %" PRIu64 " bytes\n", busiest);
     free(bytes);
 }
 
-static void print_ring(const struct question *question, struct choice choice, uint32_t channel)
+static void add_rings(struct answer *answer, const struct question *question)
 {
     const struct layout *layout = &question->layout;
-    uint32_t shown = 0;
-    printf("ring %-5u", channel);
-    for (uint32_t hop = 0; hop < layout->hosts && shown < RING_SHOWN_MAX; hop++) {
-        uint32_t host = ring_host(layout->hosts, channel, 0, hop);
-        uint32_t count = layout_count(layout, host);
-        printf("%s", hop ? " |" : "");
-        for (uint32_t at = 0; at < count; at++, shown++)
-            printf(" %u",
-                   layout_rank(layout, host,
-                               ring_device(question->tuning, count, channel, choice.channels, at)));
+    answer->ring_count = answer->choice.channels;
+    answer->rings = xcalloc((size_t)answer->ring_count * layout->size, sizeof(uint32_t));
+    uint32_t *next = answer->rings;
+    for (uint32_t channel = 0; channel < answer->ring_count; channel++) {
+        for (uint32_t hop = 0; hop < layout->hosts; hop++) {
+            uint32_t host = ring_host(layout->hosts, channel, 0, hop);
+            uint32_t count = layout_count(layout, host);
+            for (uint32_t at = 0; at < count; at++)
+                *next++ = layout_rank(
+                    layout, host,
+                    ring_device(question->tuning, count, channel, answer->ring_count, at));
+        }
     }
-    puts(shown < layout->size ? " ..." : "");
 }
 
-static void print_plan(const struct question *question)
+static void explain(const struct question *question)
 {
     const struct call_spec *spec = &question->spec;
     const struct layout *layout = &question->layout;
-    struct choice choice = cost_choose(spec, layout, question->tuning, false);
-    printf("call       %s", kind_name(spec->shape.kind));
-    if (spec->shape.type)
-        printf(" of %" PRIu64 " %s", question->count, type_name(spec->shape.type));
-    printf(", %u ranks on %u host%s\n", layout->size, layout->hosts, layout->hosts > 1 ? "s" : "");
-    printf("algorithm  %s\nchannels   %u\nsteps      %u\n", algorithm_name(choice.algorithm),
-           choice.channels, choice.steps);
-    for (uint32_t channel = 0; choice.algorithm == ALGORITHM_RING && channel < choice.channels;
-         channel++)
-        print_ring(question, choice, channel);
-    print_links(question, choice);
-    for (unsigned other = ALGORITHM_DIRECT; layout->hosts > 1 && other < ALGORITHM_END; other++)
+    struct answer answer = {.choice = cost_choose(spec, layout, question->tuning, spec->keyed)};
+    if (answer.choice.algorithm == ALGORITHM_RING)
+        add_rings(&answer, question);
+    add_links(&answer, question);
+    for (unsigned other = ALGORITHM_DIRECT; layout->hosts > 1 && other <= ALGORITHM_DOUBLING;
+         other++)
         if (spec_allows(spec, other))
-            printf("estimate   %-8s %12.1f us\n", algorithm_name(other),
-                   (double)cost_estimate(spec, layout, question->tuning, other).nanoseconds / 1000);
+            answer.estimates[answer.estimate_count++] =
+                cost_estimate(spec, layout, question->tuning, other);
+    if (question->json)
+        answer_print_json(&answer, question);
+    else
+        answer_print(&answer, question);
+    free(answer.rings);
+    free(answer.links);
+}
+
+static bool wants_help(char **words)
+{
+    while (*words && strcmp(*words, "--help") != 0 && strcmp(*words, "-h") != 0)
+        words++;
+    return *words;
 }
 
 int explain_plan(struct config *config, char **words)
 {
     struct question question;
     struct text why;
-    if (!*words || strcmp(*words, "--help") == 0) {
+    if (!*words || wants_help(words)) {
         question_print_help(*words ? stdout : stderr);
         return *words ? EXIT_SUCCESS : 2;
     }
     bool valid = question_init(&question, config, words, &why);
     if (valid)
-        print_plan(&question);
+        explain(&question);
     else
         fprintf(stderr, "plan: %s\n", why.chars);
     question_fini(&question);

@@ -9,6 +9,7 @@ struct question {
     uint64_t count; /* per rank */
     struct layout layout;
     const struct tuning *tuning;
+    bool json;
 };
 
 /* Settings among the words go to `config`. question_fini() is due whatever the outcome. */
