@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/util.h"
+#include "tests/support/scale.h"
 #include "tests/support/suite.h"
 #include "tests/support/trial.h"
 
@@ -43,39 +44,9 @@ START_TEST(small_and_large_keyed_calls_match_in_opposite_orders)
 }
 END_TEST
 
-/* A different permutation of 0 to `count` - 1 for each rank. No stride divides a count in use. */
-static uint64_t shuffled(const struct rank *rank, uint64_t i, uint64_t count)
-{
-    static const uint64_t strides[] = {1, 7919, 59999, 104729, 31};
-    return (i * strides[rank->rank] + (uint64_t)rank->rank) % count;
-}
-
 static void submit_sixty_thousand(struct rank *rank)
 {
-    enum { KEYS = 60000 };
-    int64_t *values = xcalloc(KEYS, sizeof(*values));
-    colld_request **requests = xcalloc(KEYS, sizeof(*requests));
-    /* Nothing can finish until the last rank begins, so the others have all of theirs in flight. */
-    bool last = rank->rank == rank->size - 1;
-    if (last)
-        EXPECT_OK(colld_barrier(rank->group, NULL));
-    for (uint64_t i = 0; i < KEYS; i++) {
-        char name[32];
-        int64_t key = (int64_t)shuffled(rank, i, KEYS);
-        snprintf(name, sizeof(name), "layer.%d", (int)key);
-        values[key] = key * (rank->rank + 1);
-        EXPECT_OK(colld_all_reduce(rank->group, &values[key], &values[key], 1, COLLD_I64, COLLD_SUM,
-                                   &(colld_call){.key = name, .request = &requests[key]}));
-    }
-    if (!last)
-        EXPECT_OK(colld_barrier(rank->group, NULL));
-    for (int64_t key = 0; key < KEYS; key++) {
-        EXPECT_OK(colld_wait(requests[key], -1));
-        colld_release(requests[key]);
-        EXPECT(values[key] == key * rank->size * (rank->size + 1) / 2);
-    }
-    free(values);
-    free(requests);
+    scale_shuffled_keys(rank, 60000);
 }
 
 START_TEST(sixty_thousand_keyed_calls_may_be_in_flight)
@@ -87,9 +58,10 @@ END_TEST
 static void shuffle_every_kind(struct rank *rank)
 {
     enum { KEYS = 150 };
+    static const uint64_t primes[] = {1, 149, 7, 31};
     struct trial_state *states[KEYS];
     for (uint64_t i = 0; i < KEYS; i++) {
-        uint64_t key = shuffled(rank, i, KEYS);
+        uint64_t key = i * primes[rank->rank] % KEYS;
         struct trial trial = trial_draw(rank, key, 200000);
         trial.rough = true;
         trial.in = trial.out = (key + (uint64_t)rank->rank) % 3 ? NULL : &mapped_memory;

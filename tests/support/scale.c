@@ -1,0 +1,213 @@
+#include "tests/support/scale.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "daemon/base/util.h"
+#include "proto/clock.h"
+#include "tests/support/trial.h"
+#include "tests/support/usage.h"
+
+#define RANKS_PER_DAEMON 4
+#define LARGE_COUNT (1 << 20)
+
+/* Hundreds of processes that polled for their turn would take the processors from the daemons. */
+struct stage {
+    pthread_barrier_t everyone, survivors; /* the test's own process is a party to both */
+    int victim, calls;
+    uint64_t began[JOB_MAX], ended[JOB_MAX];
+};
+
+static struct stage *stage_new(int ranks)
+{
+    struct stage *stage = shared_memory(sizeof(*stage));
+    pthread_barrierattr_t shared;
+    EXPECT(ranks <= JOB_MAX);
+    pthread_barrierattr_init(&shared);
+    pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+    pthread_barrier_init(&stage->everyone, &shared, (unsigned)ranks + 1);
+    pthread_barrier_init(&stage->survivors, &shared, (unsigned)ranks);
+    return stage;
+}
+
+static uint64_t latest(const uint64_t *times, int count)
+{
+    uint64_t time = 0;
+    for (int i = 0; i < count; i++)
+        time = max_u64(time, times[i]);
+    return time;
+}
+
+static uint64_t span_of(const struct stage *stage, int count)
+{
+    uint64_t earliest = NEVER;
+    for (int i = 0; i < count; i++)
+        earliest = min_u64(earliest, stage->began[i]);
+    return latest(stage->ended, count) - earliest;
+}
+
+/* The test's process looks at the daemons in between. */
+static void pose(struct stage *stage)
+{
+    pthread_barrier_wait(&stage->everyone);
+    pthread_barrier_wait(&stage->everyone);
+}
+
+static struct daemon_load look(struct stage *stage, const struct cluster *cluster)
+{
+    struct daemon_load load = {0};
+    pthread_barrier_wait(&stage->everyone);
+    for (int i = 0; i < cluster->count; i++) {
+        pid_t pid = cluster->daemons[i].pid;
+        load.fds = max_u64(load.fds, (uint64_t)usage_fds(pid));
+        load.private_bytes = max_u64(load.private_bytes, usage_bytes(pid, "RssAnon"));
+        load.resident_bytes = max_u64(load.resident_bytes, usage_bytes(pid, "VmRSS"));
+        load.links = max_u64(load.links, (uint64_t)cluster_status(cluster, i, "links"));
+    }
+    return load;
+}
+
+static void sum_ramps(const struct rank *rank, uint32_t count)
+{
+    uint32_t *data = xcalloc(count, sizeof(*data));
+    uint32_t size = (uint32_t)rank->size;
+    for (uint32_t i = 0; i < count; i++)
+        data[i] = (i + 1) * (uint32_t)(rank->rank + 1);
+    EXPECT_OK(colld_all_reduce(rank->group, data, data, count, COLLD_U32, COLLD_SUM, NULL));
+    for (uint32_t i = 0; i < count; i++)
+        EXPECT(data[i] == (i + 1) * (size * (size + 1) / 2));
+    free(data);
+}
+
+static void be_one_of_many(struct rank *rank)
+{
+    struct stage *stage = rank->argument;
+    pose(stage);
+    stage->began[rank->rank] = clock_now();
+    EXPECT_OK(
+        colld_join(rank->client, rank->name, rank->rank, rank->size, &rank->options, &rank->group));
+    stage->ended[rank->rank] = clock_now();
+    pthread_barrier_wait(&stage->everyone);
+    sum_ramps(rank, 2);
+    pose(stage);
+    sum_ramps(rank, LARGE_COUNT);
+    pthread_barrier_wait(&stage->everyone);
+    if (rank->rank == stage->victim)
+        AWAIT(false);
+    struct text culprit;
+    text_set(&culprit, "rank %d (pid", stage->victim);
+    EXPECT_STATUS(colld_barrier(rank->group, NULL), COLLD_ERR_LOST);
+    stage->ended[rank->rank] = clock_now();
+    EXPECT_ERROR_HAS(culprit.chars);
+    pthread_barrier_wait(&stage->survivors);
+}
+
+struct wide_group scale_wide_group(int daemons)
+{
+    int size = daemons * RANKS_PER_DAEMON;
+    int daemon_of[JOB_MAX];
+    struct wide_group result;
+    struct stage *stage = stage_new(size);
+    stage->victim = size * 2 / 3;
+    for (int rank = 0; rank < size; rank++)
+        daemon_of[rank] = rank / RANKS_PER_DAEMON;
+    struct cluster *cluster = cluster_new(daemons, "");
+    struct test_job job = job_start(cluster, (struct job_spec){.daemon_of = daemon_of,
+                                                               .size = size,
+                                                               .unjoined = true,
+                                                               .run = be_one_of_many,
+                                                               .argument = stage});
+    result.idle = look(stage, cluster);
+    pose(stage);
+    result.join_ns = span_of(stage, size);
+    result.after_small = look(stage, cluster);
+    pthread_barrier_wait(&stage->everyone);
+    result.after_large = look(stage, cluster);
+    uint64_t killed = clock_now();
+    job_kill(&job, stage->victim);
+    pthread_barrier_wait(&stage->survivors);
+    result.report_ns = latest(stage->ended, size) - killed;
+    job_wait(&job);
+    cluster_free(cluster);
+    return result;
+}
+
+static void be_one_of_a_pair(struct rank *rank)
+{
+    struct stage *stage = rank->argument;
+    char name[32];
+    snprintf(name, sizeof(name), "pair%d", rank->rank / 2);
+    EXPECT_OK(colld_join(rank->client, name, rank->rank % 2, 2, &rank->options, &rank->group));
+    pose(stage);
+    stage->began[rank->rank] = clock_now();
+    for (int call = 0; call < stage->calls; call++)
+        trial_run(rank, &(struct trial){.kind = CALL_ALL_REDUCE,
+                                        .type = COLLD_I64,
+                                        .op = COLLD_SUM,
+                                        .count = call % 10 ? 16 : 20000,
+                                        .seed = (uint64_t)call * JOB_MAX + rank->rank / 2});
+    stage->ended[rank->rank] = clock_now();
+}
+
+uint64_t scale_busy_groups(int groups, int calls)
+{
+    static const int daemon_of[JOB_MAX];
+    struct stage *stage = stage_new(2 * groups);
+    struct cluster *cluster = cluster_new(1, "");
+    stage->calls = calls;
+    struct test_job job = job_start(cluster, (struct job_spec){.daemon_of = daemon_of,
+                                                               .size = 2 * groups,
+                                                               .unjoined = true,
+                                                               .run = be_one_of_a_pair,
+                                                               .argument = stage});
+    pthread_barrier_wait(&stage->everyone);
+    EXPECT(cluster_status(cluster, 0, "groups") == groups);
+    pthread_barrier_wait(&stage->everyone);
+    job_wait(&job);
+    cluster_free(cluster);
+    return span_of(stage, 2 * groups);
+}
+
+void scale_hold_groups(const struct rank *rank, colld_client *client, int groups)
+{
+    struct rlimit files;
+    EXPECT(getrlimit(RLIMIT_NOFILE, &files) == 0);
+    files.rlim_cur = files.rlim_max;
+    EXPECT(setrlimit(RLIMIT_NOFILE, &files) == 0);
+    for (int i = 0; i < groups; i++) {
+        char name[32];
+        colld_group *group;
+        snprintf(name, sizeof(name), "idle%d", i);
+        EXPECT_OK(colld_join(client, name, rank->rank, rank->size, &rank->options, &group));
+        EXPECT_OK(colld_barrier(group, NULL));
+    }
+}
+
+void scale_shuffled_keys(const struct rank *rank, int keys)
+{
+    static const int64_t primes[] = {1, 59999, 7919, 104729, 31};
+    int64_t *values = xcalloc((size_t)keys, sizeof(*values));
+    colld_request **requests = xcalloc((size_t)keys, sizeof(*requests));
+    bool last = rank->rank == rank->size - 1;
+    if (last)
+        EXPECT_OK(colld_barrier(rank->group, NULL));
+    for (int64_t i = 0; i < keys; i++) {
+        char name[32];
+        int64_t key = i * primes[rank->rank] % keys;
+        snprintf(name, sizeof(name), "layer.%d", (int)key);
+        values[key] = key * (rank->rank + 1);
+        EXPECT_OK(colld_all_reduce(rank->group, &values[key], &values[key], 1, COLLD_I64, COLLD_SUM,
+                                   &(colld_call){.key = name, .request = &requests[key]}));
+    }
+    if (!last)
+        EXPECT_OK(colld_barrier(rank->group, NULL));
+    for (int64_t key = 0; key < keys; key++) {
+        EXPECT_OK(colld_wait(requests[key], -1));
+        colld_release(requests[key]);
+        EXPECT(values[key] == key * rank->size * (rank->size + 1) / 2);
+    }
+    free(values);
+    free(requests);
+}
