@@ -1,0 +1,15 @@
+/* The daemon's kernels, compiled for the CPU from the body that nvcc compiles. */
+#ifndef TESTS_SUPPORT_CUDA_KERNELS_H
+#define TESTS_SUPPORT_CUDA_KERNELS_H
+
+#include <stdbool.h>
+
+#include "daemon/device/cuda/kernel_args.h"
+
+/* The addresses that a kernel gets are the CPU's, with the mask of their bytes in the top byte. */
+#define KERNEL_MASK_SHIFT 56
+
+/* Runs every thread. Returns false if one made a misaligned access. */
+bool kernel_emulate(unsigned kernel, const struct kernel_args *args, uint64_t threads);
+
+#endif
