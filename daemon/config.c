@@ -202,6 +202,11 @@ static const struct setting settings[] = {
      .reloads = true},
     {"user_max_gpu_memory", "SIZE", "unlimited", AT(per_user.gpu_memory), parse_size_quota,
      "The most GPU memory that the daemon allocates for one user, over all GPUs.", .reloads = true},
+    {"metrics_listen", "HOST:PORT", "", AT(metrics_listen), parse_address,
+     "Serves /metrics over HTTP to anyone who reaches it."},
+    {"metrics_detail", "yes|no", "no", AT(metrics_detail), parse_switch,
+     "Whether that port also shows each user's usage and each group, with its name.",
+     .reloads = true},
     {"log_level", "LEVEL", "info", AT(log_level), parse_log_level, "error, warning, info or debug.",
      .reloads = true},
 };

@@ -25,6 +25,8 @@ struct config {
     enum log_level log_level;
     uint64_t drain_timeout;
     struct user_limits per_user;
+    char metrics_listen[ADDRESS_MAX];
+    bool metrics_detail;
     struct tuning tuning;
 };
 

@@ -12,3 +12,11 @@ test-install: all
 test-release:
 	@sh tools/packages.sh install build test deb
 	+sh tests/service/release.sh '$(SUBMAKE)'
+
+# Installing Debian's prometheus would start a server, so this takes the one program out of it.
+# Without it, the test that needs it is skipped.
+.PHONY: promtool
+test-system: promtool
+promtool:
+	@command -v promtool >/dev/null || [ -x $(BUILD)/bin/promtool ] || \
+	    sh tests/service/fetch-promtool.sh $(BUILD)/bin || echo "could not fetch promtool"

@@ -11,25 +11,18 @@ static uint64_t count_calls(const struct group *group, uint64_t before)
     return calls;
 }
 
-static void finish(struct task *task)
+static void visit(struct tour *tour, struct engine *engine)
 {
-    struct census *census = container_of(task, struct census, task);
-    struct service *service = census->service;
-    census->running = false;
-    census->done(census);
-    service_release(service);
+    struct census *census = container_of(tour, struct census, tour);
+    list_each (node, &engine->groups)
+        census->calls += count_calls(container_of(node, struct group, node), census->before);
 }
 
-static void visit(struct task *task)
+static void finish(struct tour *tour)
 {
-    struct census *census = container_of(task, struct census, task);
-    struct service *service = census->service;
-    list_each (node, &service->workers[census->next_worker].engine.groups)
-        census->calls += count_calls(container_of(node, struct group, node), census->before);
-    if (++census->next_worker < service->self->workers)
-        mailbox_post(&service->workers[census->next_worker].mailbox, task, visit);
-    else
-        mailbox_post(service->mailbox, task, finish);
+    struct census *census = container_of(tour, struct census, tour);
+    census->running = false;
+    census->done(census);
 }
 
 void census_start(struct census *census)
@@ -38,7 +31,6 @@ void census_start(struct census *census)
         return;
     census->running = true;
     census->calls = 0;
-    census->next_worker = 0;
-    service_hold(census->service);
-    mailbox_post(&census->service->workers[0].mailbox, &census->task, visit);
+    census->tour = (struct tour){visit, finish};
+    tour_start(&census->tour, census->service);
 }

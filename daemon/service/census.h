@@ -3,7 +3,7 @@
 #ifndef SERVICE_CENSUS_H
 #define SERVICE_CENSUS_H
 
-#include "daemon/service/service.h"
+#include "daemon/service/tour.h"
 
 struct census {
     struct service *service;
@@ -12,8 +12,7 @@ struct census {
     uint64_t calls;
 
     bool running;
-    uint32_t next_worker;
-    struct task task;
+    struct tour tour;
 };
 
 /* The caller fills in the fields above `calls`. Does nothing if this census is still running. */

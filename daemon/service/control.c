@@ -6,6 +6,7 @@
 #include "daemon/service/diagnose.h"
 #include "daemon/service/drain.h"
 #include "daemon/service/join.h"
+#include "daemon/service/metrics.h"
 #include "proto/clock.h"
 #include "proto/control.pb-c.h"
 
@@ -55,6 +56,7 @@ static void on_status(void *context, struct rpc_incoming *call, const void *requ
 const struct rpc_method control_methods[] = {
     {"/colld.v1.Control/Status", &colld__v1__status_request__descriptor, on_status},
     {"/colld.v1.Control/Drain", &colld__v1__drain_request__descriptor, drain_on_request},
+    {"/colld.v1.Control/Metrics", &colld__v1__metrics_request__descriptor, metrics_on_request},
     {"/colld.v1.Control/Groups", &colld__v1__groups_request__descriptor, diagnose_on_groups},
     {0},
 };

@@ -13,6 +13,7 @@
 #include "daemon/service/install.h"
 #include "daemon/service/join.h"
 #include "daemon/service/roll.h"
+#include "daemon/service/scrape.h"
 #include "daemon/service/session.h"
 #include "daemon/service/unix_socket.h"
 
@@ -81,6 +82,8 @@ bool service_open(struct service *service, struct text *why)
         text_set(why, "cannot make a socket pair: %s", strerror(errno));
         return false;
     }
+    if (!scrape_open(service, why))
+        return false;
     struct activation passed = service->activation;
     int fd = passed.control;
     if (fd < 0) {
@@ -125,6 +128,7 @@ void service_close(struct service *service, void (*closed)(struct service *servi
     uv_close((uv_handle_t *)&service->pulse, NULL);
     while (!list_empty(&service->sessions))
         session_close(list_first(&service->sessions, struct session, node), DEPARTURE_STOPPED);
+    scrape_close(service);
     drain_close(service);
     admission_close_all(service);
     rpc_close(service->rpc);

@@ -31,6 +31,7 @@ struct service {
     struct list accounts, admissions;
     uint64_t refusals;   /* by a quota */
     struct drain *drain; /* NULL until the daemon drains */
+    struct scrape_port *scrape;
 
     struct list joins;
     struct map joins_by_ticket;

@@ -17,6 +17,8 @@ struct globals {
 
 /* `argv[0]` is the command's name. Each returns the exit status. */
 int command_status(const struct globals *globals, int argc, char **argv);
+int command_top(const struct globals *globals, int argc, char **argv);
+int command_metrics(const struct globals *globals, int argc, char **argv);
 int command_drain(const struct globals *globals, int argc, char **argv);
 int command_groups(const struct globals *globals, int argc, char **argv);
 int command_run(const struct globals *globals, int argc, char **argv);

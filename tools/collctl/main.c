@@ -13,6 +13,8 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"status", command_status, "Shows the daemon. This is the default."},
+    {"top", command_top, "Shows each group's throughput and waiting, live."},
+    {"metrics", command_metrics, "Prints the metrics, in Prometheus's format."},
     {"drain", command_drain, "Lets the calls in flight finish, and stops the daemon."},
     {"groups", command_groups, "Lists the groups on this host."},
     {"run", command_run, "Starts a program once for each rank."},

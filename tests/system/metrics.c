@@ -1,0 +1,194 @@
+#include <jansson.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/base/address.h"
+#include "tests/support/suite.h"
+#include "tests/system/operator.h"
+
+#define AWKWARD_NAME "a\"b\\c\n\033[2J%s{é}\xff"
+#define AWKWARD_LABEL "name=\"a\\\"b\\\\c??[2J%s{é}?\"}"
+#define GET_METRICS "GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n"
+
+/* A daemon with a group that has made three calls in place, of 4000 bytes each. */
+struct scene {
+    struct cluster *cluster;
+    const struct test_daemon *daemon;
+    colld_client *client;
+    char port[ADDRESS_MAX];
+};
+
+static struct scene scene_new(const char *flags)
+{
+    struct scene scene = {cluster_new(1, flags)};
+    colld_group *group;
+    static float values[1000];
+    scene.daemon = &scene.cluster->daemons[0];
+    EXPECT_OK(colld_connect(scene.daemon->socket, &scene.client));
+    EXPECT_OK(colld_join(scene.client, AWKWARD_NAME, 0, 1, NULL, &group));
+    for (int i = 0; i < 3; i++)
+        EXPECT_OK(colld_all_reduce(group, values, values, 1000, COLLD_F32, COLLD_SUM, NULL));
+    char *log = read_file(scene.daemon->log);
+    const char *url = strstr(log, "http://");
+    ck_assert(!url || sscanf(url, "http://%99[^/]", scene.port) == 1);
+    free(log);
+    return scene;
+}
+
+static void scene_free(struct scene *scene)
+{
+    colld_disconnect(scene->client);
+    cluster_free(scene->cluster);
+}
+
+static int dial(const struct scene *scene)
+{
+    struct address address;
+    struct endpoint endpoint;
+    struct text why;
+    ck_assert(endpoint_parse(&endpoint, scene->port) &&
+              address_resolve(&address, &endpoint, true, &why));
+    int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    ck_assert_int_eq(connect(fd, &address.any, address.length), 0);
+    return fd;
+}
+
+static struct output http(const struct scene *scene, const char *request)
+{
+    int fd = dial(scene);
+    ck_assert_int_eq(send(fd, request, strlen(request), MSG_NOSIGNAL), strlen(request));
+    const size_t room = 1 << 20;
+    struct output response = {.text = calloc(1, room)};
+    ssize_t got;
+    for (size_t at = 0; (got = read(fd, response.text + at, room - 1 - at)) > 0;)
+        at += (size_t)got;
+    close(fd);
+    return response;
+}
+
+START_TEST(metrics_count_what_was_done_and_names_stay_text)
+{
+    struct scene scene = scene_new("");
+    struct output metrics = shell("collctl --socket %s metrics", scene.daemon->socket);
+    ck_assert_str_eq(scene.port, "");
+    ck_assert_ptr_nonnull(strstr(metrics.text, "\ncolld_groups{state=\"working\"} 1\n"));
+    ck_assert_ptr_nonnull(strstr(metrics.text, "\ncolld_calls_total 3\n"));
+    ck_assert_ptr_nonnull(strstr(metrics.text, AWKWARD_LABEL " 3\n"));
+    EXPECT_OUTPUT(metrics, 0, AWKWARD_LABEL " 12000\n");
+    struct output top = shell("collctl --socket %s top --interval 10ms", scene.daemon->socket);
+    ck_assert_ptr_null(strchr(top.text, '\033'));
+    EXPECT_OUTPUT(top, 0, "a\"b\\c??[2J%s{é}?");
+    scene_free(&scene);
+}
+END_TEST
+
+START_TEST(the_port_names_no_user_or_group_unless_asked_to)
+{
+    struct scene scene = scene_new(_i ? "--metrics-listen 127.0.0.1:0 --metrics-detail"
+                                      : "--metrics-listen 127.0.0.1:0");
+    struct output response = http(&scene, GET_METRICS);
+    ck_assert_int_eq(strstr(response.text, "uid=") != NULL, _i);
+    ck_assert_int_eq(strstr(response.text, AWKWARD_LABEL) != NULL, _i);
+    ck_assert_uint_eq(strtoul(strstr(response.text, "Length: ") + 8, NULL, 10),
+                      strlen(strstr(response.text, "\r\n\r\n") + 4));
+    EXPECT_OUTPUT(response, 0, "\ncolld_calls_total 3\n");
+    scene_free(&scene);
+}
+END_TEST
+
+START_TEST(wrong_requests_and_idle_connections_do_not_disturb_the_port)
+{
+    struct scene scene = scene_new("--metrics-listen 127.0.0.1:0");
+    static char endless[20000];
+    memset(endless, 'x', sizeof(endless) - 1);
+    for (int i = 0; i < 40; i++)
+        dial(&scene);
+    ck_assert(!output_has(http(&scene, endless), "HTTP"));
+    EXPECT_OUTPUT(http(&scene, "GET /metricsx HTTP/1.0\n\n"), 0, "HTTP/1.1 404");
+    EXPECT_OUTPUT(http(&scene, "POST /metrics HTTP/1.1\r\n\r\n"), 0, "HTTP/1.1 405");
+    EXPECT_OUTPUT(http(&scene, "\n\n"), 0, "HTTP/1.1 405");
+    ck_assert(!output_has(http(&scene, "HEAD /metrics HTTP/1.1\r\n\r\n"), "colld_"));
+    EXPECT_OUTPUT(http(&scene, GET_METRICS), 0, "HTTP/1.1 200");
+    EXPECT_OUTPUT(
+        shell("colld --socket %s/b --metrics-listen %s", scene.cluster->folder, scene.port), 1,
+        "cannot serve metrics on 127.0.0.1:");
+    scene_free(&scene);
+}
+END_TEST
+
+START_TEST(promtool_accepts_the_metrics)
+{
+    struct scene scene = scene_new("");
+    const char *folder = scene.cluster->folder;
+    EXPECT_OUTPUT(shell("collctl --socket %s metrics >%s/m && grep -q colld_group_ %s/m && "
+                        "promtool check metrics <%s/m",
+                        scene.daemon->socket, folder, folder, folder),
+                  0, "");
+    scene_free(&scene);
+}
+END_TEST
+
+/* Each call has 1024 bytes, and the last one carries the word to stop. */
+static void reduce_until_told(struct rank *rank)
+{
+    atomic_int *stop = rank->argument;
+    int values[256] = {0};
+    while (!values[0]) {
+        values[0] = *stop;
+        EXPECT_OK(colld_all_reduce(rank->group, values, values, 256, COLLD_I32, COLLD_MAX, NULL));
+        usleep(1000);
+    }
+}
+
+/* Returns whether the busy group came first, which it must once it has made a call. */
+static bool check_top(const struct scene *scene)
+{
+    struct output top =
+        shell("collctl --socket %s top --interval=100ms --count 1 --json", scene->daemon->socket);
+    json_t *update = json_loads(top.text, 0, NULL);
+    json_t *groups = json_object_get(update, "groups");
+    ck_assert_msg(groups, "%s", top.text);
+    json_t *busy = json_array_get(groups, 0);
+    double calls = json_real_value(json_object_get(busy, "calls_per_second"));
+    if (calls > 0) {
+        json_t *waiting = json_object_get(busy, "waiting");
+        ck_assert_str_eq(json_string_value(json_object_get(busy, "name")), "busy");
+        ck_assert_double_eq_tol(json_real_value(json_object_get(busy, "bytes_per_second")) / calls,
+                                1024, 1);
+        ck_assert(json_real_value(waiting) >= 0 && json_real_value(waiting) <= 1);
+        ck_assert(json_is_null(json_object_get(json_array_get(groups, 1), "waiting")));
+    }
+    json_decref(update);
+    free(top.text);
+    return calls > 0;
+}
+
+START_TEST(top_shows_rates_and_puts_the_busiest_group_first)
+{
+    struct scene scene = scene_new("");
+    atomic_int *stop = shared_memory(sizeof(*stop));
+    struct test_job job =
+        job_start(scene.cluster,
+                  (struct job_spec){
+                      .layout = "00", .name = "busy", .run = reduce_until_told, .argument = stop});
+    AWAIT(check_top(&scene));
+    *stop = 1;
+    job_wait(&job);
+    scene_free(&scene);
+}
+END_TEST
+
+SUITE(metrics)
+{
+    tcase_add_test(tests, metrics_count_what_was_done_and_names_stay_text);
+    tcase_add_loop_test(tests, the_port_names_no_user_or_group_unless_asked_to, 0, 2);
+    tcase_add_test(tests, wrong_requests_and_idle_connections_do_not_disturb_the_port);
+    tcase_add_test(tests, top_shows_rates_and_puts_the_busiest_group_first);
+    if (output_has(shell("command -v promtool"), "/"))
+        tcase_add_test(tests, promtool_accepts_the_metrics);
+    else
+        suite_skip("promtool_accepts_the_metrics",
+                   "promtool is missing; `make promtool` fetches it");
+}
