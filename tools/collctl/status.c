@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "proto/control.pb-c.h"
 #include "tools/collctl/collctl.h"
@@ -24,6 +25,9 @@ static void print_status(const Colld__V1__StatusReply *status)
 
 int command_status(const struct globals *globals, int argc, char **argv)
 {
+    if (argc > 1 && strcmp(argv[1], "--help") == 0)
+        return puts("Usage: collctl status [--json]\n\nShows the daemon, and its totals over all "
+                    "users.") < 0;
     if (argc > 1)
         return complain(EXIT_USAGE, "status takes no argument, and got \"%s\"", argv[1]);
     Colld__V1__StatusRequest request = COLLD__V1__STATUS_REQUEST__INIT;
