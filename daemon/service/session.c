@@ -9,6 +9,8 @@
 #define READ_BYTES (16U << 10)
 /* Past this many unsent replies, the session's requests wait unread. */
 #define OUT_HIGH_WATER 64
+/* Pulses come five to a peer_timeout. */
+#define CLOGGED_PULSES_MAX 5
 
 struct outgoing {
     struct list node;
@@ -68,6 +70,12 @@ void session_pulse(struct session *session)
 {
     if (session->memory)
         atomic_fetch_add_explicit(&session->memory->bell->pulse, 1, memory_order_relaxed);
+    bool clogged = session->out_count >= OUT_HIGH_WATER &&
+                   (buffer_size(&session->in) ||
+                    recv(session->fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0);
+    session->clogged_pulses = clogged ? session->clogged_pulses + 1 : 0;
+    if (session->clogged_pulses > CLOGGED_PULSES_MAX)
+        session_drop(session, "it floods the socket with requests, and reads no replies");
 }
 
 /* Returns whether all of it has gone. An error shows when the socket is next polled. */
@@ -110,6 +118,7 @@ static void flush(struct session *session)
            send_some(session, list_first(&session->out, struct outgoing, node))) {
         free(list_take(&session->out, struct outgoing, node));
         session->out_count--;
+        session->clogged_pulses = 0;
     }
     int events = UV_DISCONNECT | (session->out_count ? UV_WRITABLE : 0) |
                  (session->out_count < OUT_HIGH_WATER ? UV_READABLE : 0);

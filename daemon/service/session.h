@@ -23,7 +23,7 @@ struct session {
 
     struct buffer in;
     struct list out; /* replies that the socket has not taken yet */
-    uint32_t out_count;
+    uint32_t out_count, clogged_pulses;
 
     struct client_memory *memory; /* NULL before the hello */
     struct list memberships;
@@ -34,6 +34,7 @@ void session_open(struct service *service, int fd);
 void session_close(struct session *session, enum departure how);
 /* Closes it, with one line in the log. */
 void session_drop(struct session *session, const char *reason);
+/* Shows the client that the daemon lives. May drop it. */
 void session_pulse(struct session *session);
 /* Takes the descriptors over. Never closes the session from within. */
 void session_reply(struct session *session, const Colld__Client__Reply *reply, const int *fds,
