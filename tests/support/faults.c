@@ -3,12 +3,13 @@
 #include <dirent.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "proto/clock.h"
 
-static struct scene start_on(struct cluster *cluster, struct job_spec spec, int variant)
+struct scene scene_start_on(struct cluster *cluster, struct job_spec spec, int variant)
 {
     struct scene scene = {.cluster = cluster, .stage = shared_memory(sizeof(struct stage))};
     scene.stage->variant = variant;
@@ -22,7 +23,7 @@ struct scene scene_start_job(const char *flags, struct job_spec spec, int varian
     int daemons = 1;
     for (const char *digit = spec.layout; *digit; digit++)
         daemons = *digit - '0' >= daemons ? *digit - '0' + 1 : daemons;
-    return start_on(cluster_new(daemons, flags), spec, variant);
+    return scene_start_on(cluster_new(daemons, flags), spec, variant);
 }
 
 struct scene scene_start(const char *flags, const char *layout, void (*run)(struct rank *rank))
@@ -90,6 +91,35 @@ void wait_to_be_killed(void)
         pause();
 }
 
+void *pages_new(size_t bytes)
+{
+    void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT(pages != MAP_FAILED);
+    return pages;
+}
+
+static struct {
+    struct stage *stage;
+    char *page;
+} trap;
+
+static void on_trapped(int number)
+{
+    signal(number, SIG_DFL);
+    trap.stage->arrivals++;
+    while (!trap.stage->cue)
+        nanosleep(&(struct timespec){0, 1000000}, NULL);
+    mprotect(trap.page, 1, PROT_READ | PROT_WRITE);
+}
+
+void trap_middle(const struct rank *rank, void *pages, size_t bytes)
+{
+    trap.stage = stage_of(rank);
+    trap.page = (char *)pages + bytes / 2;
+    EXPECT(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_trapped}, NULL) == 0);
+    EXPECT(mprotect(trap.page, 1, PROT_NONE) == 0);
+}
+
 colld_status checked_sum(colld_group *group, size_t count, uint32_t round)
 {
     uint32_t size = (uint32_t)colld_size(group);
@@ -121,7 +151,8 @@ static void stand_by(struct rank *rank)
 
 struct scene bystander_start(struct cluster *cluster, const char *layout)
 {
-    struct scene scene = start_on(cluster, (struct job_spec){.layout = layout, .run = stand_by}, 0);
+    struct scene scene =
+        scene_start_on(cluster, (struct job_spec){.layout = layout, .run = stand_by}, 0);
     bystander_await_progress(&scene, 2);
     return scene;
 }

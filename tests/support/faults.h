@@ -26,6 +26,7 @@ struct scene {
 
 /* A job on a cluster made for its layout. `spec.argument` becomes the stage. */
 struct scene scene_start_job(const char *flags, struct job_spec spec, int variant);
+struct scene scene_start_on(struct cluster *cluster, struct job_spec spec, int variant);
 struct scene scene_start(const char *flags, const char *layout, void (*run)(struct rank *rank));
 /* Fails unless the ranks and daemons that are left exit cleanly. */
 void scene_end(struct scene *scene);
@@ -43,6 +44,10 @@ void arrive(const struct rank *rank);
 void meet(const struct rank *rank);
 void await_cue(const struct rank *rank, int cue);
 void wait_to_be_killed(void) __attribute__((noreturn));
+/* Zeroed memory, in pages of its own. */
+void *pages_new(size_t bytes);
+/* The thread that first touches the middle of these pages arrives, and stays until the cue is 1. */
+void trap_middle(const struct rank *rank, void *pages, size_t bytes);
 
 /* An all-reduce of values that differ by rank, index and `round`. A wrong result ends the process.
  */
