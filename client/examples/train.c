@@ -4,9 +4,12 @@
  *
  * The model predicts a byte from the four before it, through one hidden layer. At every step each
  * rank computes the gradient on its own samples, one all-reduce averages the gradients, and every
- * rank takes the same step. At the end the ranks compare their weights bit for bit. */
+ * rank takes the same step. At the end the ranks compare their weights bit for bit.
+ *
+ * If a rank is killed the others go on without it. Pass --keep-going to collctl run to see that. */
 #include <colld.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -119,60 +122,128 @@ static void add_sample(const struct model *model, const unsigned char *context,
             gradient->embedding[at][context[at]][h] += back[h] * (1 - hidden[h] * hidden[h]);
 }
 
-static void train(colld_group *group, struct text text, long steps, struct model *model,
-                  struct model *gradient)
+struct trainer {
+    colld_group *group;
+    struct text text;
+    uint64_t random;
+    int64_t step, steps; /* taken, and to take */
+    struct model model;
+    struct model *scratch; /* the daemon maps this memory too, so a call on it copies nothing */
+};
+
+static colld_status train(struct trainer *trainer)
 {
-    uint64_t state = 1000 + (uint64_t)colld_rank(group);
-    for (long step = 1; step <= steps; step++) {
+    struct text text = trainer->text;
+    struct model *gradient = trainer->scratch;
+    while (trainer->step < trainer->steps) {
         memset(gradient, 0, sizeof(*gradient));
         for (int sample = 0; sample < BATCH; sample++)
-            add_sample(model, text.bytes + next_random(&state) % (text.length - CONTEXT), gradient);
+            add_sample(&trainer->model,
+                       text.bytes + next_random(&trainer->random) % (text.length - CONTEXT),
+                       gradient);
 
-        check(colld_all_reduce(group, gradient, gradient, PARAMETERS, COLLD_F32, COLLD_AVG, NULL));
+        colld_status status = colld_all_reduce(trainer->group, gradient, gradient, PARAMETERS,
+                                               COLLD_F32, COLLD_AVG, NULL);
+        if (status)
+            return status;
 
         for (size_t i = 0; i < PARAMETERS; i++)
-            ((float *)model)[i] -= LEARNING_RATE * ((const float *)gradient)[i];
-        if (colld_rank(group) == 0 && (step == 1 || step * REPORTS % steps < REPORTS)) {
-            printf("step %5ld  loss %.4f\n", step, gradient->loss);
-            fflush(stdout);
-        }
+            ((float *)&trainer->model)[i] -= LEARNING_RATE * ((const float *)gradient)[i];
+        int64_t step = ++trainer->step;
+        if (colld_rank(trainer->group) == 0 &&
+            (step == 1 || step * REPORTS % trainer->steps < REPORTS))
+            printf("step %5" PRId64 "  loss %.4f\n", step, gradient->loss);
     }
+    return COLLD_OK;
 }
 
 /* The bits are equal on all ranks if their "and" and their "or" are. */
-static int weights_agree(colld_group *group, const struct model *model, struct model *scratch)
+static colld_status compare_weights(struct trainer *trainer)
 {
     static struct model either;
-    check(colld_all_reduce(group, model, scratch, PARAMETERS, COLLD_U32, COLLD_BAND, NULL));
-    check(colld_all_reduce(group, model, &either, PARAMETERS, COLLD_U32, COLLD_BOR, NULL));
-    return memcmp((char *)scratch, (char *)&either, sizeof(either)) == 0;
+    colld_status status = colld_all_reduce(trainer->group, &trainer->model, trainer->scratch,
+                                           PARAMETERS, COLLD_U32, COLLD_BAND, NULL);
+    if (!status)
+        status = colld_all_reduce(trainer->group, &trainer->model, &either, PARAMETERS, COLLD_U32,
+                                  COLLD_BOR, NULL);
+    if (!status && memcmp((char *)trainer->scratch, (char *)&either, sizeof(either)) != 0)
+        fail("the weights", "differ between ranks");
+    return status;
+}
+
+/* A majority keeps the two sides of a network split from both going on. A pair has none. */
+static void regroup(struct trainer *trainer)
+{
+    int size = colld_size(trainer->group);
+    char cause[512];
+    colld_group *survivors;
+    snprintf(cause, sizeof(cause), "%s", colld_last_error());
+    check(colld_shrink(trainer->group, NULL, 0, size > 2 ? size / 2 + 1 : 1, NULL, &survivors));
+    colld_leave(trainer->group);
+    trainer->group = survivors;
+    if (colld_rank(survivors) == 0)
+        printf("%s\n", cause);
+}
+
+/* The last call may have succeeded on some ranks only, so all take the furthest rank's weights. */
+static colld_status agree_on_step(struct trainer *trainer)
+{
+    colld_group *group = trainer->group;
+    int size = colld_size(group);
+    int64_t furthest = trainer->step * size + colld_rank(group);
+    *trainer->scratch = trainer->model; /* a broadcast that fails would spoil the model itself */
+    colld_status status =
+        colld_all_reduce(group, &furthest, &furthest, 1, COLLD_I64, COLLD_MAX, NULL);
+    if (!status)
+        status = colld_broadcast(group, trainer->scratch, PARAMETERS, COLLD_F32,
+                                 (int)(furthest % size), NULL);
+    if (status)
+        return status;
+    trainer->model = *trainer->scratch;
+    trainer->step = furthest / size;
+    if (colld_rank(group) == 0)
+        printf("%d ranks go on after step %" PRId64 "\n", size, trainer->step);
+    return COLLD_OK;
+}
+
+static colld_status finish(struct trainer *trainer)
+{
+    colld_status status = train(trainer);
+    return status ? status : compare_weights(trainer);
 }
 
 int main(int argc, char **argv)
 {
-    static struct model model;
+    static struct trainer trainer;
     char *end = "";
-    long steps = argc > 2 ? strtol(argv[2], &end, 10) : 400;
-    if (argc < 2 || argc > 3 || *end || steps < 1 || steps > 1000000000)
+    trainer.steps = argc > 2 ? strtol(argv[2], &end, 10) : 400;
+    if (argc < 2 || argc > 3 || *end || trainer.steps < 1 || trainer.steps > 1000000000)
         fail("usage", "collctl run -n RANKS -- train FILE [STEPS]");
-    struct text text = read_text(argv[1]);
+    trainer.text = read_text(argv[1]);
+    initialise(&trainer.model);
+    setvbuf(stdout, NULL, _IOLBF, 0);
 
     colld_client *client;
-    colld_group *group;
-    void *gradient; /* the daemon maps this memory too, so the all-reduce copies nothing */
+    void *scratch;
     check(colld_connect(NULL, &client));
-    check(colld_join_env(client, NULL, &group));
-    check(colld_alloc(client, COLLD_HOST, sizeof(model), &gradient));
+    check(colld_join_env(client, NULL, &trainer.group));
+    check(colld_alloc(client, COLLD_HOST, sizeof(struct model), &scratch));
+    trainer.scratch = scratch;
+    trainer.random = 1000 + (uint64_t)colld_rank(trainer.group);
 
-    initialise(&model);
-    train(group, text, steps, &model, gradient);
-    if (!weights_agree(group, &model, gradient))
-        fail("the weights", "differ between ranks");
-    if (colld_rank(group) == 0)
-        printf("the weights are equal on all %d ranks\n", colld_size(group));
+    colld_status status = finish(&trainer);
+    while (status == COLLD_ERR_LOST) {
+        regroup(&trainer);
+        status = agree_on_step(&trainer);
+        if (!status)
+            status = finish(&trainer);
+    }
+    check(status);
+    if (colld_rank(trainer.group) == 0)
+        printf("the weights are equal on all %d ranks\n", colld_size(trainer.group));
 
-    colld_free(gradient);
+    colld_free(scratch);
     colld_disconnect(client);
-    free(text.bytes);
+    free(trainer.text.bytes);
     return EXIT_SUCCESS;
 }
