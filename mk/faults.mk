@@ -1,0 +1,21 @@
+# make soak       FAULTS=1000 faults among several jobs on three daemons; SEED=n, ONLY=kill-rank
+# make test-tsan  the suites with the most threads in them, under ThreadSanitizer
+
+FAULTS ?= 1000
+TSAN_BUILD := $(BUILD)/tsan
+TSAN_SUITES := safety shrink mismatch soak
+
+.PHONY: soak test-tsan
+
+soak:
+	@sh tools/packages.sh install build test
+	+@$(SUBMAKE) all $(BUILD)/tests/system
+	SOAK_FAULTS=$(FAULTS) SOAK_SEED=$(SEED) SOAK_ONLY=$(ONLY) CK_RUN_SUITE=soak $(BUILD)/tests/system
+
+# gRPC is not instrumented. A test forks a client that has threads, and the child starts its own.
+test-tsan: export TSAN_OPTIONS := halt_on_error=1 ignore_noninstrumented_modules=1 \
+                                  die_after_fork=0 atexit_sleep_ms=0
+test-tsan:
+	@sh tools/packages.sh install build test
+	+@$(SUBMAKE) BUILD=$(TSAN_BUILD) SANITIZE=thread CFLAGS='-O1 -g1 -Wno-tsan' all $(TSAN_BUILD)/tests/system
+	@for suite in $(TSAN_SUITES); do CK_RUN_SUITE=$$suite $(TSAN_BUILD)/tests/system || exit 1; done
