@@ -33,7 +33,7 @@ static const struct layout layouts[] = {
 
 static uint64_t ones(int bits)
 {
-    return bits == 64 ? UINT64_MAX : (UINT64_C(1) << bits) - 1;
+    return bits ? UINT64_MAX >> (64 - bits) : 0;
 }
 
 static int bias_of(const struct layout *layout)

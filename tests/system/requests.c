@@ -115,7 +115,7 @@ static void call_during_a_callback(struct rank *rank)
 {
     atomic_int stage = 0;
     EXPECT_OK(colld_barrier(rank->group, &(colld_call){.done = linger, .user = &stage}));
-    AWAIT(stage == 1);
+    AWAIT(atomic_load(&stage) == 1);
     trial_finish(trial_start(
         rank, &(struct trial){.kind = CALL_ALL_GATHER, .type = COLLD_I32, .count = STAGED_COUNT}));
     stage = 2;
