@@ -38,7 +38,7 @@ struct slot {
 struct soak {
     struct cluster *cluster;
     struct islands *islands; /* NULL if there are no partitions */
-    uint64_t random, calls;
+    uint64_t random, calls, turn;
     struct slot slots[JOBS];
     uint64_t *delays; /* from a rank's SIGKILL to the last survivor's error */
     size_t delay_count;
@@ -100,22 +100,37 @@ static void end_doomed(struct soak *soak)
             end_job(soak, &soak->slots[i]);
 }
 
-/* Every job must then move on, so one that a fault has left hanging is found at once. */
 static void fill_slots(struct soak *soak)
 {
     for (int i = 0; i < JOBS; i++)
         if (!soak->slots[i].ranks.size)
             start_job(soak, &soak->slots[i]);
-    for (int i = 0; i < JOBS; i++) {
-        struct slot *slot = &soak->slots[i];
-        await_rounds(slot, 1);
-        for (int rank = 0; rank < slot->ranks.size; rank++)
-            ck_assert_msg(!slot->job->failed_at[rank], "a group that had no fault has failed");
-    }
+}
+
+/* A job that an earlier fault has harmed, or left hanging, is found here. */
+static struct slot *expect_running(struct slot *slot)
+{
+    await_rounds(slot, 1);
+    for (int rank = 0; rank < slot->ranks.size; rank++)
+        ck_assert_msg(!slot->job->failed_at[rank], "a group that had no fault has failed");
+    return slot;
+}
+
+static void expect_all_running(struct soak *soak)
+{
+    for (int i = 0; i < JOBS; i++)
+        expect_running(&soak->slots[i]);
+}
+
+/* In turn, so that the others can be forming meanwhile. */
+static struct slot *next_slot(struct soak *soak)
+{
+    return expect_running(&soak->slots[soak->turn++ % JOBS]);
 }
 
 static void empty_slots(struct soak *soak)
 {
+    expect_all_running(soak);
     for (int i = 0; i < JOBS; i++)
         soak->slots[i].job->stop = true;
     for (int i = 0; i < JOBS; i++)
@@ -145,7 +160,7 @@ static int doom_rank(struct soak *soak, struct slot *slot, colld_status status)
 
 static void kill_rank(struct soak *soak)
 {
-    struct slot *slot = &soak->slots[draw(soak, JOBS)];
+    struct slot *slot = next_slot(soak);
     int size = slot->ranks.size;
     int victim = doom_rank(soak, slot, COLLD_ERR_LOST);
     uint64_t start = clock_now();
@@ -159,7 +174,7 @@ static void kill_rank(struct soak *soak)
 
 static void hang_rank(struct soak *soak)
 {
-    struct slot *slot = &soak->slots[draw(soak, JOBS)];
+    struct slot *slot = next_slot(soak);
     int victim = doom_rank(soak, slot, COLLD_ERR_TIMEOUT);
     pid_t pid = slot->ranks.pids[victim];
     slot->job->timeout_ms = HANG_TIMEOUT_MS;
@@ -180,7 +195,7 @@ static void pause_process(struct soak *soak, pid_t pid)
 
 static void pause_rank(struct soak *soak)
 {
-    const struct test_job *ranks = &soak->slots[draw(soak, JOBS)].ranks;
+    const struct test_job *ranks = &next_slot(soak)->ranks;
     pause_process(soak, ranks->pids[draw(soak, ranks->size)]);
 }
 
@@ -194,6 +209,7 @@ static void pause_daemon(struct soak *soak)
 /* If the daemon `lives`, it is only cut off, and its own ranks go on among themselves. */
 static void doom_daemon(struct soak *soak, int daemon, bool lives)
 {
+    expect_all_running(soak);
     for (struct slot *slot = soak->slots; slot < soak->slots + JOBS; slot++) {
         int size = slot->ranks.size;
         int there = 0;

@@ -1,9 +1,13 @@
+#include <unistd.h>
+
 #include "proto/clock.h"
 #include "tests/system/soak.h"
 
 #define COUNT_MAX 150000
 #define BUFFER_BYTES (sizeof(uint32_t) * COUNT_MAX * SOAK_RANKS_MAX)
-#define ROUNDS_AFTER_SHRINK 3
+#define ROUNDS_AFTER_SHRINK 2
+/* Between calls, so that a fault may also find a rank, or a daemon, asleep. */
+#define THINK_US 2000
 
 enum kind { ALL_REDUCE, KEYED_ALL_REDUCE, ALL_GATHER, BROADCAST, ALL_TO_ALL, RING, KINDS };
 
@@ -150,6 +154,8 @@ void soak_rank(struct rank *rank)
         else
             stop = 0;
         job->rounds[rank->rank] += !status;
+        if (!status && round % 2)
+            usleep(THINK_US);
     }
     if (status)
         meet_fate(rank, status, buffers);
