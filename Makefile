@@ -34,10 +34,10 @@ KERNEL_LEVELS := $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),
 KERNELS := $(KERNEL_LEVELS:%=$(BUILD)/obj/kernels-%.o)
 DAEMON := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c daemon/device/host/*.c))) \
           $(KERNELS) $(PROTO) $(RPC) $(MESSAGES)
-DAEMON_LIBS := $(RPC_LIBS) -lcrypto -ljansson -linih -lsystemd
+DAEMON_LIBS := $(RPC_LIBS) -lssl -lcrypto -ljansson -linih -lsystemd
 LIBRARY := $(call objects,$(wildcard client/*.c)) $(PROTO) $(call messages,client)
 COLLCTL := $(call objects,$(wildcard tools/collctl/*.c)) $(PROTO) $(RPC) $(MESSAGES)
-COLLCTL_LIBS := $(RPC_LIBS) -ljansson -lm
+COLLCTL_LIBS := $(RPC_LIBS) -lcrypto -ljansson -lm
 EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
 LIBCOLLD := $(BUILD)/lib/libcolld.so
 PROGRAMS := $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD) $(EXAMPLES)

@@ -34,6 +34,11 @@ static const char *parse_address(void *field, const char *value)
     return NULL;
 }
 
+static const char *parse_file(void *field, const char *value)
+{
+    return snprintf(field, PATH_MAX, "%s", value) < PATH_MAX ? NULL : "a shorter path";
+}
+
 static const char *parse_switch(void *field, const char *value)
 {
     static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
@@ -163,10 +168,17 @@ static const struct setting settings[] = {
      "The clients' socket. The default is " SYSTEM_SOCKET " for root, else the user's own."},
     {"listen", "HOST:PORT", "", AT(listen), parse_address,
      "Where other daemons connect. Data links use the next port. Port 0 picks free ones."},
-    {"advertise", "HOST", "", AT(advertise), parse_address,
+    {"advertise", "HOST[:PORT]", "", AT(advertise), parse_address,
      "The address that other daemons use, if it is not the one in listen."},
+    {"tls_ca", "FILE", "", AT(tls_ca), parse_file,
+     "The cluster's authority. Any daemon with a certificate from it is trusted.", true},
+    {"tls_cert", "FILE", "", AT(tls_cert), parse_file,
+     "This host's certificate, from `collctl certs`. It turns mutual TLS on.", true},
+    {"tls_key", "FILE", "", AT(tls_key), parse_file, "The key of tls_cert.", true},
+    {"encrypt_data", "yes|no", "yes", AT(encrypt_data), parse_switch,
+     "Whether data links use TLS too, where it is set up. All daemons must agree."},
     {"insecure", "yes|no", "no", AT(insecure), parse_switch,
-     "Allows listening beyond loopback, where anyone who reaches the port is trusted."},
+     "Allows listening beyond loopback without TLS, where anyone who reaches the port is trusted."},
     {"peer_timeout", "TIME", "5s", AT(peer_timeout), parse_timeout,
      "How long a daemon may be silent before its peers and clients give up on it."},
     {"workers", "N", "auto", AT(workers), parse_workers,

@@ -2,6 +2,7 @@
 #ifndef DAEMON_CONFIG_H
 #define DAEMON_CONFIG_H
 
+#include <limits.h>
 #include <stdio.h>
 
 #include "daemon/algo/layout.h"
@@ -16,7 +17,8 @@ struct user_limits {
 struct config {
     char socket[SOCKET_PATH_MAX];
     char listen[ADDRESS_MAX], advertise[ADDRESS_MAX]; /* empty: none */
-    bool insecure;
+    bool insecure, encrypt_data;
+    char tls_ca[PATH_MAX], tls_cert[PATH_MAX], tls_key[PATH_MAX]; /* empty: none */
     uint64_t peer_timeout;
     uint32_t workers;
     uint64_t spin;

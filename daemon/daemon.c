@@ -9,6 +9,7 @@
 #include "daemon/device/host/host.h"
 #include "daemon/lifecycle.h"
 #include "daemon/link/mesh.h"
+#include "daemon/ports.h"
 #include "daemon/service/service.h"
 #include "proto/clock.h"
 
@@ -21,6 +22,7 @@ struct daemon {
     struct worker *workers;
     struct host_device *host;
     struct mesh mesh;
+    struct ports ports;
     struct service service;
 };
 
@@ -81,60 +83,6 @@ static void start_workers(struct daemon *daemon)
         must(worker_start(&daemon->workers[i]), "start a worker");
 }
 
-/* The numeric address that other daemons are told. */
-static bool find_advertised(const struct config *config, const struct address *bound,
-                            struct endpoint *advertised, struct text *why)
-{
-    struct address address = *bound;
-    if (*config->advertise && endpoint_parse(advertised, config->advertise) &&
-        !address_resolve(&address, advertised, false, why))
-        return false;
-    if (address_is_wildcard(&address)) {
-        text_set(why, "with a wildcard in listen, set advertise to this host's address");
-        return false;
-    }
-    *advertised = address_endpoint(&address);
-    return true;
-}
-
-static bool open_ports(struct daemon *daemon, struct text *why)
-{
-    const struct config *config = daemon->config;
-    struct endpoint endpoint;
-    struct endpoint advertised;
-    struct address address;
-    if (!endpoint_parse(&endpoint, config->listen) ||
-        !address_resolve(&address, &endpoint, false, why) ||
-        !find_advertised(config, &address, &advertised, why))
-        return false;
-    if (!address_is_loopback(&address) && !config->insecure) {
-        text_set(why,
-                 "listening on %s would trust anyone who can reach it; if the network is "
-                 "private, pass --insecure",
-                 config->listen);
-        return false;
-    }
-    if (endpoint.port == UINT16_MAX) {
-        text_set(why, "data links use the port after the one in listen, so that must be lower");
-        return false;
-    }
-    char name[ADDRESS_MAX];
-    endpoint = address_endpoint(&address);
-    endpoint_format(&endpoint, name);
-    int port = service_listen(&daemon->service, name, why);
-    endpoint.port += endpoint.port != 0;
-    if (port < 0 || !address_resolve(&address, &endpoint, true, why))
-        return false;
-    int data_port = mesh_listen(&daemon->mesh, &address, why);
-    if (data_port < 0)
-        return false;
-    advertised.port = (uint16_t)port;
-    endpoint_format(&advertised, daemon->self.address);
-    advertised.port = (uint16_t)data_port;
-    endpoint_format(&advertised, daemon->self.data_address);
-    return true;
-}
-
 static void on_links_closed(struct mesh *mesh)
 {
     struct daemon *daemon = container_of(mesh, struct daemon, mesh);
@@ -153,6 +101,15 @@ static void stop(struct service *service)
 {
     lifecycle_close(&daemon_of(service)->lifecycle);
     service_close(service, on_service_closed);
+    ports_close(&daemon_of(service)->ports);
+}
+
+static void reload(struct lifecycle *lifecycle)
+{
+    struct daemon *daemon = daemon_of(lifecycle->service);
+    struct text why;
+    if (!ports_reload(&daemon->ports, daemon->config, &why))
+        log_error("the certificates stay as they were: %s", why.chars);
 }
 
 /* Every rank takes a few descriptors, and the soft limit is low only for select()'s sake. */
@@ -170,6 +127,7 @@ static void daemon_fini(struct daemon *daemon)
     for (uint32_t i = 0; i < daemon->config->workers; i++)
         worker_fini(&daemon->workers[i]);
     mesh_fini(&daemon->mesh);
+    ports_fini(&daemon->ports);
     host_device_free(daemon->host);
     free(daemon->workers);
     rpc_free(daemon->service.rpc);
@@ -185,7 +143,8 @@ int daemon_run(struct loaded_config *settings)
     identify(&daemon.self, config);
     must(-uv_loop_init(&daemon.loop), "make a loop");
     mailbox_open(&daemon.mailbox, &daemon.loop);
-    daemon.lifecycle = (struct lifecycle){.service = &daemon.service, .settings = settings};
+    daemon.lifecycle =
+        (struct lifecycle){.service = &daemon.service, .settings = settings, .reload = reload};
     lifecycle_open(&daemon.lifecycle, &daemon.loop);
     start_workers(&daemon);
     daemon.service = (struct service){.loop = &daemon.loop,
@@ -201,7 +160,7 @@ int daemon_run(struct loaded_config *settings)
 
     struct text why;
     bool ready = activation_take(&daemon.service.activation, settings->config.socket, &why) &&
-                 (!*config->listen || open_ports(&daemon, &why)) &&
+                 ports_open(&daemon.ports, &daemon.service, &daemon.mesh, &daemon.self, &why) &&
                  service_open(&daemon.service, &why);
     if (ready) {
         log_info("ready on %s%s%s, with %u workers and %s kernels", config->socket,

@@ -4,6 +4,7 @@
 #include "daemon/config_print.h"
 #include "daemon/daemon.h"
 #include "daemon/explain.h"
+#include "daemon/ports.h"
 #include "proto/rpc/log.h"
 #include "proto/version.h"
 
@@ -83,7 +84,7 @@ int main(int argc, char **argv)
     }
     bool check = remove_word(flags, "--check");
     int status = EXIT_USAGE;
-    if (!config_load(&loaded, flags, &why)) {
+    if (!config_load(&loaded, flags, &why) || (check && !ports_check(&loaded.config, &why))) {
         log_error("%s", why.chars);
     } else if (check) {
         config_print_values(&loaded);

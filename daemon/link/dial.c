@@ -3,7 +3,6 @@
 #include <openssl/hmac.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "daemon/base/util.h"
 #include "daemon/link/hub.h"
@@ -27,13 +26,17 @@ static void give_up(struct link *link, const char *reason)
 /* Returns the bytes read, or -1 if the link has failed and is gone. */
 static ssize_t read_handshake(struct link *link, void *into, size_t bytes)
 {
-    ssize_t got = recv(link->fd, into, bytes, 0);
-    if (got > 0)
-        return got;
-    if (got < 0 && (errno == EAGAIN || errno == EINTR))
-        return 0;
-    give_up(link, got ? strerror(errno) : "it refused the connection; see that daemon's log");
-    return -1;
+    ssize_t got = stream_read(link->stream, &(struct iovec){into, bytes}, 1);
+    if (got < 0)
+        give_up(link, link->stream->ended ? "it refused the connection; see that daemon's log"
+                                          : link->stream->failure);
+    return got;
+}
+
+/* A fresh socket has room for the whole handshake. */
+static bool write_handshake(struct stream *stream, const void *data, size_t bytes)
+{
+    return stream_write(stream, &(struct iovec){(void *)data, bytes}, 1) == (ssize_t)bytes;
 }
 
 static void answer_challenge(struct link *link)
@@ -58,7 +61,7 @@ static void answer_challenge(struct link *link)
     link_prove(link->peer.link_key, challenge, &hello, hello.proof);
     link->peer_timeout = challenge->timeout_ms * MILLISECOND;
     link->state = LINK_AWAITS_VERDICT;
-    if (send(link->fd, &hello, sizeof(hello), MSG_NOSIGNAL) != sizeof(hello))
+    if (!write_handshake(link->stream, &hello.daemon, sizeof(hello) - sizeof(hello.magic)))
         give_up(link, "the connection closed during the handshake");
 }
 
@@ -75,46 +78,63 @@ static void take_verdict(struct link *link)
     }
 }
 
+static void take_challenge(struct link *link)
+{
+    uint8_t *bytes = (uint8_t *)&link->challenge;
+    ssize_t got = read_handshake(link, bytes + link->challenge_bytes,
+                                 sizeof(link->challenge) - link->challenge_bytes);
+    if (got <= 0)
+        return;
+    link->challenge_bytes += (size_t)got;
+    if (stream_opens_like_tls(bytes[0]))
+        give_up(link, "it encrypts its data links, and this daemon does not; encrypt_data must "
+                      "agree");
+    else if (link->challenge_bytes == sizeof(link->challenge))
+        answer_challenge(link);
+}
+
 static void on_handshake(uv_poll_t *poll, int status, int events)
 {
+    (void)status; /* the stream finds the error */
     (void)events;
     struct link *link = poll->data;
     worker_stir(link->hub->worker);
-    if (status < 0) {
-        int error = 0;
-        getsockopt(link->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
-        give_up(link, strerror(error ? error : ECONNRESET));
-    } else if (link->state == LINK_AWAITS_VERDICT) {
-        take_verdict(link);
-    } else {
-        ssize_t got = read_handshake(link, (char *)&link->challenge + link->challenge_bytes,
-                                     sizeof(link->challenge) - link->challenge_bytes);
-        if (got > 0 && (link->challenge_bytes += (size_t)got) == sizeof(link->challenge))
-            answer_challenge(link);
+    int awaited = link->state == LINK_CONNECTING ? stream_handshake(link->stream) : 0;
+    if (awaited < 0) {
+        give_up(link, link->stream->failure);
+        return;
     }
+    uv_poll_start(poll, awaited ? awaited : UV_READABLE, on_handshake);
+    if (awaited)
+        return;
+    if (link->state == LINK_CONNECTING) {
+        /* The hello's magic goes ahead, or a door that expects TLS would wait in silence. If this
+         * fails, the read says why. */
+        write_handshake(link->stream, &(uint64_t){LINK_MAGIC}, sizeof(uint64_t));
+        link->state = LINK_AWAITS_CHALLENGE;
+    }
+    if (link->state == LINK_AWAITS_CHALLENGE)
+        take_challenge(link);
+    else
+        take_verdict(link);
 }
 
 void link_dial(struct link *link)
 {
-    struct endpoint endpoint;
     struct address address;
-    struct text why;
-    if (!endpoint_parse(&endpoint, link->peer.data_address) ||
-        !address_resolve(&address, &endpoint, true, &why)) {
+    if (!address_parse(&address, link->peer.data_address)) {
         give_up(link, "that is not a numeric address");
         return;
     }
-    int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || (connect(fd, &address.any, address.length) && errno != EINPROGRESS)) {
-        const char *reason = strerror(errno);
-        if (fd >= 0)
-            close(fd);
-        give_up(link, reason);
+    struct stream *stream = stream_dial(&address, link->hub->mesh->door.tls);
+    if (!stream) {
+        give_up(link, strerror(errno));
         return;
     }
-    link->state = LINK_AWAITS_CHALLENGE;
+    link->state = LINK_CONNECTING;
     link->challenge_bytes = 0;
-    link_attach(link, fd, on_handshake);
+    link_attach(link, stream);
+    uv_poll_start(link->poll, UV_WRITABLE, on_handshake);
 }
 
 /* When both ends dial, both keep the connection of the lower id. */
@@ -132,14 +152,14 @@ void link_on_arrival(struct task *task)
     struct link_name name = {hello->daemon, hello->from_worker, hello->index};
     struct link *link = link_find(hub, name);
     uint8_t verdict = prefers_own(link) ? LINK_CROSSED : LINK_ACCEPTED;
-    if (hub->closing_until || send(arrival->fd, &verdict, 1, MSG_NOSIGNAL) != 1 ||
+    if (hub->closing_until || !write_handshake(arrival->stream, &verdict, 1) ||
         verdict == LINK_CROSSED) {
-        close(arrival->fd);
+        stream_free(arrival->stream);
     } else {
         link = link ? link : link_new(hub, name);
         link->peer_timeout = hello->timeout_ms * MILLISECOND;
         link_detach(link);
-        link_attach(link, arrival->fd, NULL);
+        link_attach(link, arrival->stream);
         link_open(link);
     }
     free(arrival);

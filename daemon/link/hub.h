@@ -29,6 +29,7 @@ struct link_name {
 
 enum link_state {
     LINK_WAITING, /* to dial, or for the peer's connection, which has crossed ours */
+    LINK_CONNECTING,
     LINK_AWAITS_CHALLENGE,
     LINK_AWAITS_VERDICT,
     LINK_OPEN,
@@ -43,7 +44,7 @@ struct link {
     struct host peer; /* only the id, if the peer dialled */
 
     enum link_state state;
-    int fd;
+    struct stream *stream; /* NULL while it waits */
     uv_poll_t *poll;
     bool blocked, said_goodbye;
     uint64_t heard, spoke; /* when it last did */
@@ -57,7 +58,7 @@ struct link {
 struct arrival {
     struct task task;
     struct hub *hub;
-    int fd;
+    struct stream *stream;
     struct link_hello hello;
 };
 
@@ -66,8 +67,9 @@ struct link *link_find(struct hub *hub, struct link_name name);
 struct link *link_new(struct hub *hub, struct link_name name);
 /* Frees it, fails its transfers with the wire's `failure`, and tells the engine. */
 void link_fail(struct link *link);
-void link_attach(struct link *link, int fd, uv_poll_cb on_event);
+void link_attach(struct link *link, struct stream *stream);
 void link_detach(struct link *link);
+/* The link may fail within this. */
 void link_open(struct link *link);
 void link_mark_dirty(struct link *link);
 void link_flush(struct link *link);
@@ -81,8 +83,7 @@ void link_prove(const uint8_t key[LINK_KEY_BYTES], const struct link_challenge *
                 const struct link_hello *hello, uint8_t proof[32]);
 
 /* greet.c */
-void greet_accepted(struct acceptor *acceptor, int fd);
-void greet_close_all(struct mesh *mesh);
+extern const struct door_protocol link_door_protocol;
 
 /* hub.c */
 void hub_init(struct hub *hub, struct mesh *mesh, struct worker *worker);

@@ -1,11 +1,8 @@
-/* An open link: a wire on a TCP socket, with heartbeats. */
-#include <errno.h>
+/* An open link: a wire on a stream, with heartbeats. */
 #include <inttypes.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "daemon/base/log.h"
 #include "daemon/base/util.h"
@@ -27,25 +24,20 @@ static void count_bytes(_Atomic uint64_t *counter, ssize_t bytes)
     atomic_store_explicit(counter, before + (uint64_t)bytes, memory_order_relaxed);
 }
 
-static ssize_t io_failed(struct wire *wire)
+static ssize_t stream_failed(struct link *link)
 {
-    if (errno == EAGAIN || errno == EINTR)
-        return 0;
-    wire_set_failure(wire, "%s", strerror(errno));
+    wire_set_failure(&link->wire, "%s",
+                     link->stream->ended ? "the connection closed, so its daemon has probably died"
+                                         : link->stream->failure);
     return -1;
 }
 
 static ssize_t read_socket(struct wire *wire, const struct iovec *parts, int count)
 {
     struct link *link = link_of(wire);
-    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)count};
-    ssize_t got = recvmsg(link->fd, &message, 0);
-    if (got < 0)
-        return io_failed(wire);
-    if (got == 0) {
-        wire_set_failure(wire, "the connection closed, so its daemon has probably died");
-        return -1;
-    }
+    ssize_t got = stream_read(link->stream, parts, count);
+    if (got <= 0)
+        return got ? stream_failed(link) : 0;
     link->heard = link->hub->worker->engine.now;
     count_bytes(&link->hub->bytes_received, got);
     return got;
@@ -54,10 +46,9 @@ static ssize_t read_socket(struct wire *wire, const struct iovec *parts, int cou
 static ssize_t write_socket(struct wire *wire, const struct iovec *parts, int count)
 {
     struct link *link = link_of(wire);
-    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = (size_t)count};
-    ssize_t written = sendmsg(link->fd, &message, MSG_NOSIGNAL);
-    if (written < 0)
-        return io_failed(wire);
+    ssize_t written = stream_write(link->stream, parts, count);
+    if (written <= 0)
+        return written ? stream_failed(link) : 0;
     link->spoke = link->hub->worker->engine.now;
     count_bytes(&link->hub->bytes_sent, written);
     return written;
@@ -95,7 +86,6 @@ struct link *link_new(struct hub *hub, struct link_name name)
     struct link *link = xcalloc(1, sizeof(*link));
     link->hub = hub;
     link->name = name;
-    link->fd = -1;
     link->heard = clock_now();
     wire_init(&link->wire, &hooks, name.index != LINK_INDEX_MESSAGES);
     list_init(&link->dirty_node);
@@ -105,16 +95,12 @@ struct link *link_new(struct hub *hub, struct link_name name)
     return link;
 }
 
-void link_attach(struct link *link, int fd, uv_poll_cb on_event)
+void link_attach(struct link *link, struct stream *stream)
 {
-    int on = 1;
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-    link->fd = fd;
+    link->stream = stream;
     link->poll = xmalloc(sizeof(uv_poll_t));
-    uv_poll_init(&link->hub->worker->loop, link->poll, fd);
+    uv_poll_init(&link->hub->worker->loop, link->poll, stream->fd);
     link->poll->data = link;
-    if (on_event)
-        uv_poll_start(link->poll, UV_READABLE, on_event);
 }
 
 static void free_handle(uv_handle_t *handle)
@@ -124,11 +110,11 @@ static void free_handle(uv_handle_t *handle)
 
 void link_detach(struct link *link)
 {
-    if (link->fd < 0)
+    if (!link->stream)
         return;
     uv_close((uv_handle_t *)link->poll, free_handle);
-    close(link->fd);
-    link->fd = -1;
+    stream_free(link->stream);
+    link->stream = NULL;
     link->poll = NULL;
 }
 
@@ -160,7 +146,7 @@ void link_mark_dirty(struct link *link)
 static bool read_some(struct link *link, int reads)
 {
     enum wire_result result = WIRE_MORE;
-    while (reads-- && result == WIRE_MORE)
+    while (result == WIRE_MORE && (reads-- > 0 || link->stream->holds_input))
         result = wire_read(&link->wire);
     if (result == WIRE_FAILED) {
         link_fail(link);
@@ -198,6 +184,8 @@ void link_open(struct link *link)
     link->hub->open_links++;
     uv_poll_start(link->poll, UV_READABLE, on_event);
     link_mark_dirty(link);
+    if (link->stream->holds_input)
+        read_some(link, 0);
 }
 
 /* Closing a socket with unread input would reset it and lose what is still on its way, so the peer
@@ -210,7 +198,7 @@ static void say_goodbye(struct link *link)
         link_mark_dirty(link);
     } else {
         link->state = LINK_DRAINED;
-        shutdown(link->fd, SHUT_WR);
+        shutdown(link->stream->fd, SHUT_WR);
     }
 }
 
@@ -240,8 +228,7 @@ void link_flush(struct link *link)
 /* If this daemon was the one that stood still, the peer's pings are waiting in the socket. */
 static bool has_unread(const struct link *link)
 {
-    struct pollfd socket = {.fd = link->fd, .events = POLLIN};
-    return link->fd >= 0 && poll(&socket, 1, 0) > 0;
+    return link->stream && poll(&(struct pollfd){link->stream->fd, POLLIN}, 1, 0) > 0;
 }
 
 void link_tick(struct link *link, uint64_t now)

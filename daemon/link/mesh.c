@@ -1,9 +1,6 @@
 #include "daemon/link/mesh.h"
 
-#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "daemon/base/util.h"
 #include "daemon/link/hub.h"
@@ -17,7 +14,6 @@ void mesh_init(struct mesh *mesh, const struct host *self, uint64_t peer_timeout
                           .hubs_open = count,
                           .hub_count = count,
                           .hubs = xcalloc_aligned(count * sizeof(struct hub))};
-    list_init(&mesh->greeters);
     for (uint32_t i = 0; i < count; i++)
         hub_init(&mesh->hubs[i], mesh, &workers[i]);
 }
@@ -34,25 +30,10 @@ struct network *mesh_network(struct mesh *mesh, uint32_t worker)
     return &mesh->hubs[worker].network;
 }
 
-int mesh_listen(struct mesh *mesh, const struct address *address, struct text *why)
+bool mesh_listen(struct mesh *mesh, struct address *address, struct tls *tls, struct text *why)
 {
-    struct address bound = *address;
-    int on = 1;
-    int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd >= 0 && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
-        bind(fd, &address->any, address->length) == 0 && listen(fd, SOMAXCONN) == 0 &&
-        getsockname(fd, &bound.any, &bound.length) == 0) {
-        acceptor_open(&mesh->acceptor, mesh->control->wake.loop, fd, greet_accepted);
-        return address_endpoint(&bound).port;
-    }
-    const char *reason = strerror(errno);
-    struct endpoint endpoint = address_endpoint(address);
-    char name[ADDRESS_MAX];
-    endpoint_format(&endpoint, name);
-    text_set(why, "cannot listen for data links on %s: %s", name, reason);
-    if (fd >= 0)
-        close(fd);
-    return -1;
+    mesh->door = (struct door){&link_door_protocol, tls, mesh->peer_timeout / MILLISECOND};
+    return door_open(&mesh->door, mesh->control->wake.loop, address, why);
 }
 
 void mesh_on_hub_closed(struct task *task)
@@ -65,8 +46,7 @@ void mesh_on_hub_closed(struct task *task)
 void mesh_close(struct mesh *mesh, void (*closed)(struct mesh *mesh))
 {
     mesh->closed = closed;
-    acceptor_close(&mesh->acceptor);
-    greet_close_all(mesh);
+    door_close(&mesh->door);
     for (uint32_t i = 0; i < mesh->hub_count; i++)
         mailbox_post(&mesh->hubs[i].worker->mailbox, &mesh->hubs[i].closer, hub_close);
 }

@@ -1,19 +1,18 @@
-/* The daemon's data links, over TCP. Every worker has a hub, which owns that worker's links and is
- * its engine's `struct network`. The control thread accepts connections and hands them to hubs. */
+/* The daemon's data links, over TCP or TLS. Every worker has a hub, which owns that worker's links
+ * and is its engine's `struct network`. The control thread accepts connections and hands them to
+ * hubs. */
 #ifndef LINK_MESH_H
 #define LINK_MESH_H
 
 #include "daemon/core/link.h"
-#include "daemon/loop/acceptor.h"
 #include "daemon/loop/worker.h"
+#include "daemon/net/door.h"
 
 struct mesh {
     const struct host *self;
     uint64_t peer_timeout;
     struct mailbox *control;
-    struct acceptor acceptor;
-    struct list greeters;
-    uint32_t greeter_count;
+    struct door door; /* its `tls` serves for dialling too */
 
     uint32_t hubs_open;
     void (*closed)(struct mesh *mesh);
@@ -29,8 +28,8 @@ void mesh_fini(struct mesh *mesh);
 struct network *mesh_network(struct mesh *mesh, uint32_t worker);
 
 /* The rest run on the control thread. */
-/* Returns the port, or -1 and the reason. */
-int mesh_listen(struct mesh *mesh, const struct address *address, struct text *why);
+/* A NULL `tls` means plain TCP. A port of zero in `address` gets filled in. */
+bool mesh_listen(struct mesh *mesh, struct address *address, struct tls *tls, struct text *why);
 /* Flushes and closes every link, giving up on a silent peer after a while. */
 void mesh_close(struct mesh *mesh, void (*closed)(struct mesh *mesh));
 struct link_totals mesh_totals(const struct mesh *mesh);

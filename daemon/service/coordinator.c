@@ -5,6 +5,7 @@
 
 #include "daemon/base/util.h"
 #include "daemon/service/install.h"
+#include "daemon/service/locate.h"
 #include "daemon/service/roll.h"
 #include "proto/clock.h"
 
@@ -144,6 +145,7 @@ static void install(struct formation *formation)
     roster.tickets = xcalloc(size, sizeof(uint64_t));
     roster.claimed = xcalloc(size, sizeof(uint32_t));
     roster.n_claimed = formation->shrinks ? size : 0;
+    locate_neighbours(claims, size);
     list_hosts(claims, size, &roster);
     formation->calling = true;
     install_send(service, &roster, 0, (uint32_t)roster.n_hosts, on_installed, formation);
@@ -407,6 +409,7 @@ void coordinator_on_claim(void *context, struct rpc_incoming *call, const void *
                             .deadline = NEVER};
     if (message->timeout_ms >= 0)
         claim->deadline = clock_now() + (uint64_t)message->timeout_ms * MILLISECOND;
+    locate_claimant(claim);
     rpc_on_cancel(call, on_cancelled, claim);
     list_push(&claim->formation->queue, &claim->node);
     advance(claim->formation);

@@ -122,7 +122,8 @@ static void on_unanswered(struct join *join, const struct rpc_result *result)
     text_set(&error, "group \"%s\": %s the coordinator at %s: %s", join->request.name,
              late ? "timed out waiting for an answer from" : "cannot join through",
              *coordinator ? coordinator : "this daemon", result->error);
-    conclude(join, late ? COLLD_ERR_TIMEOUT : COLLD_ERR_LOST, error.chars);
+    colld_status failure = result->code == RPC_UNAUTHENTICATED ? COLLD_ERR_DENIED : COLLD_ERR_LOST;
+    conclude(join, late ? COLLD_ERR_TIMEOUT : failure, error.chars);
 }
 
 static void on_answer(void *user, const struct rpc_result *result)

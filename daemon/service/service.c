@@ -40,14 +40,9 @@ void service_init(struct service *service)
     uv_timer_init(service->loop, &service->pulse);
 }
 
-int service_listen(struct service *service, const char *address, struct text *why)
+struct rpc_service service_for_peers(struct service *service)
 {
-    int port =
-        rpc_serve_address(service->rpc, address, (struct rpc_service){peer_methods, service});
-    if (port < 0)
-        text_set(why, "cannot listen on %s: the port is taken, or the address is not this host's",
-                 address);
-    return port;
+    return (struct rpc_service){peer_methods, service};
 }
 
 static void on_client(struct acceptor *acceptor, int fd)

@@ -46,8 +46,8 @@ struct service {
 
 /* The caller fills in the fields above `lock`. */
 void service_init(struct service *service);
-/* Serves other daemons. Returns the port, or -1 and the reason. */
-int service_listen(struct service *service, const char *address, struct text *why);
+/* What other daemons may call. */
+struct rpc_service service_for_peers(struct service *service);
 /* Creates the sockets, which tells clients that the daemon is ready. */
 bool service_open(struct service *service, struct text *why);
 /* Drops every client. `closed` runs once the workers have let go of them all. */

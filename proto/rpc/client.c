@@ -1,9 +1,11 @@
+#include <errno.h>
 #include <grpc/support/alloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "proto/rpc/runtime.h"
+#include "proto/text.h"
 
 #define KEEPALIVE_MS 5000
 
@@ -13,6 +15,9 @@ struct rpc_channel {
     grpc_channel *core;
     unsigned calls;
     bool failed;
+    bool relayed; /* a dialer refers to it */
+    enum rpc_code code;
+    struct text reason;
     char address[];
 };
 
@@ -28,7 +33,22 @@ struct rpc_outgoing {
     struct rpc_tag tag;
 };
 
-static grpc_channel *dial(const char *address)
+void rpc_set_dialer(struct rpc *rpc, struct rpc_dialer *dialer)
+{
+    rpc->dialer = dialer;
+}
+
+void rpc_channel_ended(struct rpc_channel *channel, enum rpc_code code, const char *reason)
+{
+    channel->relayed = false;
+    channel->failed = true;
+    channel->code = code;
+    text_set(&channel->reason, "%s", reason);
+    if (!channel->calls)
+        free(channel);
+}
+
+static void dial(struct rpc *rpc, struct rpc_channel *channel)
 {
     grpc_arg arguments[] = {
         rpc_integer_argument(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
@@ -39,12 +59,21 @@ static grpc_channel *dial(const char *address)
         rpc_integer_argument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, KEEPALIVE_MS),
         rpc_integer_argument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
     };
+    grpc_channel_args all = {sizeof(arguments) / sizeof(arguments[0]), arguments};
     grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-    grpc_channel *channel = grpc_channel_create(
-        address, credentials,
-        &(grpc_channel_args){sizeof(arguments) / sizeof(arguments[0]), arguments});
+    int ends[2];
+    if (!rpc->dialer) {
+        channel->core = grpc_channel_create(channel->address, credentials, &all);
+    } else if (!rpc->closing && rpc_socket_pair(ends)) {
+        channel->core = grpc_channel_create_from_fd("colld", ends[0], credentials, &all);
+        channel->relayed = true;
+        rpc->dialer->dial(rpc->dialer, channel, channel->address, ends[1]);
+    } else {
+        rpc_channel_ended(channel, RPC_UNAVAILABLE,
+                          rpc->closing ? "this daemon is stopping" : strerror(errno));
+        channel->core = grpc_lame_client_channel_create("colld", GRPC_STATUS_UNAVAILABLE, "");
+    }
     grpc_channel_credentials_release(credentials);
-    return channel;
 }
 
 static struct rpc_channel *channel_to(struct rpc *rpc, const char *address)
@@ -52,14 +81,16 @@ static struct rpc_channel *channel_to(struct rpc *rpc, const char *address)
     struct rpc_channel *channel = LIST_FIRST(&rpc->channels);
     while (channel && (channel->failed || strcmp(channel->address, address) != 0))
         channel = LIST_NEXT(channel, node);
-    if (!channel) {
-        size_t bytes = strlen(address) + 1;
-        channel = rpc_allocate(sizeof(*channel) + bytes);
-        memcpy(channel->address, address, bytes);
-        channel->core = dial(address);
-        LIST_INSERT_HEAD(&rpc->channels, channel, node);
+    if (channel) {
+        channel->calls++;
+        return channel;
     }
-    channel->calls++;
+    size_t bytes = strlen(address) + 1;
+    channel = rpc_allocate(sizeof(*channel) + bytes);
+    memcpy(channel->address, address, bytes);
+    channel->calls = 1;
+    LIST_INSERT_HEAD(&rpc->channels, channel, node);
+    dial(rpc, channel);
     return channel;
 }
 
@@ -69,7 +100,8 @@ static void channel_release(struct rpc_channel *channel)
         return;
     LIST_REMOVE(channel, node);
     grpc_channel_destroy(channel->core);
-    free(channel);
+    if (!channel->relayed)
+        free(channel);
 }
 
 static void on_finished(void *owner, bool ok)
@@ -81,8 +113,11 @@ static void on_finished(void *owner, bool ok)
     struct rpc_result result = {(enum rpc_code)call->code, error, call->code ? NULL : reply};
     if (!result.code && !reply)
         result = (struct rpc_result){RPC_INTERNAL, "the reply is malformed", NULL};
-    if (call->channel && result.code == RPC_UNAVAILABLE)
+    if (call->channel && result.code == RPC_UNAVAILABLE) {
         call->channel->failed = true;
+        if (call->channel->reason.length)
+            result = (struct rpc_result){call->channel->code, call->channel->reason.chars, NULL};
+    }
     LIST_REMOVE(call, node);
     call->request.done(call->request.user, &result);
 

@@ -12,6 +12,7 @@ struct rpc;
 struct rpc_server;
 struct rpc_incoming;
 struct rpc_outgoing;
+struct rpc_channel;
 
 /* gRPC's status codes. */
 enum rpc_code {
@@ -21,9 +22,12 @@ enum rpc_code {
     RPC_DEADLINE_EXCEEDED = 4,
     RPC_NOT_FOUND = 5,
     RPC_PERMISSION_DENIED = 7,
+    RPC_RESOURCE_EXHAUSTED = 8,
+    RPC_FAILED_PRECONDITION = 9,
     RPC_UNIMPLEMENTED = 12,
     RPC_INTERNAL = 13,
     RPC_UNAVAILABLE = 14,
+    RPC_UNAUTHENTICATED = 16,
 };
 
 struct rpc *rpc_open(uv_loop_t *loop);
@@ -46,8 +50,9 @@ struct rpc_service {
     void *context;
 };
 
-/* Returns the port, or -1. */
-int rpc_serve_address(struct rpc *rpc, const char *address, struct rpc_service service);
+/* Serves the TCP connection `socket`, whose bytes the caller relays to and from the descriptor
+ * that this returns. -1 if there are no descriptors left. */
+int rpc_serve_relayed(struct rpc *rpc, int socket, struct rpc_service service);
 /* Serves one accepted Unix connection until it closes. Takes `fd` over. */
 void rpc_serve_connection(struct rpc *rpc, int fd, struct rpc_service service);
 /* Makes the address "" lead to this service, with no port involved. */
@@ -59,6 +64,12 @@ void rpc_refuse(struct rpc_incoming *call, enum rpc_code code, const char *messa
 void rpc_on_cancel(struct rpc_incoming *call, void (*cancelled)(void *user), void *user);
 /* Of the process at the other end of a Unix connection; otherwise (uid_t)-1. */
 uid_t rpc_caller_uid(const struct rpc_incoming *call);
+
+/* The two ends of a relayed connection. For any other, their family is AF_UNSPEC. */
+struct rpc_route {
+    struct sockaddr_storage local, remote;
+};
+const struct rpc_route *rpc_caller_route(const struct rpc_incoming *call);
 
 /* ---- Calling ---- */
 
@@ -82,5 +93,17 @@ struct rpc_request {
 /* The handle lasts until `done`. Calls in flight to one address share a connection. */
 struct rpc_outgoing *rpc_call(struct rpc *rpc, const struct rpc_request *request);
 void rpc_cancel(struct rpc_outgoing *call);
+
+/* Makes connections in the core's place. */
+struct rpc_dialer {
+    /* Takes `fd` over, and relays its bytes to and from `address`. */
+    void (*dial)(struct rpc_dialer *dialer, struct rpc_channel *channel, const char *address,
+                 int fd);
+};
+
+void rpc_set_dialer(struct rpc *rpc, struct rpc_dialer *dialer);
+/* The dialer's last use of `channel`, before it closes `fd`. Unless `reason` is empty, it and the
+ * code are what the unanswered calls fail with. */
+void rpc_channel_ended(struct rpc_channel *channel, enum rpc_code code, const char *reason);
 
 #endif

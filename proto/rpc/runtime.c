@@ -27,6 +27,11 @@ void *rpc_allocate(size_t bytes)
     return memory;
 }
 
+bool rpc_socket_pair(int ends[2])
+{
+    return socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) == 0;
+}
+
 grpc_arg rpc_integer_argument(const char *key, int value)
 {
     return (grpc_arg){.type = GRPC_ARG_INTEGER, .key = (char *)key, .value.integer = value};

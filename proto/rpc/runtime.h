@@ -37,6 +37,7 @@ struct rpc {
     LIST_HEAD(, rpc_outgoing) calls;
     LIST_HEAD(, rpc_channel) channels;
     grpc_channel *self;
+    struct rpc_dialer *dialer;
 };
 
 /* Returns `tag`, ready to be passed to the core. */
@@ -44,6 +45,7 @@ struct rpc_tag *rpc_arm(struct rpc *rpc, struct rpc_tag *tag, void (*done)(void 
                         void *owner);
 void rpc_start_batch(grpc_call *call, const grpc_op *ops, size_t count, struct rpc_tag *tag);
 void *rpc_allocate(size_t bytes) __attribute__((returns_nonnull));
+bool rpc_socket_pair(int ends[2]);
 grpc_arg rpc_integer_argument(const char *key, int value);
 
 grpc_byte_buffer *rpc_pack(const void *message);

@@ -1,5 +1,5 @@
-/* The core does not tell who is calling on a Unix socket. So each such connection gets a server of
- * its own, which remembers the uid. */
+/* The core does not tell who is calling. So each connection gets a server of its own, which
+ * remembers the uid or the addresses. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -13,7 +13,8 @@ struct rpc_server {
     grpc_server *core;
     struct rpc_service service;
     uid_t uid;
-    int watched; /* a duplicate of the one connection, or -1 */
+    struct rpc_route route;
+    int watched; /* a duplicate of the one connection */
     uv_poll_t watch;
     bool closing;
     unsigned references; /* its calls, its watch, and one until it has shut down */
@@ -107,6 +108,11 @@ uid_t rpc_caller_uid(const struct rpc_incoming *call)
     return call->server->uid;
 }
 
+const struct rpc_route *rpc_caller_route(const struct rpc_incoming *call)
+{
+    return &call->server->route;
+}
+
 static void on_closed(void *owner, bool ok)
 {
     (void)ok;
@@ -176,24 +182,16 @@ static void await_call(struct rpc_server *server)
 static struct rpc_server *server_new(struct rpc *rpc, struct rpc_service service)
 {
     grpc_arg arguments[] = {
-        rpc_integer_argument(GRPC_ARG_ALLOW_REUSEPORT, 0),
         rpc_integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, RPC_MESSAGE_MAX),
         rpc_integer_argument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000),
     };
     struct rpc_server *server = rpc_allocate(sizeof(*server));
-    *server = (struct rpc_server){
-        .rpc = rpc, .service = service, .uid = (uid_t)-1, .watched = -1, .references = 1};
+    *server =
+        (struct rpc_server){.rpc = rpc, .service = service, .uid = (uid_t)-1, .references = 2};
     server->core = grpc_server_create(
         &(grpc_channel_args){sizeof(arguments) / sizeof(arguments[0]), arguments}, NULL);
     grpc_server_register_completion_queue(server->core, rpc->queue, NULL);
     return server;
-}
-
-static void server_start(struct rpc_server *server)
-{
-    grpc_server_start(server->core);
-    LIST_INSERT_HEAD(&server->rpc->servers, server, node);
-    await_call(server);
 }
 
 static void on_shut(void *owner, bool ok)
@@ -212,10 +210,8 @@ static void server_close(struct rpc_server *server)
     struct rpc *rpc = server->rpc;
     server->closing = true;
     LIST_REMOVE(server, node);
-    if (server->watched >= 0) {
-        uv_close((uv_handle_t *)&server->watch, on_watch_closed);
-        close(server->watched);
-    }
+    uv_close((uv_handle_t *)&server->watch, on_watch_closed);
+    close(server->watched);
     grpc_server_shutdown_and_notify(server->core, rpc->queue,
                                     rpc_arm(rpc, &server->shut, on_shut, server));
     grpc_server_cancel_all_calls(server->core);
@@ -227,20 +223,6 @@ void rpc_close_servers(struct rpc *rpc)
         server_close(LIST_FIRST(&rpc->servers));
 }
 
-int rpc_serve_address(struct rpc *rpc, const char *address, struct rpc_service service)
-{
-    struct rpc_server *server = server_new(rpc, service);
-    grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
-    int port = grpc_server_add_http2_port(server->core, address, credentials);
-    grpc_server_credentials_release(credentials);
-    if (port <= 0) {
-        server_release(server);
-        return -1;
-    }
-    server_start(server);
-    return port;
-}
-
 static void on_disconnect(uv_poll_t *watch, int status, int events)
 {
     (void)status;
@@ -248,32 +230,60 @@ static void on_disconnect(uv_poll_t *watch, int status, int events)
     server_close(watch->data);
 }
 
-void rpc_serve_connection(struct rpc *rpc, int fd, struct rpc_service service)
+/* Takes `fd` over. NULL if there are no descriptors left. */
+static struct rpc_server *serve(struct rpc *rpc, int fd, struct rpc_service service)
 {
-    struct ucred caller;
-    int watched = -1;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &(socklen_t){sizeof(caller)}) ||
-        (watched = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) {
+    int watched = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (watched < 0) {
         close(fd);
-        return;
+        return NULL;
     }
     struct rpc_server *server = server_new(rpc, service);
-    server->uid = caller.uid;
     server->watched = watched;
-    server->references++;
     uv_poll_init(rpc->loop, &server->watch, watched);
     server->watch.data = server;
     uv_poll_start(&server->watch, UV_DISCONNECT, on_disconnect);
-    server_start(server);
+    grpc_server_start(server->core);
+    LIST_INSERT_HEAD(&rpc->servers, server, node);
+    await_call(server);
     grpc_server_credentials *credentials = grpc_insecure_server_credentials_create();
     grpc_server_add_channel_from_fd(server->core, fd, credentials);
     grpc_server_credentials_release(credentials);
+    return server;
+}
+
+void rpc_serve_connection(struct rpc *rpc, int fd, struct rpc_service service)
+{
+    struct ucred caller;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &(socklen_t){sizeof(caller)})) {
+        close(fd);
+        return;
+    }
+    struct rpc_server *server = serve(rpc, fd, service);
+    if (server)
+        server->uid = caller.uid;
+}
+
+int rpc_serve_relayed(struct rpc *rpc, int socket, struct rpc_service service)
+{
+    int ends[2];
+    if (rpc->closing || !rpc_socket_pair(ends))
+        return -1;
+    struct rpc_server *server = serve(rpc, ends[0], service);
+    if (!server) {
+        close(ends[1]);
+        return -1;
+    }
+    struct rpc_route *route = &server->route;
+    getsockname(socket, (struct sockaddr *)&route->local, &(socklen_t){sizeof(route->local)});
+    getpeername(socket, (struct sockaddr *)&route->remote, &(socklen_t){sizeof(route->remote)});
+    return ends[1];
 }
 
 bool rpc_serve_self(struct rpc *rpc, struct rpc_service service)
 {
     int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends))
+    if (!rpc_socket_pair(ends))
         return false;
     rpc_serve_connection(rpc, ends[0], service);
     grpc_arg limit = rpc_integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, RPC_MESSAGE_MAX);

@@ -23,6 +23,7 @@ int command_drain(const struct globals *globals, int argc, char **argv);
 int command_groups(const struct globals *globals, int argc, char **argv);
 int command_run(const struct globals *globals, int argc, char **argv);
 int command_bench(const struct globals *globals, int argc, char **argv);
+int command_certs(const struct globals *globals, int argc, char **argv);
 int command_plan(const struct globals *globals, int argc, char **argv);
 
 /* util.c */

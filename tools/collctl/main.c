@@ -19,6 +19,8 @@ static const struct command {
     {"groups", command_groups, "Lists the groups on this host."},
     {"run", command_run, "Starts a program once for each rank."},
     {"bench", command_bench, "Times a collective over a range of sizes, and checks its results."},
+    {"certs", command_certs,
+     "Makes a cluster's certificate authority and its hosts' certificates."},
     {"plan", command_plan, "Shows how a call would run on a given layout."},
 };
 

@@ -1,0 +1,339 @@
+#include "daemon/net/tunnel.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "daemon/base/buffer.h"
+#include "daemon/base/util.h"
+
+#define PREFACE "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+#define PREFACE_BYTES (sizeof(PREFACE) - 1)
+#define RELAY_BYTES (32U << 10)
+#define CANDIDATES_MAX 8
+
+struct tunnel {
+    struct tunnels *tunnels;
+    struct list node;
+    unsigned references; /* its handles, and a lookup */
+    bool closed, heard;
+
+    int inner; /* our end of the core's socket pair */
+    uv_poll_t inner_poll;
+    struct stream *outer;
+    uv_poll_t *outer_poll;
+    struct buffer inbound, outbound;
+
+    /* If this daemon dialled. */
+    struct rpc_channel *channel;
+    struct endpoint target;
+    uv_getaddrinfo_t lookup;
+    uv_timer_t timer;
+    struct address candidates[CANDIDATES_MAX];
+    size_t candidate_count, tried;
+    struct text failures;
+};
+
+static void tunnel_release(struct tunnel *tunnel)
+{
+    if (--tunnel->references)
+        return;
+    buffer_fini(&tunnel->inbound);
+    buffer_fini(&tunnel->outbound);
+    free(tunnel);
+}
+
+static void on_handle_closed(uv_handle_t *handle)
+{
+    tunnel_release(handle->data);
+}
+
+static void free_handle(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+static void attach(struct tunnel *tunnel, struct stream *outer)
+{
+    tunnel->outer = outer;
+    tunnel->outer_poll = xmalloc(sizeof(uv_poll_t));
+    uv_poll_init(tunnel->tunnels->loop, tunnel->outer_poll, outer->fd);
+    tunnel->outer_poll->data = tunnel;
+}
+
+static void detach(struct tunnel *tunnel)
+{
+    if (!tunnel->outer)
+        return;
+    uv_close((uv_handle_t *)tunnel->outer_poll, free_handle);
+    stream_free(tunnel->outer);
+    tunnel->outer = NULL;
+}
+
+static void tunnel_close(struct tunnel *tunnel)
+{
+    bool refused = tunnel->outer && tunnel->outer->refused;
+    tunnel->closed = true;
+    if (tunnel->channel)
+        rpc_channel_ended(tunnel->channel, refused ? RPC_UNAUTHENTICATED : RPC_UNAVAILABLE,
+                          tunnel->failures.chars);
+    detach(tunnel);
+    list_remove(&tunnel->node);
+    uv_close((uv_handle_t *)&tunnel->timer, on_handle_closed);
+    uv_close((uv_handle_t *)&tunnel->inner_poll, on_handle_closed);
+    close(tunnel->inner);
+}
+
+/* A name's failures say which of its addresses they are about. */
+static void note_failure(struct tunnel *tunnel, const char *reason)
+{
+    if (!tunnel->tried)
+        return;
+    struct endpoint tried = address_endpoint(&tunnel->candidates[tunnel->tried - 1]);
+    text_add(&tunnel->failures, "%s%s", tunnel->failures.length ? "; " : "", reason);
+    if (strcmp(tried.host, tunnel->target.host) != 0)
+        text_add(&tunnel->failures, " (tried %s)", tried.host);
+}
+
+static bool outer_failed(struct tunnel *tunnel)
+{
+    note_failure(tunnel, tunnel->outer->failure);
+    return false;
+}
+
+/* A gRPC server begins with a short frame, so with a zero. */
+static bool is_welcome(struct tunnel *tunnel, uint8_t first)
+{
+    tunnel->heard = true;
+    if (!tunnel->channel || first == 0)
+        return true;
+    tunnel->outer->refused = true;
+    stream_fail(tunnel->outer,
+                stream_opens_like_tls(first)
+                    ? "it requires TLS; give this daemon tls_ca, tls_cert and tls_key"
+                    : "what listens there is not a colld control port");
+    return false;
+}
+
+/* Both return false once the tunnel is of no more use. */
+static bool relay_inbound(struct tunnel *tunnel)
+{
+    struct buffer *buffer = &tunnel->inbound;
+    do {
+        if (!buffer_size(buffer)) {
+            struct iovec room = {buffer_reserve(buffer, RELAY_BYTES), RELAY_BYTES};
+            ssize_t got = stream_read(tunnel->outer, &room, 1);
+            if (got < 0 || (got && !tunnel->heard && !is_welcome(tunnel, *buffer_data(buffer))))
+                return outer_failed(tunnel);
+            if (!got)
+                return true;
+            buffer->end += (size_t)got;
+        }
+        ssize_t sent = send(tunnel->inner, buffer_data(buffer), buffer_size(buffer), MSG_NOSIGNAL);
+        if (sent < 0)
+            return errno == EAGAIN || errno == EINTR;
+        buffer_consume(buffer, (size_t)sent);
+    } while (tunnel->outer->holds_input);
+    return true;
+}
+
+static bool relay_outbound(struct tunnel *tunnel)
+{
+    struct buffer *buffer = &tunnel->outbound;
+    if (!buffer_size(buffer)) {
+        ssize_t got = recv(tunnel->inner, buffer_reserve(buffer, RELAY_BYTES), RELAY_BYTES, 0);
+        if (got <= 0)
+            return got < 0 && (errno == EAGAIN || errno == EINTR);
+        buffer->end += (size_t)got;
+    }
+    ssize_t sent =
+        stream_write(tunnel->outer, &(struct iovec){buffer_data(buffer), buffer_size(buffer)}, 1);
+    if (sent < 0) /* the peer's last words may say why */
+        return relay_inbound(tunnel) && outer_failed(tunnel);
+    buffer_consume(buffer, (size_t)sent);
+    return true;
+}
+
+static void on_traffic(uv_poll_t *poll, int status, int events)
+{
+    (void)events;
+    struct tunnel *tunnel = poll->data;
+    if (!relay_inbound(tunnel) || !relay_outbound(tunnel) || status < 0) {
+        tunnel_close(tunnel);
+        return;
+    }
+    bool inbound = buffer_size(&tunnel->inbound);
+    bool outbound = buffer_size(&tunnel->outbound);
+    /* The core gives up on a peer that has stopped reading by hanging up. */
+    if (outbound && poll == &tunnel->inner_poll && events & UV_DISCONNECT) {
+        tunnel_close(tunnel);
+        return;
+    }
+    uv_poll_start(&tunnel->inner_poll,
+                  (outbound ? UV_DISCONNECT : UV_READABLE) | (inbound ? UV_WRITABLE : 0),
+                  on_traffic);
+    uv_poll_start(tunnel->outer_poll, (inbound ? 0 : UV_READABLE) | (outbound ? UV_WRITABLE : 0),
+                  on_traffic);
+}
+
+static void on_abandoned(uv_poll_t *poll, int status, int events)
+{
+    (void)status;
+    (void)events;
+    tunnel_close(poll->data);
+}
+
+static struct tunnel *tunnel_new(struct tunnels *tunnels, int inner)
+{
+    struct tunnel *tunnel = xcalloc(1, sizeof(*tunnel));
+    tunnel->tunnels = tunnels;
+    tunnel->inner = inner;
+    tunnel->references = 2;
+    list_push(&tunnels->all, &tunnel->node);
+    uv_timer_init(tunnels->loop, &tunnel->timer);
+    uv_poll_init(tunnels->loop, &tunnel->inner_poll, inner);
+    tunnel->timer.data = tunnel->inner_poll.data = tunnel->lookup.data = tunnel;
+    uv_poll_start(&tunnel->inner_poll, UV_DISCONNECT, on_abandoned);
+    return tunnel;
+}
+
+static void try_next(struct tunnel *tunnel);
+
+static void on_handshake(uv_poll_t *poll, int status, int events)
+{
+    (void)status; /* the stream finds the error */
+    (void)events;
+    struct tunnel *tunnel = poll->data;
+    int awaited = stream_handshake(tunnel->outer);
+    if (awaited > 0) {
+        uv_poll_start(poll, awaited, on_handshake);
+    } else if (awaited == 0) {
+        uv_timer_stop(&tunnel->timer);
+        tunnel->failures = (struct text){0};
+        on_traffic(poll, 0, 0);
+    } else {
+        outer_failed(tunnel);
+        if (tunnel->outer->refused)
+            tunnel_close(tunnel);
+        else
+            try_next(tunnel);
+    }
+}
+
+static void on_silence(uv_timer_t *timer)
+{
+    note_failure(timer->data, "it did not answer within peer_timeout");
+    try_next(timer->data);
+}
+
+static void try_next(struct tunnel *tunnel)
+{
+    const struct door *door = &tunnel->tunnels->door;
+    detach(tunnel);
+    while (tunnel->tried < tunnel->candidate_count) {
+        struct stream *outer = stream_dial(&tunnel->candidates[tunnel->tried++], door->tls);
+        if (outer) {
+            attach(tunnel, outer);
+            uv_poll_start(tunnel->outer_poll, UV_WRITABLE, on_handshake);
+            uv_timer_start(&tunnel->timer, on_silence, door->patience_ms, 0);
+            return;
+        }
+        note_failure(tunnel, strerror(errno));
+    }
+    tunnel_close(tunnel);
+}
+
+static void add_candidates(struct tunnel *tunnel, const struct addrinfo *found, bool own_family)
+{
+    for (; found && tunnel->candidate_count < CANDIDATES_MAX; found = found->ai_next) {
+        if ((found->ai_family == tunnel->tunnels->family) != own_family)
+            continue;
+        struct address *address = &tunnel->candidates[tunnel->candidate_count++];
+        *address = address_from(found->ai_addr);
+        address_set_port(address, tunnel->target.port);
+    }
+}
+
+static void on_resolved(uv_getaddrinfo_t *lookup, int status, struct addrinfo *found)
+{
+    struct tunnel *tunnel = lookup->data;
+    if (status)
+        text_set(&tunnel->failures, "cannot resolve \"%s\": %s", tunnel->target.host,
+                 uv_strerror(status));
+    add_candidates(tunnel, found, true);
+    add_candidates(tunnel, found, false);
+    uv_freeaddrinfo(found);
+    if (!tunnel->closed)
+        try_next(tunnel);
+    tunnel_release(tunnel);
+}
+
+static void dial(struct rpc_dialer *dialer, struct rpc_channel *channel, const char *address,
+                 int fd)
+{
+    struct tunnel *tunnel = tunnel_new(container_of(dialer, struct tunnels, dialer), fd);
+    struct text not_numeric;
+    tunnel->channel = channel;
+    if (!endpoint_parse(&tunnel->target, address)) {
+        text_set(&tunnel->failures, "that is not an address");
+        tunnel_close(tunnel);
+    } else if (address_resolve(tunnel->candidates, &tunnel->target, true, &not_numeric)) {
+        tunnel->candidate_count = 1;
+        try_next(tunnel);
+    } else {
+        tunnel->references++;
+        int status =
+            uv_getaddrinfo(tunnel->tunnels->loop, &tunnel->lookup, on_resolved, tunnel->target.host,
+                           NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM});
+        if (status)
+            on_resolved(&tunnel->lookup, status, NULL);
+    }
+}
+
+static const char *check_preface(struct door *door, const void *greeting, const void *answer)
+{
+    (void)door;
+    (void)greeting;
+    return memcmp(answer, PREFACE, PREFACE_BYTES) == 0 ? NULL : "it does not speak gRPC";
+}
+
+static void admit(struct door *door, struct stream *stream, const void *preface)
+{
+    struct tunnels *tunnels = container_of(door, struct tunnels, door);
+    int inner = rpc_serve_relayed(tunnels->rpc, stream->fd, tunnels->service);
+    if (inner < 0) {
+        stream_free(stream);
+        return;
+    }
+    struct tunnel *tunnel = tunnel_new(tunnels, inner);
+    attach(tunnel, stream);
+    buffer_append(&tunnel->inbound, preface, PREFACE_BYTES);
+    on_traffic(tunnel->outer_poll, 0, 0);
+}
+
+bool tunnels_open(struct tunnels *tunnels, uv_loop_t *loop, struct rpc *rpc,
+                  struct rpc_service service, struct tls *tls, uint64_t patience_ms,
+                  struct address *address, struct text *why)
+{
+    static const struct door_protocol protocol = {
+        .port = "control", .answer_bytes = PREFACE_BYTES, .check = check_preface, .admit = admit};
+    *tunnels = (struct tunnels){.loop = loop,
+                                .rpc = rpc,
+                                .service = service,
+                                .door = {&protocol, tls, patience_ms},
+                                .family = address->any.sa_family,
+                                .dialer = {dial}};
+    list_init(&tunnels->all);
+    rpc_set_dialer(rpc, &tunnels->dialer);
+    return door_open(&tunnels->door, loop, address, why);
+}
+
+void tunnels_close(struct tunnels *tunnels)
+{
+    if (!tunnels->rpc)
+        return;
+    door_close(&tunnels->door);
+    while (!list_empty(&tunnels->all))
+        tunnel_close(list_first(&tunnels->all, struct tunnel, node));
+}

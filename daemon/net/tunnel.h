@@ -1,0 +1,28 @@
+/* The control plane's connections. gRPC's core sees only socket pairs, and a tunnel carries each
+ * pair's bytes on a stream. So both ports share one TLS and one door, a failure has its true
+ * reason, and the core's own listener, which strangers could exhaust, is not used.
+ * All of it runs on the control thread. */
+#ifndef NET_TUNNEL_H
+#define NET_TUNNEL_H
+
+#include "daemon/net/door.h"
+#include "proto/rpc/rpc.h"
+
+struct tunnels {
+    uv_loop_t *loop;
+    struct rpc *rpc;
+    struct rpc_service service;
+    struct door door;
+    int family; /* this daemon's own, which is tried first */
+    struct rpc_dialer dialer;
+    struct list all;
+};
+
+/* Serves `service` at `address`, and carries `rpc`'s calls to other daemons from now on. */
+bool tunnels_open(struct tunnels *tunnels, uv_loop_t *loop, struct rpc *rpc,
+                  struct rpc_service service, struct tls *tls, uint64_t patience_ms,
+                  struct address *address, struct text *why);
+/* Harmless on one that is zeroed. */
+void tunnels_close(struct tunnels *tunnels);
+
+#endif

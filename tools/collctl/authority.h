@@ -1,0 +1,18 @@
+/* Keys and certificates for a cluster. Each function returns NULL on failure. */
+#ifndef COLLCTL_AUTHORITY_H
+#define COLLCTL_AUTHORITY_H
+
+#include <openssl/types.h>
+
+struct identity {
+    EVP_PKEY *key;
+    X509 *certificate;
+};
+
+EVP_PKEY *authority_new_key(void);
+/* The self-signed certificate of a new authority. */
+X509 *authority_found(EVP_PKEY *key, int days);
+/* A certificate that serves `host` both as a server and as a client. */
+X509 *authority_certify(struct identity authority, const char *host, EVP_PKEY *key, int days);
+
+#endif
