@@ -247,12 +247,22 @@ static void try_next(struct tunnel *tunnel)
 static void add_candidates(struct tunnel *tunnel, const struct addrinfo *found, bool own_family)
 {
     for (; found && tunnel->candidate_count < CANDIDATES_MAX; found = found->ai_next) {
-        if ((found->ai_family == tunnel->tunnels->family) != own_family)
+        if ((found->ai_family == tunnel->tunnels->own.any.sa_family) != own_family)
             continue;
         struct address *address = &tunnel->candidates[tunnel->candidate_count++];
         *address = address_from(found->ai_addr);
         address_set_port(address, tunnel->target.port);
     }
+}
+
+/* A host's own name often resolves to 127.0.1.1 there, while its daemon listens elsewhere. */
+static void add_self(struct tunnel *tunnel)
+{
+    const struct address *own = &tunnel->tunnels->own;
+    if (tunnel->candidate_count && tunnel->candidate_count < CANDIDATES_MAX &&
+        address_is_loopback(tunnel->candidates) && !address_is_wildcard(own) &&
+        address_port(own) == tunnel->target.port)
+        tunnel->candidates[tunnel->candidate_count++] = *own;
 }
 
 static void on_resolved(uv_getaddrinfo_t *lookup, int status, struct addrinfo *found)
@@ -263,6 +273,7 @@ static void on_resolved(uv_getaddrinfo_t *lookup, int status, struct addrinfo *f
                  uv_strerror(status));
     add_candidates(tunnel, found, true);
     add_candidates(tunnel, found, false);
+    add_self(tunnel);
     uv_freeaddrinfo(found);
     if (!tunnel->closed)
         try_next(tunnel);
@@ -322,11 +333,12 @@ bool tunnels_open(struct tunnels *tunnels, uv_loop_t *loop, struct rpc *rpc,
                                 .rpc = rpc,
                                 .service = service,
                                 .door = {&protocol, tls, patience_ms},
-                                .family = address->any.sa_family,
                                 .dialer = {dial}};
     list_init(&tunnels->all);
     rpc_set_dialer(rpc, &tunnels->dialer);
-    return door_open(&tunnels->door, loop, address, why);
+    bool opened = door_open(&tunnels->door, loop, address, why);
+    tunnels->own = *address;
+    return opened;
 }
 
 void tunnels_close(struct tunnels *tunnels)

@@ -13,7 +13,7 @@ struct tunnels {
     struct rpc *rpc;
     struct rpc_service service;
     struct door door;
-    int family; /* this daemon's own, which is tried first */
+    struct address own; /* as it listens */
     struct rpc_dialer dialer;
     struct list all;
 };

@@ -121,7 +121,7 @@ START_TEST(one_daemon_may_listen_on_ipv4_and_another_on_ipv6)
     struct cluster *cluster = network_new();
     add_host(cluster, true, "--listen 10.9.0.1");
     ck_assert_str_eq(add_host(cluster, true, "--listen [fd09::2]:9000"), "[fd09::2]:9000");
-    run(cluster, "01", "node1"); /* the name's first address refuses */
+    run(cluster, "01", "node1"); /* which is 127.0.1.1 on that host */
     run(cluster, "01", "[fd09::2]:9000");
     cluster_free(cluster);
 }
