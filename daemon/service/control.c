@@ -5,10 +5,16 @@
 
 #include "daemon/service/diagnose.h"
 #include "daemon/service/drain.h"
+#include "daemon/service/health.h"
 #include "daemon/service/join.h"
 #include "daemon/service/metrics.h"
+#include "daemon/service/participant.h"
+#include "daemon/service/reflection.h"
 #include "proto/clock.h"
+#include "proto/collective.pb-c.h"
 #include "proto/control.pb-c.h"
+#include "standard/health.pb-c.h"
+#include "standard/reflection.pb-c.h"
 
 static uint32_t count_groups(const struct service *service)
 {
@@ -54,6 +60,16 @@ static void on_status(void *context, struct rpc_incoming *call, const void *requ
 }
 
 const struct rpc_method control_methods[] = {
+    {"/colld.v1.Collectives/Participate", &colld__v1__rank_request__descriptor,
+     .open = participant_open},
+    {"/grpc.health.v1.Health/Check", &grpc__health__v1__health_check_request__descriptor,
+     health_on_check},
+    {"/grpc.health.v1.Health/Watch", &grpc__health__v1__health_check_request__descriptor,
+     .open = health_open_watch},
+    {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+     &grpc__reflection__v1__server_reflection_request__descriptor, .open = reflection_open},
+    {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+     &grpc__reflection__v1__server_reflection_request__descriptor, .open = reflection_open},
     {"/colld.v1.Control/Status", &colld__v1__status_request__descriptor, on_status},
     {"/colld.v1.Control/Drain", &colld__v1__drain_request__descriptor, drain_on_request},
     {"/colld.v1.Control/Metrics", &colld__v1__metrics_request__descriptor, metrics_on_request},

@@ -7,6 +7,7 @@
 
 #include "daemon/base/util.h"
 #include "daemon/service/census.h"
+#include "daemon/service/health.h"
 #include "proto/clock.h"
 #include "proto/operator.pb-c.h"
 
@@ -24,7 +25,8 @@ struct drain {
 static void on_counted(struct census *census)
 {
     struct drain *drain = container_of(census, struct drain, census);
-    if (drain->closed || (census->calls && clock_now() < drain->deadline))
+    bool busy = census->calls || census->service->streams_owing;
+    if (drain->closed || (busy && clock_now() < drain->deadline))
         return;
     if (census->calls)
         log_warning("drain_timeout has passed, with %" PRIu64 " calls still in flight",
@@ -53,6 +55,7 @@ static void begin(struct service *service, const char *cause, uint64_t delay_ms)
     drain->deadline = clock_now() + service->config->drain_timeout;
     uv_timer_init(service->loop, &drain->timer);
     uv_timer_start(&drain->timer, on_timer, delay_ms, POLL_MS);
+    health_changed(service);
 }
 
 void drain_start(struct service *service, const char *cause)

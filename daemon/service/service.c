@@ -34,6 +34,7 @@ void service_init(struct service *service)
     list_init(&service->sessions);
     list_init(&service->accounts);
     list_init(&service->admissions);
+    list_init(&service->health_watches);
     list_init(&service->joins);
     list_init(&service->formations);
     list_init(&service->roll_calls);

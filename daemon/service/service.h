@@ -33,6 +33,9 @@ struct service {
     struct drain *drain; /* NULL until the daemon drains */
     struct scrape_port *scrape;
 
+    struct list health_watches;
+    int streams_owing; /* gRPC ranks whose results are still on their way out */
+
     struct list joins;
     struct map joins_by_ticket;
     uint64_t tickets;

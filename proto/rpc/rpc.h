@@ -24,6 +24,7 @@ enum rpc_code {
     RPC_PERMISSION_DENIED = 7,
     RPC_RESOURCE_EXHAUSTED = 8,
     RPC_FAILED_PRECONDITION = 9,
+    RPC_ABORTED = 10,
     RPC_UNIMPLEMENTED = 12,
     RPC_INTERNAL = 13,
     RPC_UNAVAILABLE = 14,
@@ -43,6 +44,8 @@ struct rpc_method {
     const ProtobufCMessageDescriptor *request;
     /* Must answer exactly once, now or later. The request lasts until then. */
     void (*handle)(void *context, struct rpc_incoming *call, const void *request);
+    /* In its place, for a method that streams. Must call rpc_stream(). */
+    void (*open)(void *context, struct rpc_incoming *call);
 };
 
 struct rpc_service {
@@ -64,12 +67,34 @@ void rpc_refuse(struct rpc_incoming *call, enum rpc_code code, const char *messa
 void rpc_on_cancel(struct rpc_incoming *call, void (*cancelled)(void *user), void *user);
 /* Of the process at the other end of a Unix connection; otherwise (uid_t)-1. */
 uid_t rpc_caller_uid(const struct rpc_incoming *call);
+pid_t rpc_caller_pid(const struct rpc_incoming *call);
 
 /* The two ends of a relayed connection. For any other, their family is AF_UNSPEC. */
 struct rpc_route {
     struct sockaddr_storage local, remote;
 };
 const struct rpc_route *rpc_caller_route(const struct rpc_incoming *call);
+
+/* ---- Serving a stream ---- */
+
+/* None of these runs from within a call to this file, nor after rpc_finish(). */
+struct rpc_stream_hooks {
+    /* Answers rpc_read(). The message lasts for the callback; NULL: the client has sent all. */
+    void (*received)(void *user, const void *message);
+    /* Answers rpc_write(). */
+    void (*sent)(void *user);
+    /* The client has gone or sent garbage, or this process is `stopping`. The call is over, as if
+     * by rpc_finish(). */
+    void (*broken)(void *user, bool stopping);
+};
+
+void rpc_stream(struct rpc_incoming *call, const struct rpc_stream_hooks *hooks, void *user);
+/* One read and one write may be under way at a time. A write copies its message. */
+void rpc_read(struct rpc_incoming *call);
+void rpc_write(struct rpc_incoming *call, const void *message);
+bool rpc_can_write(const struct rpc_incoming *call);
+/* The last use of the call. A write that is under way goes out first. */
+void rpc_finish(struct rpc_incoming *call, enum rpc_code code, const char *message);
 
 /* ---- Calling ---- */
 

@@ -14,6 +14,7 @@
 #include "proto/rpc/rpc.h"
 
 #define RPC_MESSAGE_MAX (64 << 20)
+#define RPC_USER_MESSAGE_MAX (4 << 20) /* of a request on the control socket */
 
 /* The tag of one operation on the completion queue. */
 struct rpc_tag {
