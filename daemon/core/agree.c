@@ -264,7 +264,8 @@ bool agree_on_message(struct group *group, uint32_t from, struct reader *reader)
     uint32_t stage = stage_that_hears(&group->overlay, from);
     if (stage == group->overlay.count ||
         !reader_take(reader, &letter.fields, sizeof(letter.fields)) ||
-        !read_op_name(reader, letter.fields.name, &name) || !kind_name(letter.fields.shape.kind))
+        !read_op_name(reader, letter.fields.name, &name) || !kind_name(letter.fields.shape.kind) ||
+        (letter.fields.balance && letter.fields.shape.kind != CALL_ALL_TO_ALL_V))
         return false;
     size_t counts_bytes = shared_counts_bytes(group, letter.fields.shape.kind);
     letter.counts = reader_skip(reader, counts_bytes);
