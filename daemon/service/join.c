@@ -10,6 +10,8 @@
 /* The coordinator applies the timeout, since it knows who is missing. This allows for its answer.
  */
 #define ANSWER_GRACE_MS 1000
+/* Each level of the tree that installs a roster may take one peer_timeout. */
+#define INSTALL_LEVELS_MAX 10
 #define WEIGHT_MAX 100
 
 static void on_timer_closed(uv_handle_t *timer)
@@ -248,6 +250,13 @@ struct join *join_start(struct service *service, const struct join_request *requ
     return join;
 }
 
+static void stop_waiting(uv_timer_t *timer)
+{
+    struct join *join = timer->data;
+    if (join->call)
+        rpc_cancel(join->call);
+}
+
 void join_close(struct join *join, enum departure how)
 {
     if (join->seat)
@@ -259,7 +268,11 @@ void join_close(struct join *join, enum departure how)
         join_free(join);
     } else if (!join->seat) {
         rpc_cancel(join->call);
+    } else {
+        /* With a seat, the answer is awaited. Only then is it certain that every other daemon has
+         * the group, and will hear that this rank has gone. But if that attempt came to nothing,
+         * none may ever come. */
+        uint64_t limit = INSTALL_LEVELS_MAX * join->service->config->peer_timeout;
+        uv_timer_start(&join->retry, stop_waiting, limit / MILLISECOND, 0);
     }
-    /* With a seat, the answer is awaited. Only then is it certain that every other daemon has the
-     * group, and will hear that this rank has gone. */
 }
