@@ -65,6 +65,13 @@ static const char *parse_drain_timeout(void *field, const char *value)
     return parse_duration(value, time) && *time <= 86400 * SECOND ? NULL : "a duration up to 24h";
 }
 
+static const char *parse_stall_warning(void *field, const char *value)
+{
+    uint64_t *time = field;
+    bool valid = parse_duration(value, time) && (!*time || !parse_timeout(field, value));
+    return valid ? NULL : "0, or a duration from 100ms to 24h";
+}
+
 static const char *parse_spin(void *field, const char *value)
 {
     uint64_t *time = field;
@@ -181,6 +188,8 @@ static const struct setting settings[] = {
      "Allows listening beyond loopback without TLS, where anyone who reaches the port is trusted."},
     {"peer_timeout", "TIME", "5s", AT(peer_timeout), parse_timeout,
      "How long a daemon may be silent before its peers and clients give up on it."},
+    {"stall_warning", "TIME", "30s", AT(stall_warning), parse_stall_warning,
+     "How long a call may wait before the daemon logs why. With 0 it never does."},
     {"workers", "N", "auto", AT(workers), parse_workers,
      "Threads that run collectives. The default is one per usable CPU, up to 8."},
     {"spin", "TIME", "200us", AT(spin), parse_spin,

@@ -20,6 +20,7 @@ struct config {
     bool insecure, encrypt_data;
     char tls_ca[PATH_MAX], tls_cert[PATH_MAX], tls_key[PATH_MAX]; /* empty: none */
     uint64_t peer_timeout;
+    uint64_t stall_warning; /* zero: never */
     uint32_t workers;
     uint64_t spin;
     char simd[16];

@@ -36,7 +36,7 @@ void fault_sweep_soon(struct group *group)
 static void record_cause(struct group *group, colld_status status, const char *cause)
 {
     struct fault *fault = &group->fault;
-    group->history->broken_at = group->engine->now;
+    history_note_fault(group);
     fault->status = status;
     fault->cause = xstrdup(cause);
     text_clean(fault->cause);

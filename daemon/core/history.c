@@ -39,6 +39,13 @@ void history_record(const struct call *call)
     rank->run_ns += outcome->run_ns;
 }
 
+void history_note_fault(const struct group *group)
+{
+    group->history->broken_at = group->engine->now;
+    for (uint32_t slot = 0; slot < group->member_count; slot++)
+        group->history->ranks[slot].gone_first = group->members[slot].departure;
+}
+
 static void forget_oldest(struct engine *engine)
 {
     struct history *history = list_take(&engine->remains, struct history, node);

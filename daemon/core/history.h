@@ -29,6 +29,7 @@ struct record {
 
 struct rank_history {
     uint64_t calls, bytes, wait_ns, run_ns;
+    bool gone_first; /* it had departed when the group broke */
     /* Set when the group goes. Until then the member has them. */
     struct last_call last;
     enum departure departure;
@@ -51,6 +52,7 @@ struct history {
 struct history *history_new(uint32_t members, uint64_t now);
 /* Once the call has its outcome. */
 void history_record(const struct call *call);
+void history_note_fault(const struct group *group);
 /* As the group is freed: keeps its history if it broke. */
 void history_retire(struct group *group);
 void history_free_remains(struct engine *engine);

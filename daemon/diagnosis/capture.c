@@ -73,6 +73,7 @@ static CallView *view_call(const struct capture *capture, const struct call *cal
     view->bytes = call->bytes;
     view->shape = shape_in_words(capture, &call->shape);
     view->under_way = call->under_way;
+    view->held = call->held;
     return view;
 }
 
@@ -134,7 +135,8 @@ static void add_present(const struct capture *capture, RankView *view, const str
     }
 }
 
-static void add_hosts(const struct capture *capture, GroupView *view, const struct roster *roster)
+static void add_hosts(const struct capture *capture, GroupView *view, const struct roster *roster,
+                      const struct group *group)
 {
     struct arena *arena = capture->arena;
     for (uint32_t i = 0; i < roster->layout.hosts; i++) {
@@ -144,6 +146,7 @@ static void add_hosts(const struct capture *capture, GroupView *view, const stru
         host->address = arena_string(arena, roster->hosts[i].address);
         for (uint32_t slot = 0; slot < layout_count(&roster->layout, i); slot++)
             APPEND(arena, host, ranks) = layout_rank(&roster->layout, i, slot);
+        host->departed = group && group->peers[i].departed == host->n_ranks;
         APPEND(arena, view, hosts) = host;
     }
 }
@@ -177,6 +180,7 @@ static void add_group(const struct capture *capture, const struct group *group,
         rank->rank = layout_rank(&roster->layout, roster->self, slot);
         rank->pid = roster->pids[rank->rank];
         rank->departure = member ? member->departure : past->departure;
+        rank->gone_first = past->gone_first;
         add_last(capture, rank, member ? &member->last : &past->last);
         add_past(capture, rank, past, subject ? min_u64(request->records, HISTORY_CALLS) : 0);
         if (member)
@@ -184,7 +188,7 @@ static void add_group(const struct capture *capture, const struct group *group,
         APPEND(capture->arena, view, ranks) = rank;
     }
     if (request->detailed && !subject)
-        add_hosts(capture, view, roster);
+        add_hosts(capture, view, roster, group);
     APPEND(capture->arena, capture->snapshot, groups) = view;
 }
 

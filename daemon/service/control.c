@@ -74,5 +74,10 @@ const struct rpc_method control_methods[] = {
     {"/colld.v1.Control/Drain", &colld__v1__drain_request__descriptor, drain_on_request},
     {"/colld.v1.Control/Metrics", &colld__v1__metrics_request__descriptor, metrics_on_request},
     {"/colld.v1.Control/Groups", &colld__v1__groups_request__descriptor, diagnose_on_groups},
+    {"/colld.v1.Control/Why", &colld__v1__why_request__descriptor, diagnose_on_why},
+    {"/colld.v1.Control/Ops", &colld__v1__ops_request__descriptor, diagnose_on_ops},
+    {"/colld.v1.Control/Peers", &colld__v1__peers_request__descriptor, diagnose_on_peers},
+    {"/colld.v1.Control/Trace", &colld__v1__trace_request__descriptor, diagnose_on_trace},
+    {"/colld.v1.Control/Abort", &colld__v1__abort_request__descriptor, diagnose_on_abort},
     {0},
 };

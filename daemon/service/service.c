@@ -10,11 +10,13 @@
 #include "daemon/service/control.h"
 #include "daemon/service/coordinator.h"
 #include "daemon/service/drain.h"
+#include "daemon/service/inquiry.h"
 #include "daemon/service/install.h"
 #include "daemon/service/join.h"
 #include "daemon/service/roll.h"
 #include "daemon/service/scrape.h"
 #include "daemon/service/session.h"
+#include "daemon/service/stall.h"
 #include "daemon/service/unix_socket.h"
 
 #define PULSES_PER_TIMEOUT 5
@@ -23,6 +25,7 @@ static const struct rpc_method peer_methods[] = {
     {PEER_JOIN, &colld__peer__claim__descriptor, coordinator_on_claim},
     {PEER_INSTALL, &colld__peer__install_request__descriptor, install_on_request},
     {PEER_VERIFY, &colld__peer__verify_request__descriptor, join_on_verify},
+    {PEER_INSPECT, &colld__peer__snapshot_request__descriptor, inquiry_on_inspect},
     {PEER_ROLL, &colld__peer__roll_request__descriptor, roll_on_request},
     {0},
 };
@@ -39,6 +42,7 @@ void service_init(struct service *service)
     list_init(&service->formations);
     list_init(&service->roll_calls);
     uv_timer_init(service->loop, &service->pulse);
+    uv_timer_init(service->loop, &service->stall_timer);
 }
 
 struct rpc_service service_for_peers(struct service *service)
@@ -95,6 +99,7 @@ bool service_open(struct service *service, struct text *why)
     acceptor_open(&service->client_door, service->loop, fd, on_client);
     uint64_t period = service->config->peer_timeout / MILLISECOND / PULSES_PER_TIMEOUT;
     uv_timer_start(&service->pulse, on_pulse, period, period);
+    stall_watch(service);
     return true;
 }
 
@@ -122,6 +127,7 @@ void service_close(struct service *service, void (*closed)(struct service *servi
     acceptor_close(&service->client_door);
     acceptor_close(&service->control_door);
     uv_close((uv_handle_t *)&service->pulse, NULL);
+    uv_close((uv_handle_t *)&service->stall_timer, NULL);
     while (!list_empty(&service->sessions))
         session_close(list_first(&service->sessions, struct session, node), DEPARTURE_STOPPED);
     scrape_close(service);

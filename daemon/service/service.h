@@ -23,7 +23,7 @@ struct service {
 
     int lock; /* keeps a second daemon off the socket */
     struct acceptor client_door, control_door;
-    uv_timer_t pulse;
+    uv_timer_t pulse, stall_timer;
     struct list sessions;
     uint32_t session_count;
     _Atomic uint64_t mapped_bytes;

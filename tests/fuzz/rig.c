@@ -126,6 +126,7 @@ struct service *rig_service(void)
     log_set_level(LOG_LEVEL_ERROR);
     config_init(&rig.config);
     rig.config.workers = 1;
+    rig.config.stall_warning = 0;
     rig.config.tuning.chunk_bytes = 4096;
     rig.self = (struct host){.id = RIG_DAEMON_ID, .workers = 1, .address = "127.0.0.1:1"};
     uv_loop_init(&rig.loop);

@@ -1,0 +1,243 @@
+#include "daemon/diagnosis/calls.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/base/map.h"
+#include "daemon/base/util.h"
+#include "proto/frame.h"
+#include "proto/phrases.h"
+
+static bool is_ordered(const CallView *call)
+{
+    return !call->keyed && !kind_is_p2p(call->kind);
+}
+
+static bool has_same_key(const CallView *a, const CallView *b)
+{
+    return a->keyed && b->keyed && strcmp(a->key, b->key) == 0;
+}
+
+/* Equal keys match oldest first, so a keyed call is known by how many of them are before it. */
+static size_t turn_of(const RankView *rank, size_t index)
+{
+    size_t turn = 0;
+    for (size_t i = 0; i < index; i++)
+        turn += has_same_key(rank->calls[i], rank->calls[index]);
+    return turn;
+}
+
+uint64_t call_identity(const struct seen *seen, size_t index)
+{
+    const CallView *call = seen->rank->calls[index];
+    uint64_t group = seen->group->id;
+    if (call->keyed)
+        return hash_mix(hash_mix(group, hash_bytes(call->key, strlen(call->key))),
+                        turn_of(seen->rank, index));
+    if (is_ordered(call))
+        return hash_mix(group, call->sequence);
+    return hash_mix(hash_mix(~group, seen->rank->rank), index);
+}
+
+/* The other rank's part in a collective, if it is pending. */
+static const CallView *counterpart(const RankView *other, const CallView *call, size_t turn)
+{
+    for (size_t i = 0; i < other->n_calls; i++) {
+        const CallView *theirs = other->calls[i];
+        if (call->keyed ? has_same_key(call, theirs) && turn-- == 0
+                        : is_ordered(theirs) && theirs->sequence == call->sequence)
+            return theirs;
+    }
+    return NULL;
+}
+
+/* A snapshot has only a rank's oldest calls, so a later one cannot be ruled out. */
+static bool may_hide_calls(const RankView *rank)
+{
+    return rank->pending > rank->n_calls;
+}
+
+static void gather_collective(struct arena *arena, struct ranks ranks, struct meeting *meeting,
+                              size_t turn)
+{
+    const CallView *call = meeting->call;
+    const struct seen *first = NULL;
+    const CallView *first_call = NULL;
+    each_seen (other, ranks) {
+        const CallView *theirs = counterpart(other->rank, call, turn);
+        bool called = theirs || call->under_way ||
+                      (call->keyed ? may_hide_calls(other->rank)
+                                   : other->rank->ordered_made > call->sequence);
+        struct rank_list *list = called ? &meeting->arrived : &meeting->missing;
+        APPEND(arena, list, ranks) = other->rank->rank;
+        if (theirs && (!first_call || theirs->age_ns > first_call->age_ns)) {
+            first = other;
+            first_call = theirs;
+        }
+    }
+    if (!first)
+        return;
+    meeting->caller = first;
+    meeting->call = first_call;
+    each_seen (other, ranks) {
+        const CallView *theirs = counterpart(other->rank, call, turn);
+        if (theirs && !meeting->dissent &&
+            (theirs->kind != first_call->kind || strcmp(theirs->shape, first_call->shape) != 0)) {
+            meeting->dissenter = other;
+            meeting->dissent = theirs;
+        }
+    }
+}
+
+static bool has_other_half(const RankView *other, const struct meeting *meeting)
+{
+    const CallView *call = meeting->call;
+    for (size_t i = 0; i < other->n_calls; i++) {
+        const CallView *theirs = other->calls[i];
+        if (kind_is_p2p(theirs->kind) && theirs->kind != call->kind && theirs->tag == call->tag &&
+            (theirs->peer == COLLD_ANY_RANK ||
+             (uint32_t)theirs->peer == meeting->caller->rank->rank))
+            return true;
+    }
+    return call->under_way || may_hide_calls(other);
+}
+
+static void gather_transfer(struct arena *arena, const struct findings *findings,
+                            struct meeting *meeting)
+{
+    const struct seen *caller = meeting->caller;
+    struct ranks peers = findings_ranks(findings, caller->group->id);
+    bool any = meeting->call->peer == COLLD_ANY_RANK;
+    APPEND(arena, &meeting->arrived, ranks) = caller->rank->rank;
+    if (!any) {
+        peers.first = findings_rank(findings, caller->group->id, (uint32_t)meeting->call->peer);
+        peers.count = 1;
+    }
+    if (!peers.first)
+        return;
+    each_seen (other, peers) {
+        if (has_other_half(other->rank, meeting)) {
+            meeting->missing.n_ranks = 0;
+            return;
+        }
+        if (!any || (other != caller && !other->rank->departure))
+            APPEND(arena, &meeting->missing, ranks) = other->rank->rank;
+    }
+}
+
+struct meeting *meeting_of(struct arena *arena, const struct findings *findings,
+                           const struct seen *seen, size_t index)
+{
+    struct meeting *meeting = arena_alloc(arena, 1, sizeof(*meeting));
+    meeting->caller = seen;
+    meeting->call = seen->rank->calls[index];
+    if (kind_is_p2p(meeting->call->kind))
+        gather_transfer(arena, findings, meeting);
+    else
+        gather_collective(arena, findings_ranks(findings, seen->group->id), meeting,
+                          turn_of(seen->rank, index));
+    return meeting;
+}
+
+static int oldest_first(const void *left, const void *right)
+{
+    uint64_t a = (*(struct meeting *const *)left)->call->age_ns;
+    uint64_t b = (*(struct meeting *const *)right)->call->age_ns;
+    return (a < b) - (a > b);
+}
+
+struct meetings meetings_in(struct arena *arena, const struct findings *findings, uint64_t group)
+{
+    struct meetings meetings = {0};
+    struct map known = {0};
+    struct ranks ranks = findings_ranks(findings, group);
+    each_seen (seen, ranks) {
+        for (size_t i = 0; i < seen->rank->n_calls; i++) {
+            uint64_t identity = call_identity(seen, i);
+            if (map_find(&known, identity))
+                continue;
+            map_insert(&known, arena_alloc(arena, 1, sizeof(struct map_node)), identity);
+            APPEND(arena, &meetings, all) = meeting_of(arena, findings, seen, i);
+        }
+    }
+    map_fini(&known);
+    if (meetings.n_all)
+        qsort(meetings.all, meetings.n_all, sizeof(struct meeting *), oldest_first);
+    return meetings;
+}
+
+static const char *kind_or_call(const CallView *call)
+{
+    return kind_name(call->kind) ? kind_name(call->kind) : "call";
+}
+
+void say_call(struct text *text, const CallView *call)
+{
+    text_add(text, "%s ", kind_or_call(call));
+    if (call->keyed)
+        text_add(text, "with key \"%s\"", call->key);
+    else if (is_ordered(call))
+        text_add(text, "%" PRIu64, call->sequence + 1);
+    else if (call->peer == COLLD_ANY_RANK)
+        text_add(text, "from any rank with tag %" PRIu64, call->tag);
+    else
+        text_add(text, "%s rank %d with tag %" PRIu64, call->kind == CALL_SEND ? "to" : "from",
+                 call->peer, call->tag);
+}
+
+void say_rank(struct text *text, const struct seen *seen)
+{
+    text_add(text, "rank %u (pid %u on %s)", seen->rank->rank, seen->rank->pid, seen->host->host);
+}
+
+void say_ranks(struct text *text, const uint32_t *ranks, size_t count)
+{
+    text_add(text, "%s", count == 1 ? "rank " : "ranks ");
+    phrase_ranks(text, ranks, count);
+}
+
+static const char *state_in_words(const RankView *rank)
+{
+    switch (rank->departure) {
+    case 0:
+        break;
+    case DEPARTURE_LEFT:
+        return "has left the group";
+    case DEPARTURE_DROPPED:
+        return "was dropped by its daemon";
+    case DEPARTURE_STOPPED:
+        return "was cut off when its daemon stopped";
+    default:
+        return "is dead, or exited without leaving";
+    }
+    switch (rank->process) {
+    case COLLD__PEER__PROCESS_STATE__PROCESS_RUNNING:
+        return "is running";
+    case COLLD__PEER__PROCESS_STATE__PROCESS_STOPPED:
+        return "is stopped by a signal or a debugger";
+    case COLLD__PEER__PROCESS_STATE__PROCESS_IN_KERNEL:
+        return "is blocked in the kernel";
+    default:
+        return "is connected";
+    }
+}
+
+void say_condition(struct text *text, const struct seen *seen)
+{
+    const CallView *last = seen->rank->last;
+    say_rank(text, seen);
+    text_add(text, " %s; ", state_in_words(seen->rank));
+    if (!last) {
+        text_add(text, "it has made no call in this group");
+        return;
+    }
+    text_add(text, "its last call was ");
+    if (is_ordered(last))
+        say_call(text, last);
+    else
+        text_add(text, "a %s%s", last->keyed ? "keyed " : "", kind_or_call(last));
+    text_add(text, ", ");
+    phrase_duration(text, last->age_ns);
+    text_add(text, " ago");
+}

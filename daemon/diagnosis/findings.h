@@ -1,0 +1,63 @@
+/* What a daemon has learnt by asking others, and an index of the ranks in it. Verdicts, and the
+ * lists of operations, peers and spans, are functions of this alone. */
+#ifndef DIAGNOSIS_FINDINGS_H
+#define DIAGNOSIS_FINDINGS_H
+
+#include <stdbool.h>
+
+#include "daemon/diagnosis/views.h"
+#include "proto/text.h"
+
+/* A daemon that was asked. */
+struct contact {
+    const char *address; /* empty for this one */
+    const Snapshot *snapshot;
+    const char *error; /* if there is no snapshot */
+    uint64_t answer_ns;
+};
+
+/* A rank of a group, as its own daemon reported it. */
+struct seen {
+    const Snapshot *host;
+    const GroupView *group;
+    const RankView *rank;
+};
+
+struct ranks {
+    const struct seen *first;
+    size_t count;
+};
+
+struct findings {
+    /* What the question is about: the part of this daemon's first snapshot that it names. */
+    const Snapshot *subjects;
+    struct contact **contacts;
+    size_t n_contacts;
+    /* Snapshots are not simultaneous, so a call younger than this proves nothing. */
+    uint64_t patience;
+
+    /* From findings_index(). */
+    struct seen *seen;              /* by group, then rank */
+    const struct seen **by_process; /* by daemon, then pid */
+    size_t n_seen;
+};
+
+/* The groups, joins and formations that a user's `name` means; see diagnosis.proto. */
+Snapshot *choose_subjects(struct arena *arena, const Snapshot *own, const char *name);
+
+void findings_index(struct arena *arena, struct findings *findings);
+struct ranks findings_ranks(const struct findings *findings, uint64_t group);
+/* These return NULL if there is none. */
+const struct seen *findings_rank(const struct findings *findings, uint64_t group, uint32_t rank);
+const struct contact *findings_contact(const struct findings *findings, const char *address);
+/* Why one of a subject's hosts has not reported. */
+const char *findings_silence(const struct findings *findings, const HostView *host);
+/* All that the process of `seen` is, in any group. Returns how many. */
+size_t findings_process(const struct findings *findings, const struct seen *seen,
+                        const struct seen *const **first);
+
+#define each_seen(each, ranks)                                                                     \
+    for (const struct seen *(each) = (ranks).first; (each) < (ranks).first + (ranks).count;        \
+         (each)++)
+
+#endif

@@ -1,0 +1,12 @@
+/* `collctl why`: what is wrong with each subject of the findings, in a few lines. */
+#ifndef DIAGNOSIS_VERDICT_H
+#define DIAGNOSIS_VERDICT_H
+
+#include "daemon/diagnosis/findings.h"
+
+/* The finished calls of each rank that a verdict looks at. */
+#define VERDICT_RECORDS 96
+
+Colld__V1__WhyReply *judge(struct arena *arena, const struct findings *findings);
+
+#endif

@@ -1,0 +1,184 @@
+/* collctl why, ops, peers, abort and trace. The daemon does the work. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proto/diagnosis.pb-c.h"
+#include "tools/collctl/collctl.h"
+#include "tools/collctl/table.h"
+#include "tools/collctl/trace.h"
+
+#define GROUP_HELP                                                                                 \
+    "\nGROUP is a name, or an id from `collctl groups`. The group needs a rank on this host."
+
+struct method {
+    const char *name, *usage;
+    int least, most; /* operands */
+    const ProtobufCMessageDescriptor *reply;
+    void (*print)(const void *reply);
+};
+
+/* Fills `operands`, which are fields of `request`, from the command line, and calls the method. */
+static int run(const struct globals *globals, int argc, char **argv, const struct method *method,
+               const void *request, char **const *operands)
+{
+    int count = 0;
+    bool literal = false;
+    for (int at = 1; at < argc; at++) {
+        if (!literal && strcmp(argv[at], "--help") == 0)
+            return printf("Usage: collctl %s\n", method->usage) < 0;
+        if (!literal && strcmp(argv[at], "--") == 0)
+            literal = true;
+        else if (count == method->most || (!literal && argv[at][0] == '-'))
+            return complain(EXIT_USAGE, "%s does not take \"%s\"; see `collctl %s --help`", argv[0],
+                            argv[at], argv[0]);
+        else
+            *operands[count++] = argv[at];
+    }
+    if (count < method->least)
+        return complain(EXIT_USAGE, "%s needs a group; `collctl groups` lists them", argv[0]);
+    void *reply = control_call(globals, method->name, request, method->reply);
+    if (!reply)
+        return EXIT_FAILURE;
+    (globals->json ? json_print_message : method->print)(reply);
+    control_free(reply);
+    return fflush(stdout) ? complain(EXIT_FAILURE, "cannot write the output") : EXIT_SUCCESS;
+}
+
+static void warn_of_silence(Colld__V1__Peer *const *silent, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        complain(0, "the ranks on %s are left out, as its daemon at %s does not answer: %s",
+                 silent[i]->host, silent[i]->address, silent[i]->error);
+}
+
+static void print_verdicts(const void *message)
+{
+    const Colld__V1__WhyReply *reply = message;
+    if (!reply->n_verdicts)
+        puts("there is no group on this host");
+    for (size_t v = 0; v < reply->n_verdicts; v++)
+        for (size_t i = 0; i < reply->verdicts[v]->n_lines; i++)
+            printf("%s%s\n", i ? "  " : v ? "\n" : "", reply->verdicts[v]->lines[i]);
+}
+
+int command_why(const struct globals *globals, int argc, char **argv)
+{
+    static const struct method method = {
+        "Why",
+        "why [GROUP]\n\nAsks all the daemons of a group, and says what holds it up or what broke "
+        "it." GROUP_HELP,
+        0,
+        1,
+        &colld__v1__why_reply__descriptor,
+        print_verdicts};
+    Colld__V1__WhyRequest request = COLLD__V1__WHY_REQUEST__INIT;
+    return run(globals, argc, argv, &method, &request, (char **[]){&request.group});
+}
+
+static void print_ops(const void *message)
+{
+    const Colld__V1__OpsReply *reply = message;
+    struct table table = table_new(
+        (const char *[]){"GROUP", "CALL", "AGE", "ARRIVED", "MISSING", "ARGUMENTS", NULL});
+    for (size_t i = 0; i < reply->n_ops; i++) {
+        const Colld__V1__Op *op = reply->ops[i];
+        table_add(&table, "%s", op->group);
+        table_add(&table, "%s", op->call);
+        table_add_duration(&table, op->age_ms * 1000000);
+        table_add_ranks(&table, op->arrived, op->n_arrived);
+        table_add_ranks(&table, op->missing, op->n_missing);
+        table_add(&table, "%s", op->arguments);
+    }
+    table_print(&table);
+    warn_of_silence(reply->silent, reply->n_silent);
+}
+
+int command_ops(const struct globals *globals, int argc, char **argv)
+{
+    static const struct method method = {
+        "Ops",
+        "ops [GROUP]\n\nLists the operations in flight on all of a group's hosts, and who has "
+        "called each." GROUP_HELP,
+        0,
+        1,
+        &colld__v1__ops_reply__descriptor,
+        print_ops};
+    Colld__V1__OpsRequest request = COLLD__V1__OPS_REQUEST__INIT;
+    return run(globals, argc, argv, &method, &request, (char **[]){&request.group});
+}
+
+static void print_peers(const void *message)
+{
+    const Colld__V1__PeersReply *reply = message;
+    struct table table =
+        table_new((const char *[]){"ID", "HOST", "ADDRESS", "GROUPS", "RANKS", "ANSWER", NULL});
+    for (size_t i = 0; i < reply->n_peers; i++) {
+        const Colld__V1__Peer *peer = reply->peers[i];
+        table_add(&table, "%s", peer->id);
+        table_add(&table, "%s", peer->host);
+        table_add(&table, "%s", peer->address);
+        table_add(&table, "%u", peer->groups);
+        table_add(&table, "%u", peer->ranks);
+        if (*peer->error)
+            table_add(&table, "none: %s", peer->error);
+        else
+            table_add_duration(&table, peer->answer_us * 1000);
+    }
+    table_print(&table);
+}
+
+int command_peers(const struct globals *globals, int argc, char **argv)
+{
+    static const struct method method = {
+        "Peers",
+        "peers\n\nLists the daemons that share a group with this one, and how soon each answers.",
+        0,
+        0,
+        &colld__v1__peers_reply__descriptor,
+        print_peers};
+    Colld__V1__PeersRequest request = COLLD__V1__PEERS_REQUEST__INIT;
+    return run(globals, argc, argv, &method, &request, NULL);
+}
+
+static void print_aborted(const void *message)
+{
+    const Colld__V1__AbortReply *reply = message;
+    printf("aborted group \"%s\" (%.8s)\n", reply->name, reply->id);
+}
+
+int command_abort(const struct globals *globals, int argc, char **argv)
+{
+    static const struct method method = {
+        "Abort",
+        "abort GROUP [REASON]\n\nBreaks a group on all its hosts. Its calls return "
+        "COLLD_ERR_ABORTED with the reason." GROUP_HELP,
+        1,
+        2,
+        &colld__v1__abort_reply__descriptor,
+        print_aborted};
+    Colld__V1__AbortRequest request = COLLD__V1__ABORT_REQUEST__INIT;
+    return run(globals, argc, argv, &method, &request,
+               (char **[]){&request.group, &request.reason});
+}
+
+static void print_trace(const void *message)
+{
+    const Colld__V1__TraceReply *reply = message;
+    trace_print(reply);
+    warn_of_silence(reply->silent, reply->n_silent);
+}
+
+int command_trace(const struct globals *globals, int argc, char **argv)
+{
+    static const struct method method = {
+        "Trace",
+        "trace [GROUP] >FILE\n\nWrites each rank's recent calls in the JSON that Perfetto and "
+        "chrome://tracing open." GROUP_HELP,
+        0,
+        1,
+        &colld__v1__trace_reply__descriptor,
+        print_trace};
+    Colld__V1__TraceRequest request = COLLD__V1__TRACE_REQUEST__INIT;
+    return run(globals, argc, argv, &method, &request, (char **[]){&request.group});
+}
