@@ -1,10 +1,11 @@
 # `make emulator` builds a CUDA driver that runs on the CPU, for tests. See docs/emulator.md.
 
-.PHONY: emulator
+.PHONY: emulator test-emulator
+TEST_TARGETS += test-emulator
 EMULATOR := $(BUILD)/emulator/libcuda.so.1
 
 ifdef CUDA_TOOLKIT
-TEST_NEEDS += $(EMULATOR)
+TEST_NEEDS += $(EMULATOR) $(BUILD)/tests/emulator
 emulator: $(EMULATOR)
 
 EMULATOR_FLAGS := -shared -Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete,-z,defs \
@@ -14,8 +15,17 @@ $(EMULATOR): $(call objects,$(wildcard tests/support/cuda/*.c)) tests/support/cu
 
 # As with the host's kernels, instrumenting these takes too long. Each launch checks its ranges.
 $(call objects,tests/support/cuda/kernels.c): private ALL_CFLAGS += -O2 -g1 -fno-sanitize=all
+
+$(BUILD)/tests/emulator: $(call objects,$(wildcard tests/emulator/*.c tests/support/*.c)) \
+                         $(BUILD)/libdaemon.a $(LIBCOLLD)
+	$(call link,$(TEST_LIBS))
+
+test-emulator: all $(EMULATOR) $(BUILD)/tests/emulator
+	$(BUILD)/tests/emulator
 else
-TIDY_SKIP += $(wildcard tests/support/cuda/*.c)
+TIDY_SKIP += $(wildcard tests/support/cuda/*.c tests/emulator/*.c)
+test-emulator:
+	@echo "SKIPPED the GPU kernels and the emulator: no CUDA Toolkit"
 emulator:
 	$(error The emulator needs the CUDA Toolkit's headers)
 endif

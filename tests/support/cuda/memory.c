@@ -277,7 +277,9 @@ CUresult memory_view(struct view *view, CUcontext context, struct span span, uns
     view->gpu = region->kind < REGION_PINNED ? region->gpu : -1;
     view->pageable =
         region->kind == REGION_REGISTERED && !region->portable && region->context != context;
-    view->lost =
-        region->block && !(access & ACCESS_ANY_PEER) && !gpus_are_linked(context->gpu, region->gpu);
+    /* A peer copy goes through the host, unless peer access is on. */
+    bool direct = !(access & ACCESS_ANY_PEER) || region->kind == REGION_MAPPING ||
+                  context->peers[region->gpu];
+    view->lost = region->block && direct && !gpus_are_linked(context->gpu, region->gpu);
     return check_span(region, context, span, access);
 }
