@@ -15,7 +15,7 @@ SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
 
 VERSION := $(shell sed -n 's/^.define COLLD_VERSION_STRING "\(.*\)"/\1/p' proto/version.h)
 PC_RPATH := -Wl,-rpath,$${libdir}
-PUBLIC_PROTOS = $(filter-out proto/client.proto proto/peer.proto,$(wildcard proto/*.proto))
+PUBLIC_PROTOS = $(shell grep -lx 'package colld.v1;' proto/*.proto)
 INSTALLED_CONFIG = $(DESTDIR)$(SYSCONFDIR)/colld/colld.conf
 INSTALLED_DEFAULTS = $(DESTDIR)$(DATADIR)/colld/colld.conf
 

@@ -6,6 +6,7 @@
 #include "daemon/base/util.h"
 #include "daemon/service/metrics.h"
 
+#define DEFAULT_METRICS_PORT 7472
 #define REQUEST_MAX 8192
 #define CONNECTIONS_MAX 16
 #define TIMEOUT_MS 10000
@@ -159,7 +160,8 @@ bool scrape_open(struct service *service, struct text *why)
     struct address address;
     if (!*wanted)
         return true;
-    if (!endpoint_parse(&endpoint, wanted) || !address_resolve(&address, &endpoint, false, why))
+    if (!endpoint_parse_with(&endpoint, wanted, DEFAULT_METRICS_PORT) ||
+        !address_resolve(&address, &endpoint, false, why))
         return false;
     struct scrape_port *port = service->scrape = xcalloc(1, sizeof(*port));
     port->service = service;
@@ -172,8 +174,7 @@ bool scrape_open(struct service *service, struct text *why)
     if (!error)
         error = uv_tcp_getsockname(&port->listener, &address.any, &(int){(int)address.length});
     char name[ADDRESS_MAX];
-    endpoint = address_endpoint(&address);
-    endpoint_format(&endpoint, name);
+    address_format(&address, name);
     if (error)
         text_set(why, "cannot serve metrics on %s: %s", name, uv_strerror(error));
     else

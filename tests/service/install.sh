@@ -48,7 +48,10 @@ check_manuals
 completes drain _collctl collctl --socket x dra
 completes --daemons _collctl collctl run --daemon
 completes --peer-timeout _colld colld --peer-t
-protoc-c --c_out="$work" -I "$prefix/share/colld" proto/control.proto
+"$prefix/bin/colld" --check --config "$prefix/share/colld/cluster.conf" \
+    --insecure --tls-ca= --tls-cert= --tls-key= | grep -q '^drain_timeout = 1m' ||
+    fail "the cluster example is not valid"
+protoc-c --c_out="$work" -I "$prefix/share/colld" proto/control.proto proto/collective.proto
 
 echo 'workers = 3' >>"$config"
 $make install PREFIX="$prefix" >/dev/null

@@ -46,10 +46,7 @@ static void scene_free(struct scene *scene)
 static int dial(const struct scene *scene)
 {
     struct address address;
-    struct endpoint endpoint;
-    struct text why;
-    ck_assert(endpoint_parse(&endpoint, scene->port) &&
-              address_resolve(&address, &endpoint, true, &why));
+    ck_assert(address_parse(&address, scene->port));
     int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     ck_assert_int_eq(connect(fd, &address.any, address.length), 0);
     return fd;

@@ -103,13 +103,14 @@ static void hold_a_group(struct rank *rank)
 
 START_TEST(a_user_can_neither_see_nor_end_anothers_group)
 {
-    static const char *const reports[] = {"groups --all", "metrics", "top --interval 10ms"};
+    static const char *const reports[] = {"groups --all", "metrics", "top --interval 10ms", "ops",
+                                          "why"};
     struct cluster *cluster = shared_cluster(2, "");
     struct stage *stage = shared_memory(sizeof(*stage));
     struct test_job job = job_start(
         cluster, (struct job_spec){
                      .layout = "01", .unjoined = true, .run = hold_a_group, .argument = stage});
-    AWAIT(stage->joined == 2 && output_has(collctl_as(cluster, 0, "groups"), "secret"));
+    AWAIT(stage->joined == 2 && output_has(collctl_as(cluster, 0, "ops"), "barrier"));
     for (size_t i = 0; i < sizeof(reports) / sizeof(*reports); i++) {
         ck_assert_msg(output_has(collctl_as(cluster, OWNER, reports[i]), "secret"), "%s",
                       reports[i]);
@@ -118,6 +119,14 @@ START_TEST(a_user_can_neither_see_nor_end_anothers_group)
                       seen.text);
         EXPECT_OUTPUT(seen, 0, "");
     }
+    ck_assert(output_has(collctl_as(cluster, OWNER, "trace secret"), "traceEvents"));
+    ck_assert(!output_has(collctl_as(cluster, OTHER, "trace secret"), "traceEvents"));
+    EXPECT_OUTPUT(collctl_as(cluster, OTHER, "abort secret"), 1, "no group");
+    struct output listing = collctl_as(cluster, 0, "groups --json");
+    struct text by_id;
+    text_set(&by_id, "abort %.16s", strstr(listing.text, "\"id\": \"") + 7);
+    free(listing.text);
+    EXPECT_OUTPUT(collctl_as(cluster, OTHER, by_id.chars), 1, "no group");
     EXPECT_OUTPUT(collctl_as(cluster, OTHER, "drain"), 1, "only root and the daemon's own user");
     stage->over = true;
     job_wait(&job);
