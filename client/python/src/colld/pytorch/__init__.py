@@ -1,0 +1,54 @@
+"""The torch.distributed backend "colld". `import torch` registers it through an entry point.
+
+Nothing here may fail or be slow on import, since that happens within everyone's `import torch`.
+"""
+
+import atexit
+import dataclasses
+import os
+from types import ModuleType
+from typing import Any
+
+__all__ = ["Options", "register"]
+
+_native: ModuleType | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """The `pg_options` of `init_process_group` and `new_group`."""
+
+    reproducible: bool = False
+    """Every reduction equals a loop over the ranks, bit for bit, wherever they run."""
+    weight: int = 10
+    """The group's share of a busy daemon, 1 to 100."""
+
+
+def register() -> None:
+    """Makes the backend known. Only needed with TORCH_DEVICE_BACKEND_AUTOLOAD=0."""
+    import torch.distributed as dist
+
+    if dist.is_available() and "colld" not in dist.Backend.backend_list:
+        dist.Backend.register_backend("colld", _create, extended_api=True, devices=["cpu", "cuda"])
+        # This early, so that it runs after the program's own handlers, which may still communicate.
+        atexit.register(_close_all)
+
+
+def _create(group: Any, options: object) -> object:
+    from colld.pytorch import _build, _rendezvous
+
+    global _native
+    if options is None:
+        options = Options()
+    if not isinstance(options, Options):
+        raise TypeError(f"pg_options must be a colld.pytorch.Options, not {type(options).__name__}")
+    if _native is None:
+        _native = _build.load()
+    # DDP asks a backend for its buckets only if this is set.
+    os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
+    return _rendezvous.join(_native, group, options)
+
+
+def _close_all() -> None:
+    if _native is not None:
+        _native.close_all()

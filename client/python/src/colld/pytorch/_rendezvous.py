@@ -1,0 +1,99 @@
+"""Rank 0 invites the others, through PyTorch's store, to a new group name at its daemon.
+
+A store can outlive its ranks, as when torchrun restarts them, so the invitation that a rank reads
+may be an old one. Rank 0 never comes to that name; the rank sees the invitation change and follows.
+"""
+
+import dataclasses
+import json
+import secrets
+import socket
+import time
+from datetime import timedelta
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch.distributed as dist
+
+from colld.pytorch import Options
+
+_KEY = "colld/invitation"
+_LOOPBACK = ("127.", "[::1]", "localhost:")
+
+
+@dataclasses.dataclass(frozen=True)
+class Invitation:
+    name: str
+    address: str
+    host: str
+    boot: str  # tells machines apart, which the host names of containers do not
+
+
+def _boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return socket.gethostname()
+
+
+def _read(store: dist.Store) -> Invitation:
+    return Invitation(**json.loads(store.get(_KEY)))
+
+
+def _await_invitation(store: dist.Store, timeout: timedelta) -> Invitation:
+    """Polls, because a store's own wait is deaf to Ctrl-C."""
+    deadline = time.monotonic() + timeout.total_seconds()
+    pause = 0.001
+    while not store.check([_KEY]):
+        if time.monotonic() > deadline:
+            raise dist.DistBackendError(
+                f"COLLD_ERR_TIMEOUT: rank 0 has not joined in {timeout.total_seconds():g} s"
+            )
+        time.sleep(pause)
+        pause = min(2 * pause, 0.25)
+    return _read(store)
+
+
+def coordinator_for(invitation: Invitation, own_address: str) -> str:
+    """Where this rank has to join; "" is its own daemon."""
+    if invitation.boot == _boot_id():
+        return "" if invitation.address == own_address else invitation.address
+    if not invitation.address or invitation.address.startswith(_LOOPBACK):
+        raise dist.DistBackendError(
+            f"COLLD_ERR_UNAVAILABLE: rank 0 runs on {invitation.host}, whose colld daemon cannot "
+            "be reached from other hosts; for a job on several nodes, run a daemon with a "
+            "`listen` address on each"
+        )
+    return invitation.address
+
+
+def join(native: ModuleType, group: Any, options: Options) -> object:
+    connection = native.connect()
+    if group.group_rank == 0:
+        name = f"torch-{group.group_id[:64]}-{secrets.token_hex(6)}"
+        own = Invitation(name, connection.address, socket.gethostname(), _boot_id())
+        group.store.set(_KEY, json.dumps(dataclasses.asdict(own)))
+
+    def accept(invitation: Invitation) -> object:
+        identity = native.Identity(
+            name=invitation.name,
+            coordinator=coordinator_for(invitation, connection.address),
+            rank=group.group_rank,
+            size=group.group_size,
+            timeout=group.timeout,
+            weight=options.weight,
+            reproducible=options.reproducible,
+        )
+        return native.join(connection, identity, lambda: _is_current(group.store, invitation))
+
+    while (backend := accept(_await_invitation(group.store, group.timeout))) is None:
+        pass
+    return backend
+
+
+def _is_current(store: dist.Store, invitation: Invitation) -> bool:
+    try:
+        return _read(store) == invitation
+    except dist.DistError:
+        return True  # the store has gone with rank 0, and the join will tell what became of that

@@ -1,0 +1,94 @@
+#include "backend.h"
+
+namespace colld
+{
+
+Backend::Backend(std::shared_ptr<Group> group, const Identity &identity)
+    : c10d::Backend(identity.rank, identity.size), group_(std::move(group)),
+      timeout_(identity.timeout)
+{
+    init();
+}
+
+Backend::Result Backend::run(Description description, const Tensors &inputs, Tensors outputs,
+                             c10::function_ref<void(Work &)> body)
+{
+    if (description.timeout <= milliseconds::zero())
+        description.timeout = timeout_;
+    auto work = c10::make_intrusive<Work>(rank_, description, inputs, std::move(outputs));
+    work->start(*group_, body);
+    if (!c10d::isP2POp(description.type))
+        collectives_++;
+    if (!description.asynchronous)
+        work->wait(kNoTimeout);
+    return work;
+}
+
+const std::string Backend::getBackendName() const
+{
+    return "colld";
+}
+
+c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions()
+{
+    return c10::make_intrusive<Options>(getBackendName(), timeout_.load());
+}
+
+void Backend::setTimeout(milliseconds timeout)
+{
+    timeout_ = timeout;
+}
+
+/* Every rank counts from zero, so there is nothing to agree on. */
+void Backend::setSequenceNumberForGroup()
+{
+}
+
+uint64_t Backend::getSequenceNumberForGroup()
+{
+    return collectives_;
+}
+
+c10d::ErrorType Backend::getError()
+{
+    switch (colld_group_status(group_->membership()->group)) {
+    case COLLD_OK:
+        return c10d::ErrorType::SUCCESS;
+    case COLLD_ERR_TIMEOUT:
+        return c10d::ErrorType::TIMEOUT;
+    case COLLD_ERR_LOST:
+        return c10d::ErrorType::REMOTE_ERROR;
+    default:
+        return c10d::ErrorType::COMM_ERROR;
+    }
+}
+
+bool Backend::supportsTensorAlloc(c10::DeviceIndex)
+{
+    return true;
+}
+
+at::Tensor Backend::allocateTensor(long count, at::TensorOptions options)
+{
+    return group_->membership()->connection->allocate(count, options);
+}
+
+void Backend::waitForPendingWorks()
+{
+    for (const auto &requests : group_->collectives_in_flight())
+        requests->wait(never);
+}
+
+void Backend::abort()
+{
+    group_->abort();
+}
+
+void Backend::shutdown()
+{
+    WithoutGil released;
+    waitForPendingWorks();
+    group_->close();
+}
+
+} // namespace colld

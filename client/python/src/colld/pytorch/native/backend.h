@@ -1,0 +1,75 @@
+/* torch.distributed's interface. collectives.cpp has the calls, and backend.cpp the rest. */
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Backend.hpp>
+
+#include "work.h"
+
+namespace colld
+{
+
+class Backend : public c10d::Backend
+{
+  public:
+    using Result = c10::intrusive_ptr<c10d::Work>;
+    using Lists = std::vector<Tensors>;
+    using Splits = std::vector<int64_t>;
+
+    Backend(std::shared_ptr<Group> group, const Identity &identity);
+
+    Result broadcast(Tensors &tensors, const c10d::BroadcastOptions &options) override;
+    Result allreduce(Tensors &tensors, const c10d::AllreduceOptions &options) override;
+    Result allreduce_sparse(Tensors &tensors, const c10d::AllreduceOptions &options) override;
+    Result allreduce_coalesced(Tensors &tensors,
+                               const c10d::AllreduceCoalescedOptions &options) override;
+    Result reduce(Tensors &tensors, const c10d::ReduceOptions &options) override;
+    Result allgather(Lists &outputs, Tensors &inputs,
+                     const c10d::AllgatherOptions &options) override;
+    Result _allgather_base(at::Tensor &output, at::Tensor &input,
+                           const c10d::AllgatherOptions &options) override;
+    Result allgather_coalesced(Lists &outputs, Tensors &inputs,
+                               const c10d::AllgatherOptions &options) override;
+    Result allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
+                                           const c10d::AllgatherOptions &options) override;
+    Result gather(Lists &outputs, Tensors &inputs, const c10d::GatherOptions &options) override;
+    Result scatter(Tensors &outputs, Lists &inputs, const c10d::ScatterOptions &options) override;
+    Result reduce_scatter(Tensors &outputs, Lists &inputs,
+                          const c10d::ReduceScatterOptions &options) override;
+    Result _reduce_scatter_base(at::Tensor &output, at::Tensor &input,
+                                const c10d::ReduceScatterOptions &options) override;
+    Result reduce_scatter_tensor_coalesced(Tensors &outputs, Tensors &inputs,
+                                           const c10d::ReduceScatterOptions &options) override;
+    Result alltoall_base(at::Tensor &output, at::Tensor &input, Splits &output_splits,
+                         Splits &input_splits, const c10d::AllToAllOptions &options) override;
+    Result alltoall(Tensors &outputs, Tensors &inputs,
+                    const c10d::AllToAllOptions &options) override;
+    Result barrier(const c10d::BarrierOptions &options) override;
+    void monitoredBarrier(const c10d::BarrierOptions &options, bool) override;
+    Result send(Tensors &tensors, int to, int tag) override;
+    Result recv(Tensors &tensors, int from, int tag) override;
+    Result recvAnysource(Tensors &tensors, int tag) override;
+
+    const std::string getBackendName() const override;
+    c10::intrusive_ptr<Options> getBackendOptions() override;
+    void setTimeout(milliseconds timeout) override;
+    void setSequenceNumberForGroup() override;
+    uint64_t getSequenceNumberForGroup() override;
+    c10d::ErrorType getError() override;
+    bool supportsTensorAlloc(c10::DeviceIndex device) override;
+    at::Tensor allocateTensor(long count, at::TensorOptions options) override;
+    void waitForPendingWorks() override;
+    void abort() override;
+    void shutdown() override;
+
+  private:
+    Result run(Description description, const Tensors &inputs, Tensors outputs,
+               c10::function_ref<void(Work &)> body);
+    const Tensors &one_per_rank(const Tensors &tensors) const;
+    at::Tensor exchange_sparse_sizes(const at::Tensor &tensor, milliseconds timeout);
+
+    const std::shared_ptr<Group> group_;
+    std::atomic<milliseconds> timeout_;
+    std::atomic<uint64_t> collectives_ = 0;
+};
+
+} // namespace colld

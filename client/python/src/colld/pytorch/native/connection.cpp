@@ -1,0 +1,126 @@
+#include "connection.h"
+
+#include <ATen/ATen.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <unistd.h>
+
+#include <bit>
+
+#include "waiting.h"
+
+namespace colld
+{
+
+c10::Stream current_stream(c10::Device device)
+{
+    if (device.is_cpu())
+        return c10::Stream(c10::Stream::DEFAULT, at::kCPU);
+    c10::impl::VirtualGuardImpl runtime(device.type());
+    return runtime.getStream(device.has_index() ? device : runtime.getDevice());
+}
+
+std::shared_ptr<Connection> Connection::shared()
+{
+    static std::weak_ptr<Connection> latest; /* under the GIL */
+    auto connection = latest.lock();
+    if (!connection || connection->process_ != getpid())
+        latest = connection = std::make_shared<Connection>();
+    return connection;
+}
+
+Connection::Connection() : process_(getpid())
+{
+    check(colld_connect(nullptr, &client_));
+}
+
+Connection::~Connection()
+{
+    if (process_ != getpid())
+        return;
+    for (const Block &block : idle_)
+        discard(block);
+    colld_disconnect(client_);
+}
+
+colld_client *Connection::client() const
+{
+    return client_;
+}
+
+void Connection::discard(const Block &block) noexcept
+{
+    try {
+        if (!block.stream.device().is_cpu())
+            block.stream.synchronize(); /* kernels may still use it */
+        colld_free(block.data);
+    } catch (const c10::Error &) {
+        /* CUDA has failed or shut down, and the block goes with the process. */
+    }
+}
+
+/* Eight sizes to each power of two, so that similar tensors share blocks. */
+static size_t size_class(size_t bytes)
+{
+    size_t step = std::max<size_t>(std::bit_floor(bytes) / 8, 4096);
+    return std::max((bytes + step - 1) / step * step, step);
+}
+
+void *Connection::take(size_t bytes, c10::Stream stream)
+{
+    std::lock_guard lock(mutex_);
+    void *data = nullptr;
+    auto block = std::ranges::find_if(
+        idle_, [&](const Block &idle) { return idle.bytes == bytes && idle.stream == stream; });
+    if (block != idle_.end()) {
+        data = block->data;
+        idle_bytes_ -= bytes;
+        idle_.erase(block);
+    } else {
+        /* Sizes that keep changing must not pile up. */
+        for (; idle_bytes_ > 2 * peak_bytes_; idle_.pop_back()) {
+            idle_bytes_ -= idle_.back().bytes;
+            discard(idle_.back());
+        }
+        int device = stream.device().is_cpu() ? COLLD_HOST : stream.device_index();
+        colld_status status = colld_alloc(client_, device, bytes, &data);
+        if (status == COLLD_ERR_LIMIT)
+            return nullptr;
+        check(status);
+    }
+    used_bytes_ += bytes;
+    peak_bytes_ = std::max(peak_bytes_, used_bytes_);
+    return data;
+}
+
+void Connection::give_back(const Block &block)
+{
+    std::lock_guard lock(mutex_);
+    idle_.push_front(block);
+    idle_bytes_ += block.bytes;
+    used_bytes_ -= block.bytes;
+}
+
+at::Tensor Connection::allocate(int64_t count, const at::TensorOptions &options)
+{
+    TORCH_CHECK_VALUE(count >= 0 && count <= INT64_MAX / 64, "colld cannot allocate ", count,
+                      " elements");
+    TORCH_CHECK_VALUE(options.device().is_cpu() || options.device().is_cuda(),
+                      "colld has no memory on ", options.device());
+    c10::Stream stream = current_stream(options.device());
+    size_t bytes = size_class(count * options.dtype().itemsize());
+    Block block{take(bytes, stream), bytes, stream};
+    if (!block.data)
+        return at::empty({count}, options);
+    auto release = [block, pool = weak_from_this(), process = process_](void *) {
+        if (process != getpid())
+            return;
+        if (auto connection = pool.lock())
+            connection->give_back(block);
+        else
+            discard(block);
+    };
+    return at::from_blob(block.data, {count}, release, options.device(stream.device()),
+                         stream.device());
+}
+
+} // namespace colld

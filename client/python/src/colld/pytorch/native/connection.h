@@ -1,0 +1,50 @@
+/* The process's connection to its daemon, and a pool of the memory that the daemon maps. */
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/Stream.h>
+
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "colld.h"
+
+namespace colld
+{
+
+c10::Stream current_stream(c10::Device device);
+
+class Connection : public std::enable_shared_from_this<Connection>
+{
+  public:
+    /* Groups share one, so that a tensor from the pool is mapped for all of them. */
+    static std::shared_ptr<Connection> shared();
+
+    Connection();
+    ~Connection();
+
+    colld_client *client() const;
+    /* The tensor may outlive the connection. Over the daemon's quota it is an ordinary one. */
+    at::Tensor allocate(int64_t count, const at::TensorOptions &options);
+
+  private:
+    /* As in PyTorch's own allocator, a GPU block is reused only on the stream it was made for. */
+    struct Block {
+        void *data;
+        size_t bytes;
+        c10::Stream stream;
+    };
+
+    static void discard(const Block &block) noexcept;
+    void *take(size_t bytes, c10::Stream stream);
+    void give_back(const Block &block);
+
+    colld_client *client_ = nullptr;
+    const pid_t process_;
+    std::mutex mutex_;
+    std::list<Block> idle_; /* most recently used first */
+    size_t idle_bytes_ = 0, used_bytes_ = 0, peak_bytes_ = 0;
+};
+
+} // namespace colld

@@ -1,0 +1,124 @@
+#include "group.h"
+
+#include <thread>
+
+namespace colld
+{
+
+static constexpr milliseconds first_join_poll{20}, longest_join_poll{1000};
+static constexpr milliseconds closing_grace{1000};
+
+static std::mutex open_groups_mutex;
+static std::vector<std::weak_ptr<Group>> open_groups;
+
+Membership::~Membership()
+{
+    colld_leave(group);
+}
+
+std::shared_ptr<Group> Group::join(std::shared_ptr<Connection> connection, const Identity &identity,
+                                   const std::function<bool()> &still_wanted)
+{
+    auto membership = std::make_shared<Membership>();
+    membership->connection = std::move(connection);
+    colld_request *request = nullptr;
+    colld_join_options options{.coordinator = identity.coordinator.c_str(),
+                               .timeout_ms = to_timeout(identity.timeout),
+                               .weight = identity.weight,
+                               .flags = identity.reproducible ? COLLD_REPRODUCIBLE : 0,
+                               .request = &request};
+    check(colld_join(membership->connection->client(), identity.name.c_str(), identity.rank,
+                     identity.size, &options, &membership->group));
+    Requests joining;
+    joining.add(request);
+    for (milliseconds poll = first_join_poll; !joining.wait(Clock::now() + poll);) {
+        if (!still_wanted())
+            return nullptr;
+        poll = std::min(2 * poll, longest_join_poll);
+    }
+    joining.check_all();
+
+    auto group = std::make_shared<Group>(std::move(membership));
+    std::lock_guard lock(open_groups_mutex);
+    std::erase_if(open_groups, [](const auto &other) { return other.expired(); });
+    open_groups.push_back(group);
+    return group;
+}
+
+void Group::close_all()
+{
+    std::unique_lock lock(open_groups_mutex);
+    auto groups = std::exchange(open_groups, {});
+    lock.unlock();
+    for (const auto &open : groups)
+        if (auto group = open.lock())
+            group->close();
+}
+
+Group::Group(std::shared_ptr<Membership> membership) : membership_(std::move(membership))
+{
+}
+
+Group::~Group()
+{
+    close();
+}
+
+std::shared_ptr<Membership> Group::membership()
+{
+    std::lock_guard lock(mutex_);
+    TORCH_CHECK_WITH(DistBackendError, membership_, "this colld process group has been shut down");
+    return membership_;
+}
+
+void Group::track(const std::shared_ptr<Requests> &requests, bool is_collective)
+{
+    std::lock_guard lock(mutex_);
+    if (tracked_.size() >= prune_at_) {
+        std::erase_if(tracked_, [](const Tracked &call) { return call.requests.expired(); });
+        prune_at_ = 2 * tracked_.size() + 16;
+    }
+    tracked_.push_back({requests, is_collective});
+}
+
+Group::Calls Group::in_flight(bool only_collectives)
+{
+    std::lock_guard lock(mutex_);
+    Calls calls;
+    for (const Tracked &call : tracked_)
+        if (auto requests = call.requests.lock())
+            if ((call.is_collective || !only_collectives) && !requests->ended())
+                calls.push_back(std::move(requests));
+    return calls;
+}
+
+Group::Calls Group::collectives_in_flight()
+{
+    return in_flight(true);
+}
+
+void Group::abort()
+{
+    std::unique_lock lock(mutex_);
+    auto membership = membership_;
+    lock.unlock();
+    if (membership)
+        colld_abort(membership->group, "its process group was aborted");
+}
+
+void Group::close()
+{
+    std::unique_lock lock(mutex_);
+    auto membership = std::move(membership_);
+    lock.unlock();
+    if (!membership)
+        return;
+    /* Another user of the membership is a thread in a blocking call. */
+    auto is_busy = [&] { return membership.use_count() > 1 || !in_flight(false).empty(); };
+    for (auto deadline = Clock::now() + closing_grace; is_busy() && Clock::now() < deadline;)
+        std::this_thread::sleep_for(milliseconds(1));
+    if (is_busy())
+        colld_abort(membership->group, "it shut down with calls in flight");
+}
+
+} // namespace colld

@@ -1,0 +1,68 @@
+/* A colld group that any thread may use, abort or close at any time. */
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "connection.h"
+#include "waiting.h"
+
+namespace colld
+{
+
+/* Leaves when its last user lets go. */
+struct Membership {
+    std::shared_ptr<Connection> connection;
+    colld_group *group = nullptr;
+
+    ~Membership();
+};
+
+struct Identity {
+    std::string name, coordinator;
+    int rank, size;
+    milliseconds timeout;
+    int weight;
+    bool reproducible;
+};
+
+class Group
+{
+  public:
+    using Calls = std::vector<std::shared_ptr<Requests>>;
+
+    /* Asks `still_wanted` now and then, and returns null if it says no. */
+    static std::shared_ptr<Group> join(std::shared_ptr<Connection> connection,
+                                       const Identity &identity,
+                                       const std::function<bool()> &still_wanted);
+    static void close_all();
+
+    explicit Group(std::shared_ptr<Membership> membership);
+    ~Group();
+
+    /* Throws once the group is closed. */
+    std::shared_ptr<Membership> membership();
+    void track(const std::shared_ptr<Requests> &requests, bool is_collective);
+    Calls collectives_in_flight();
+    void abort();
+    /* Gives what is in flight a moment to end, aborts the group if it does not, and leaves. */
+    void close();
+
+  private:
+    struct Tracked {
+        std::weak_ptr<Requests> requests;
+        bool is_collective;
+    };
+
+    Calls in_flight(bool only_collectives);
+
+    std::mutex mutex_;
+    std::shared_ptr<Membership> membership_;
+    std::deque<Tracked> tracked_;
+    size_t prune_at_ = 0;
+};
+
+} // namespace colld

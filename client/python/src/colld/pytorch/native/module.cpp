@@ -1,0 +1,49 @@
+/* What colld.pytorch calls. */
+#include <pybind11/chrono.h>
+#include <pybind11/functional.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "backend.h"
+#include "completer.h"
+
+namespace colld
+{
+
+static pybind11::object join(std::shared_ptr<Connection> connection, const Identity &identity,
+                             const std::function<bool()> &still_wanted)
+{
+    std::shared_ptr<Group> group;
+    {
+        WithoutGil released;
+        group = Group::join(std::move(connection), identity, still_wanted);
+    }
+    if (!group)
+        return pybind11::none();
+    return pybind11::cast(c10::make_intrusive<Backend>(std::move(group), identity));
+}
+
+static void close_all()
+{
+    WithoutGil released;
+    Group::close_all();
+    Completer::get().stop();
+}
+
+} // namespace colld
+
+PYBIND11_MODULE(colld_backend, module)
+{
+    using namespace colld;
+    using namespace pybind11::literals;
+    pybind11::class_<Connection, std::shared_ptr<Connection>>(module, "Connection")
+        .def_property_readonly(
+            "address", [](const Connection &self) { return colld_daemon_address(self.client()); });
+    pybind11::class_<Identity>(module, "Identity")
+        .def(pybind11::init<std::string, std::string, int, int, milliseconds, int, bool>(),
+             "name"_a, "coordinator"_a, "rank"_a, "size"_a, "timeout"_a, "weight"_a,
+             "reproducible"_a);
+    pybind11::class_<Backend, c10::intrusive_ptr<Backend>, c10d::Backend>(module, "Backend");
+    module.def("connect", &Connection::shared);
+    module.def("join", &join);
+    module.def("close_all", &close_all);
+}

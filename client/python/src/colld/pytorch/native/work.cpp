@@ -1,0 +1,318 @@
+#include "work.h"
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <c10/core/StreamGuard.h>
+
+#include "completer.h"
+
+namespace colld
+{
+
+static c10::Device device_of(const Tensors &inputs, const Tensors &outputs)
+{
+    std::optional<c10::Device> device;
+    for (const Tensors *tensors : {&inputs, &outputs}) {
+        for (const at::Tensor &tensor : *tensors) {
+            TORCH_CHECK_VALUE(tensor.is_cpu() || tensor.is_cuda(),
+                              "colld takes CPU and CUDA tensors, not one on ", tensor.device());
+            TORCH_CHECK_VALUE(!device || *device == tensor.device(),
+                              "the tensors of one call must be on one device, but these are on ",
+                              *device, " and ", tensor.device());
+            device = tensor.device();
+        }
+    }
+    return device.value_or(at::kCPU);
+}
+
+static void expect_dense(const at::Tensor &tensor)
+{
+    TORCH_CHECK_VALUE(tensor.layout() == at::kStrided, "this call takes dense tensors, not ",
+                      tensor.layout(), " ones; only all_reduce takes sparse COO tensors");
+}
+
+static bool is_plain(const at::Tensor &tensor)
+{
+    expect_dense(tensor);
+    return tensor.is_contiguous() && !tensor.is_conj() && !tensor.is_neg();
+}
+
+static at::Tensor room_for(const Tensors &tensors)
+{
+    int64_t count = 0;
+    for (const at::Tensor &tensor : tensors) {
+        expect_dense(tensor);
+        count += tensor.numel();
+    }
+    return at::empty({count}, tensors.front().options());
+}
+
+/* Visits each tensor together with its part of `flat`. */
+template <typename Visit>
+static void for_each_part(const at::Tensor &flat, const Tensors &tensors, Visit visit)
+{
+    int64_t offset = 0;
+    for (const at::Tensor &tensor : tensors) {
+        visit(tensor, flat.narrow(0, offset, tensor.numel()).view(tensor.sizes()));
+        offset += tensor.numel();
+    }
+}
+
+Work::Work(int rank, const Description &description, const Tensors &inputs, Tensors outputs)
+    : c10d::Work(rank, description.type, description.title, inputs.empty() ? outputs : inputs),
+      outputs_(std::move(outputs)), stream_(current_stream(device_of(inputs, outputs_))),
+      timeout_ms_(to_timeout(description.timeout)),
+      blocking_(!description.asynchronous && !on_gpu())
+{
+}
+
+bool Work::on_gpu() const
+{
+    return !stream_.device().is_cpu();
+}
+
+const void *Work::read(const at::Tensor &tensor)
+{
+    return is_plain(tensor) ? buffers_.emplace_back(tensor).const_data_ptr()
+                            : read(Tensors{tensor});
+}
+
+const void *Work::read(const Tensors &tensors)
+{
+    at::Tensor flat = room_for(tensors);
+    for_each_part(flat, tensors, [](const auto &tensor, const auto &part) { part.copy_(tensor); });
+    return read(flat);
+}
+
+void *Work::write(const at::Tensor &tensor)
+{
+    return is_plain(tensor) ? buffers_.emplace_back(tensor).mutable_data_ptr()
+                            : write(Tensors{tensor});
+}
+
+void *Work::write(const Tensors &tensors)
+{
+    at::Tensor flat = room_for(tensors);
+    afterwards([flat, tensors] {
+        for_each_part(flat, tensors,
+                      [](const auto &tensor, const auto &part) { tensor.copy_(part); });
+    });
+    return write(flat);
+}
+
+void Work::afterwards(std::function<void()> step)
+{
+    steps_.push_back(std::move(step));
+}
+
+void Work::submit(Call call)
+{
+    colld_request *request = nullptr;
+    colld_call options{.request = &request,
+                       .done = blocking_ ? nullptr : on_done,
+                       .user = this,
+                       .timeout_ms = timeout_ms_,
+                       .stats = &stats_};
+    if (on_gpu()) {
+        options.flags = COLLD_CUDA;
+        options.stream = stream_.native_handle();
+    }
+    unfinished_++;
+    try {
+        check(call(group_, &options));
+    } catch (...) {
+        unfinished_--;
+        throw;
+    }
+    requests_->add(request);
+    if (blocking_)
+        await_blocking();
+}
+
+/* The caller is about to take its tensors back, so an interrupted call has to end first. */
+void Work::await_blocking()
+{
+    try {
+        requests_->wait(never);
+    } catch (...) {
+        colld_abort(group_, "it was interrupted");
+        requests_->drain();
+        throw;
+    }
+    requests_->check_all();
+}
+
+void Work::start(Group &group, c10::function_ref<void(Work &)> body)
+{
+    at::AutoDispatchBelowADInplaceOrView no_autograd;
+    c10::OptionalDeviceGuard device(stream_.device());
+    auto membership = group.membership();
+    group_ = membership->group;
+    if (blocking_) {
+        body(*this);
+        conclude();
+        return;
+    }
+    self_ = c10::intrusive_ptr<Work>::reclaim_copy(this);
+    try {
+        body(*this);
+    } catch (...) {
+        steps_.clear(); /* the calls before the refused one still run, and need their buffers */
+        group.track(requests_, false);
+        seal();
+        throw;
+    }
+    group.track(requests_, !c10d::isP2POp(opType_));
+    seal();
+}
+
+void Work::on_done(void *user, colld_status)
+{
+    static_cast<Work *>(user)->seal();
+}
+
+void Work::seal()
+{
+    if (--unfinished_ == 0)
+        Completer::get().post([work = std::move(self_)] {
+            work->conclude();
+            work->announce();
+        });
+}
+
+/* On a GPU the steps go on the stream of the call, which their scratch memory belongs to. */
+void Work::unpack()
+{
+    std::lock_guard lock(concluding_);
+    if (steps_.empty())
+        return;
+    at::AutoDispatchBelowADInplaceOrView no_autograd;
+    c10::OptionalStreamGuard stream;
+    if (on_gpu()) {
+        stream.reset_stream(stream_);
+        requests_->order_before(stream_.native_handle());
+    }
+    for (const auto &step : std::exchange(steps_, {}))
+        step();
+    if (on_gpu())
+        unpacked_.emplace(stream_.device_type()).record(stream_);
+}
+
+void Work::order_current_stream()
+{
+    std::lock_guard lock(concluding_);
+    c10::Stream current = current_stream(stream_.device());
+    unpack();
+    if (unpacked_)
+        unpacked_->block(current);
+    else if (!concluded_)
+        requests_->order_before(current.native_handle());
+}
+
+/* Whichever thread is first to see that the colld calls have ended does this for all. */
+void Work::conclude()
+{
+    std::lock_guard lock(concluding_);
+    if (concluded_)
+        return;
+    std::exception_ptr failure;
+    try {
+        requests_->check_all();
+        unpack();
+    } catch (const std::exception &) {
+        failure = std::current_exception();
+    }
+    steps_.clear();
+    buffers_.clear();
+    finish(failure);
+    concluded_ = true;
+}
+
+void Work::announce()
+{
+    std::unique_lock lock(mutex_);
+    if (!future_ || std::exchange(announced_, true))
+        return;
+    lock.unlock();
+    if (auto failure = exception()) {
+        future_->setError(failure);
+        return;
+    }
+    if (on_gpu())
+        order_current_stream(); /* the future makes its users wait for the current stream */
+    future_->markCompleted(c10::IValue(outputs_));
+}
+
+bool Work::wait(milliseconds timeout)
+{
+    WithoutGil released;
+    bool has_limit = to_timeout(timeout) > 0;
+    if (!concluded_ && (has_limit || !on_gpu() || requests_->ended())) {
+        TORCH_CHECK_WITH(DistBackendError,
+                         requests_->wait(has_limit ? Clock::now() + timeout : never),
+                         "colld: ", c10d::opTypeToString(opType_), " has not ended within the ",
+                         timeout.count(), " ms given to wait(); it is still in flight");
+        conclude();
+    }
+    if (concluded_)
+        announce();
+    if (auto failure = exception())
+        std::rethrow_exception(failure);
+    synchronize();
+    return true;
+}
+
+void Work::synchronize()
+{
+    if (on_gpu())
+        order_current_stream();
+    c10d::Work::synchronize();
+}
+
+void Work::blockCurrentStream()
+{
+    wait(kNoTimeout);
+}
+
+bool Work::isCompleted()
+{
+    WithoutGil released;
+    if (!concluded_ && requests_->ended())
+        conclude();
+    return concluded_;
+}
+
+int Work::sourceRank() const
+{
+    TORCH_CHECK(concluded_ && c10d::isP2POp(opType_) && opType_ != c10d::OpType::SEND,
+                "only a receive that has ended has a source rank");
+    return stats_.source;
+}
+
+Tensors Work::result()
+{
+    TORCH_CHECK(on_gpu() || isCompleted(), "the call has not ended; wait() for it first");
+    return outputs_;
+}
+
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture()
+{
+    WithoutGil released;
+    {
+        std::lock_guard lock(mutex_);
+        std::vector<c10::Device> devices;
+        if (on_gpu())
+            devices.push_back(stream_.device());
+        if (!future_)
+            future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
+    }
+    /* A callback that went on to wait for this future would block the thread that completes it. */
+    if (Completer::is_current_thread()) {
+        requests_->drain();
+        conclude();
+    }
+    if (concluded_)
+        announce();
+    return future_;
+}
+
+} // namespace colld

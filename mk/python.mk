@@ -1,0 +1,66 @@
+# make wheel        builds the Python package into $(BUILD)/python
+# make test-python  its NumPy tests, which `make test` includes
+# make test-torch   the PyTorch backend's tests, and PyTorch's own. The first run downloads 3 GB
+# make bench-torch  the backend beside Gloo
+#
+# PYTEST_FLAGS='-k name' narrows the tests. Virtual environments are kept in PYTHON_ENVS.
+
+PYTHON_ENVS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/colld
+PYTHON_NEEDS_numpy := 'numpy>=2,<3' 'pytest>=8' 'setuptools>=70.1' 'ml_dtypes>=0.5'
+PYTHON_NEEDS_torch := 'torch==2.13.*' 'numpy>=2,<3' 'pytest>=8' expecttest
+PYTHON_NEEDS_lint := 'numpy==2.4.*' 'ruff==0.17.*' 'mypy==2.5.*'
+PYTHON_SITE := $(abspath $(BUILD))/python/site
+PYTHON_SOURCES := $(wildcard client/python/*.py client/python/*.toml) client/include/colld.h \
+                  $(shell find client/python/src/colld -not -path '*__pycache__*')
+python_in = PATH="$(abspath $(BUILD))/bin:$$PATH" PYTHONPATH=$(PYTHON_SITE) $(PYTHON_ENVS)/$(1)/bin/python
+PYTEST := -m pytest -q -rs -p no:cacheprovider
+
+TEST_TARGETS += test-python
+LINT_TARGETS += lint-python
+
+.PHONY: wheel test-python test-torch bench-torch lint-python format-python
+
+python-env-%:
+	@sh tools/packages.sh install python $(if $(filter torch,$*),torch)
+	@sh tools/python-env.sh $(PYTHON_ENVS)/$* $(PYTHON_NEEDS_$*)
+
+# The tests use the package as a user gets it: installed from the wheel.
+$(BUILD)/python/installed: $(PYTHON_SOURCES) $(LIBCOLLD).1 | python-env-numpy
+	@echo "  PIP client/python"
+	$(Q)rm -rf $(@D)
+	$(Q)MAKEFLAGS= COLLD_BUILD=$(BUILD) $(PYTHON_ENVS)/numpy/bin/python -m pip wheel --quiet \
+	    --no-deps --no-build-isolation --wheel-dir $(@D) ./client/python
+	$(Q)$(PYTHON_ENVS)/numpy/bin/python -m pip install --quiet --no-deps --no-index \
+	    --root-user-action=ignore --target $(PYTHON_SITE) $(@D)/*.whl
+	$(Q)touch $@
+
+wheel: $(BUILD)/python/installed
+	@ls $(BUILD)/python/*.whl
+
+ifdef SANITIZE
+test-python test-torch:
+	@echo "SKIPPED $@: the interpreter cannot load a libcolld that is built with a sanitizer"
+else
+test-python: all $(BUILD)/python/installed | python-env-numpy
+	$(call python_in,numpy) $(PYTEST) tests/python --ignore tests/python/pytorch $(PYTEST_FLAGS)
+
+test-torch:
+	@sh tools/packages.sh install build
+	+@$(SUBMAKE) all $(BUILD)/python/installed python-env-torch
+	$(call python_in,torch) $(PYTEST) tests/python/pytorch $(PYTEST_FLAGS)
+endif
+
+bench-torch: all $(BUILD)/python/installed | python-env-torch
+	$(BUILD)/bin/collctl run -n 2 -- env $(call python_in,torch) tools/bench_torch.py
+
+RUFF := $(PYTHON_ENVS)/lint/bin/ruff
+
+lint-python: | python-env-lint
+	$(Q)$(RUFF) check --quiet --no-cache .
+	$(Q)$(RUFF) format --quiet --no-cache --diff $$(find client tests tools -name '*.py')
+	$(Q)$(PYTHON_ENVS)/lint/bin/mypy --config-file client/python/pyproject.toml \
+	    --cache-dir $(BUILD)/mypy client/python/src/colld
+
+format-python: | python-env-lint
+	$(RUFF) check --quiet --no-cache --select I --fix .
+	$(RUFF) format --no-cache $$(find client tests tools -name '*.py')

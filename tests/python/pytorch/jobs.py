@@ -1,0 +1,24 @@
+"""Runs a function on forked ranks that have called init_process_group."""
+
+import tempfile
+from datetime import timedelta
+
+import torch.distributed as dist
+
+from ranks import PATIENCE
+
+
+def run_job(cluster, size, function, backend="colld", killed=(), **options):
+    def rank_main(rank):
+        store = dist.FileStore(f"{folder}/store", size)
+        timeout = timedelta(seconds=PATIENCE)
+        dist.init_process_group(
+            backend, store=store, rank=rank, world_size=size, timeout=timeout, **options
+        )
+        result = function(rank)
+        if dist.is_initialized():
+            dist.destroy_process_group()
+        return result
+
+    with tempfile.TemporaryDirectory() as folder:
+        return cluster.run(size, rank_main, killed)

@@ -1,0 +1,131 @@
+"""Private daemons, and ranks that are forked from the test, so that they import nothing anew."""
+
+import contextlib
+import faulthandler
+import multiprocessing
+import os
+import secrets
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+import traceback
+from pathlib import Path
+
+import colld
+
+PATIENCE = 120
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.002)
+
+
+@contextlib.contextmanager
+def daemon(socket, *flags):
+    command = ["colld", "--socket", socket, "--listen", "127.0.0.1:0", "--log-level", "error"]
+    # A busy machine must not look like a dead host.
+    with subprocess.Popen([*command, "--peer-timeout", "60s", *flags]) as process:
+        try:
+            wait_until(lambda: os.path.exists(socket) or process.poll() is not None)
+            assert process.poll() is None, "the daemon did not start"
+            yield process
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def socket_folder():
+    """Shorter than pytest's own, as a socket's path has to be."""
+    with tempfile.TemporaryDirectory(prefix="colld-") as folder:
+        yield Path(folder)
+
+
+class Cluster:
+    """Rank r uses daemon r modulo their number."""
+
+    def __init__(self, sockets):
+        self.sockets = sockets
+        with colld.Client(sockets[0]) as client:
+            self.coordinator = client.daemon_address
+
+    def run(self, size, function, killed=()):
+        """Returns what `function(rank)` returns on each rank. The ranks in `killed` must die."""
+        fork = multiprocessing.get_context("fork")
+        name = secrets.token_hex(4)
+        ranks = []
+        try:
+            for rank in range(size):
+                reader, writer = fork.Pipe(duplex=False)
+                process = fork.Process(target=self._rank, args=(name, rank, size, function, writer))
+                process.start()
+                writer.close()
+                ranks.append((process, reader))
+            outcomes = [self._outcome(*rank) for rank in ranks]
+        finally:
+            for process, _ in ranks:
+                process.kill()
+                process.join()
+        failures = [
+            f"rank {rank}: {kind} {value}"
+            for rank, (kind, value) in enumerate(outcomes)
+            if kind != ("killed" if rank in killed else "returned")
+        ]
+        assert not failures, "\n".join(failures)
+        return [value for _, value in outcomes]
+
+    def _rank(self, name, rank, size, function, writer):
+        faulthandler.register(signal.SIGALRM, file=2, chain=True)  # a hang shows where, and fails
+        signal.alarm(PATIENCE)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        os.environ.update(
+            COLLD_SOCKET=str(self.sockets[rank % len(self.sockets)]),
+            COLLD_COORDINATOR=self.coordinator,
+            COLLD_GROUP=name,
+            COLLD_RANK=str(rank),
+            COLLD_SIZE=str(size),
+        )
+        try:
+            writer.send(("returned", function(rank)))
+        except BaseException:
+            writer.send(("raised", traceback.format_exc()))
+
+    @staticmethod
+    def _outcome(process, reader):
+        try:
+            outcome = reader.recv()
+        except EOFError:
+            outcome = ("vanished", None)
+        process.join()
+        if process.exitcode == -signal.SIGKILL:
+            return ("killed", None)
+        return ("exited with", process.exitcode) if process.exitcode else outcome
+
+
+def signal_between_ranks():
+    return multiprocessing.get_context("fork").Event()
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def seconds_to_interrupt(action):
+    """Presses Ctrl-C while `action` blocks, and returns how long KeyboardInterrupt takes."""
+    pressed = []
+
+    def press():
+        pressed.append(time.monotonic())
+        os.kill(os.getpid(), signal.SIGINT)
+
+    # From a Python thread, which can run only if `action` has released the GIL.
+    threading.Timer(0.3, press).start()
+    try:
+        action()
+    except KeyboardInterrupt:
+        return time.monotonic() - pressed[0]
+    raise AssertionError("it returned")
