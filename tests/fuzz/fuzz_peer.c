@@ -3,11 +3,26 @@
 #include <string.h>
 
 #include "daemon/core/group.h"
+#include "daemon/diagnosis/reports.h"
+#include "daemon/diagnosis/verdict.h"
+#include "daemon/service/inquiry.h"
 #include "daemon/service/peer_api.h"
 #include "tests/fuzz/mock_rpc.h"
 #include "tests/fuzz/rig.h"
 
-enum { MESSAGE, CALL, ANSWER, GIVE_UP, SUBMIT, SERVE, TRANSFERS, LOSE_LINK, DISCONNECT, WAIT };
+enum {
+    MESSAGE,
+    CALL,
+    ANSWER,
+    GIVE_UP,
+    SUBMIT,
+    SERVE,
+    TRANSFERS,
+    LOSE_LINK,
+    DISCONNECT,
+    WAIT,
+    INQUIRE
+};
 
 /* The first step's byte. */
 #define SETUP_SIZE(choice) (2 + (choice) % 4)
@@ -135,6 +150,35 @@ static void lose_link(struct bytes argument)
     rig_settle();
 }
 
+static void explain(void *user, struct arena *arena, const struct findings *findings)
+{
+    (void)user;
+    REQUIRE(message_copy(arena, judge(arena, findings)));
+    REQUIRE(message_copy(arena, report_ops(arena, findings)));
+    REQUIRE(message_copy(arena, report_peers(arena, findings)));
+    REQUIRE(message_copy(arena, report_trace(arena, findings)));
+}
+
+/* The argument is the first other daemon's snapshot. */
+static void inquire(struct bytes argument)
+{
+    Snapshot *snapshot = colld__peer__snapshot__unpack(NULL, argument.size, argument.data);
+    if (!snapshot)
+        return;
+    for (size_t i = 0; i < snapshot->n_groups && roster(); i++)
+        if (!snapshot->groups[i]->id)
+            snapshot->groups[i]->id = roster()->id;
+    inquiry_start(rig_service(),
+                  &(struct question){
+                      .group = "", .records = VERDICT_RECORDS, .follows = true, .done = explain});
+    rig_settle();
+    uint8_t *packed = xmalloc(colld__peer__snapshot__get_packed_size(snapshot) + 1);
+    mock_rpc_answer(&(struct bytes){packed, colld__peer__snapshot__pack(snapshot, packed)});
+    rig_settle();
+    free(packed);
+    colld__peer__snapshot__free_unpacked(snapshot, NULL);
+}
+
 static void seed_link_message(uint32_t kind, uint32_t from, const void *body, size_t bytes)
 {
     seed_step(MESSAGE);
@@ -234,6 +278,35 @@ static void seed_forming(uint32_t claimed)
     seed_end();
 }
 
+static void seed_inquiry(unsigned kind, uint64_t group_id)
+{
+    struct arena arena = {0};
+    Snapshot *snapshot = message_new(&arena, &colld__peer__snapshot__descriptor);
+    snapshot->daemon = host_of(1).id;
+    for (uint32_t i = 0; i < 2; i++) {
+        GroupView *group = message_new(&arena, &colld__peer__group_view__descriptor);
+        RankView *rank = message_new(&arena, &colld__peer__rank_view__descriptor);
+        CallView *pending = message_new(&arena, &colld__peer__call_view__descriptor);
+        pending->kind = kind;
+        pending->tag = i;
+        pending->peer = (int32_t)(2 - i);
+        pending->age_ns = 2 * SECOND;
+        rank->rank = 1 + i;
+        rank->pid = rank->pending = 1;
+        rank->ordered_made = !kind_is_p2p(kind);
+        rank->last = APPEND(&arena, rank, calls) = pending;
+        APPEND(&arena, rank, records) = pending;
+        group->id = i * group_id;
+        APPEND(&arena, group, ranks) = rank;
+        APPEND(&arena, snapshot, groups) = group;
+    }
+    seed_begin(0);
+    seed_step(INQUIRE);
+    seed_message(snapshot);
+    seed_end();
+    arena_fini(&arena);
+}
+
 static void write_seeds(void)
 {
     for (unsigned kind = CALL_BARRIER; kind < CALL_KIND_END; kind++)
@@ -250,6 +323,9 @@ static void write_seeds(void)
     seed_failure(MESSAGE_MISSING, &(struct message_missing){1, 1}, sizeof(struct message_missing));
     seed_forming(0);
     seed_forming(1);
+    seed_inquiry(CALL_BARRIER, 0);
+    seed_inquiry(CALL_SEND, 0);
+    seed_inquiry(CALL_RECV, 5);
 }
 
 static void (*const actions[])(struct bytes) = {[MESSAGE] = message,
@@ -261,6 +337,7 @@ static void (*const actions[])(struct bytes) = {[MESSAGE] = message,
                                                 [TRANSFERS] = transfers,
                                                 [LOSE_LINK] = lose_link,
                                                 [DISCONNECT] = action_disconnect,
-                                                [WAIT] = action_wait};
+                                                [WAIT] = action_wait,
+                                                [INQUIRE] = inquire};
 
 const struct target target = {begin, actions, COUNT_OF(actions), rig_reset, write_seeds};
