@@ -1,7 +1,7 @@
 """A rank on stock grpcio, with no libcolld: it all-reduces a vector and prints the sum.
 
-    protoc -I proto --python_out=. collective.proto
-    PYTHONPATH=. collctl run -n 3 -- python3 client/examples/grpc_rank.py
+protoc -I proto --python_out=. collective.proto
+PYTHONPATH=. collctl run -n 3 -- python3 client/examples/grpc_rank.py
 """
 
 import array
@@ -10,7 +10,13 @@ import queue
 from collections.abc import Iterator
 
 import grpc
-from collective_pb2 import Collective, CollectiveResult, JoinGroup, RankReply, RankRequest
+from collective_pb2 import (
+    Collective,
+    CollectiveResult,
+    JoinGroup,
+    RankReply,
+    RankRequest,
+)
 
 
 class Rank:
@@ -72,7 +78,10 @@ def main() -> None:
     join = join_from_environment()
     values = array.array("f", [join.rank, 1, 0.5])
     call = Collective(
-        kind=Collective.ALL_REDUCE, type=Collective.F32, op=Collective.SUM, count=len(values)
+        kind=Collective.ALL_REDUCE,
+        type=Collective.F32,
+        op=Collective.SUM,
+        count=len(values),
     )
     with connect() as channel:
         rank = Rank(channel, join)

@@ -81,19 +81,19 @@ static size_t find_symbol(const struct catalog *catalog, const char *name)
     return catalog->count;
 }
 
-static void send_error(struct rpc_incoming *call, Response *response, enum rpc_code code,
+static void send_error(struct rpc_incoming *call, Response response, enum rpc_code code,
                        const char *message)
 {
     Grpc__Reflection__V1__ErrorResponse error = GRPC__REFLECTION__V1__ERROR_RESPONSE__INIT;
     error.error_code = code;
     error.error_message = (char *)message;
-    response->message_response_case = TELLS(ERROR_RESPONSE);
-    response->error_response = &error;
-    rpc_write(call, response);
+    response.message_response_case = TELLS(ERROR_RESPONSE);
+    response.error_response = &error;
+    rpc_write(call, &response);
 }
 
 /* The file goes first, then all that it imports. */
-static void send_file(struct rpc_incoming *call, Response *response, const struct catalog *catalog,
+static void send_file(struct rpc_incoming *call, Response response, const struct catalog *catalog,
                       size_t at)
 {
     if (at == catalog->count) {
@@ -113,14 +113,14 @@ static void send_file(struct rpc_incoming *call, Response *response, const struc
         for (size_t import = 0; import < catalog->files[i]->n_imports; import++)
             wanted[find_file(catalog, catalog->files[i]->imports[import])] = true;
     }
-    response->message_response_case = TELLS(FILE_DESCRIPTOR_RESPONSE);
-    response->file_descriptor_response = &found;
-    rpc_write(call, response);
+    response.message_response_case = TELLS(FILE_DESCRIPTOR_RESPONSE);
+    response.file_descriptor_response = &found;
+    rpc_write(call, &response);
     free(found.file_descriptor_proto);
     free(wanted);
 }
 
-static void send_services(struct rpc_incoming *call, Response *response,
+static void send_services(struct rpc_incoming *call, Response response,
                           const struct catalog *catalog)
 {
     Grpc__Reflection__V1__ListServiceResponse list =
@@ -137,9 +137,9 @@ static void send_services(struct rpc_incoming *call, Response *response,
             list.service[list.n_service++] = xmemdup(&listed, sizeof(listed));
         }
     }
-    response->message_response_case = TELLS(LIST_SERVICES_RESPONSE);
-    response->list_services_response = &list;
-    rpc_write(call, response);
+    response.message_response_case = TELLS(LIST_SERVICES_RESPONSE);
+    response.list_services_response = &list;
+    rpc_write(call, &response);
     for (size_t i = 0; i < list.n_service; i++) {
         free(list.service[i]->name);
         free(list.service[i]);
@@ -148,7 +148,7 @@ static void send_services(struct rpc_incoming *call, Response *response,
 }
 
 /* The API has no extensions. */
-static void send_extensions(struct rpc_incoming *call, Response *response,
+static void send_extensions(struct rpc_incoming *call, Response response,
                             const struct catalog *catalog, char *type)
 {
     if (find_symbol(catalog, type) == catalog->count) {
@@ -158,9 +158,9 @@ static void send_extensions(struct rpc_incoming *call, Response *response,
     Grpc__Reflection__V1__ExtensionNumberResponse none =
         GRPC__REFLECTION__V1__EXTENSION_NUMBER_RESPONSE__INIT;
     none.base_type_name = type;
-    response->message_response_case = TELLS(ALL_EXTENSION_NUMBERS_RESPONSE);
-    response->all_extension_numbers_response = &none;
-    rpc_write(call, response);
+    response.message_response_case = TELLS(ALL_EXTENSION_NUMBERS_RESPONSE);
+    response.all_extension_numbers_response = &none;
+    rpc_write(call, &response);
 }
 
 static void on_received(void *user, const void *message)
@@ -177,23 +177,22 @@ static void on_received(void *user, const void *message)
     response.original_request = (Request *)request;
     switch (request->message_request_case) {
     case ASKS(FILE_BY_FILENAME):
-        send_file(call, &response, &catalog, find_file(&catalog, request->file_by_filename));
+        send_file(call, response, &catalog, find_file(&catalog, request->file_by_filename));
         break;
     case ASKS(FILE_CONTAINING_SYMBOL):
-        send_file(call, &response, &catalog,
-                  find_symbol(&catalog, request->file_containing_symbol));
+        send_file(call, response, &catalog, find_symbol(&catalog, request->file_containing_symbol));
         break;
     case ASKS(FILE_CONTAINING_EXTENSION):
-        send_error(call, &response, RPC_NOT_FOUND, "the API has no extensions");
+        send_error(call, response, RPC_NOT_FOUND, "the API has no extensions");
         break;
     case ASKS(ALL_EXTENSION_NUMBERS_OF_TYPE):
-        send_extensions(call, &response, &catalog, request->all_extension_numbers_of_type);
+        send_extensions(call, response, &catalog, request->all_extension_numbers_of_type);
         break;
     case ASKS(LIST_SERVICES):
-        send_services(call, &response, &catalog);
+        send_services(call, response, &catalog);
         break;
     default:
-        send_error(call, &response, RPC_UNIMPLEMENTED, "the request asks for nothing known");
+        send_error(call, response, RPC_UNIMPLEMENTED, "the request asks for nothing known");
     }
     catalog_close(&catalog);
 }

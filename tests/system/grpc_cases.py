@@ -65,7 +65,12 @@ def every_kind():
         (C.ALL_REDUCE, {**two, "op": C.MAX, "algorithm": "ring"}, (a, b), (b, b)),
         (C.REDUCE, {**two, "op": C.PROD, "root": 1}, (a, b), ([], [10, 40])),
         (C.REDUCE_SCATTER, {**two, "op": C.SUM}, (big_a, big_b), ([11, 22], [33, 44])),
-        (C.REDUCE_SCATTER_V, {**uneven, "op": C.SUM}, (big_a, big_b), ([11], [22, 33, 44])),
+        (
+            C.REDUCE_SCATTER_V,
+            {**uneven, "op": C.SUM},
+            (big_a, big_b),
+            ([11], [22, 33, 44]),
+        ),
         (C.ALL_GATHER, two, (a, b), (a + b, a + b)),
         (C.ALL_GATHER_V, uneven, ([1], [2, 3, 4]), (big_a, big_a)),
         (C.BROADCAST, {**two, "root": 1}, ([], b), (b, [])),
@@ -74,14 +79,20 @@ def every_kind():
         (C.ALL_TO_ALL, two, (big_a, big_b), (a + b, [3, 4, 30, 40])),
         (C.ALL_GATHER, {"count": 0}, ([], []), ([], [])),
     ]:
-        for rank, values in zip(ranks, inputs):
+        for rank, values in zip(ranks, inputs, strict=True):
             rank.submit(C(id=kind, kind=kind, type=C.U32, **fields), u32(values))
-        for rank, values in zip(ranks, outputs):
+        for rank, values in zip(ranks, outputs, strict=True):
             result, output = rank.collect()
-            assert (result.id, result.status, output) == (kind, Result.OK, u32(values)), result
+            assert (result.id, result.status, output) == (
+                kind,
+                Result.OK,
+                u32(values),
+            ), result
 
     zero, one = ranks
-    zero.submit(C(kind=C.ALL_TO_ALL_V, type=C.U8, counts=[1, 2], out_counts=[1, 3]), b"abc")
+    zero.submit(
+        C(kind=C.ALL_TO_ALL_V, type=C.U8, counts=[1, 2], out_counts=[1, 3]), b"abc"
+    )
     call = C(kind=C.ALL_TO_ALL_V, type=C.U8, counts=[3, 0], out_counts=[2, 0])
     assert one.call(call, b"xyz") == b"bc" and zero.collect()[1] == b"axyz"
 
@@ -93,7 +104,10 @@ def every_kind():
     # Keys match in any order, and a rank that has stopped sending still gets its results.
     for rank, keys in (zero, "pq"), (one, "qp"):
         for key in keys:
-            rank.submit(C(id=ord(key), kind=C.ALL_GATHER, type=C.U8, count=1, key=key), key.encode())
+            rank.submit(
+                C(id=ord(key), kind=C.ALL_GATHER, type=C.U8, count=1, key=key),
+                key.encode(),
+            )
         rank.requests.put(None)
     for rank in ranks:
         got = {(reply.result.id, reply.result.output) for reply in rank.replies}
@@ -122,7 +136,11 @@ def failures():
     zero.submit(C(kind=C.BARRIER))
     ends(zero, Result.LOST, "rank 1")
 
-    fails(Code.INVALID_ARGUMENT, "rank 5", lambda: Rank(channel, JoinGroup(name="x", rank=5, size=2)))
+    fails(
+        Code.INVALID_ARGUMENT,
+        "rank 5",
+        lambda: Rank(channel, JoinGroup(name="x", rank=5, size=2)),
+    )
     late = JoinGroup(name="late", size=2, timeout_ms=20)
     fails(Code.DEADLINE_EXCEEDED, "late", lambda: Rank(channel, late))
 
@@ -134,26 +152,28 @@ def bad_requests():
         return RankRequest(call=C(kind=kind, type=C.U8, **fields))
 
     invalid, limit = Code.INVALID_ARGUMENT, Code.RESOURCE_EXHAUSTED
-    for number, (code, words, requests) in enumerate([
-        (invalid, "kind 258", [call(kind=258)]),
-        (invalid, "not a colld_op", [call(kind=C.ALL_REDUCE, op=257)]),
-        (invalid, "root 2", [call(kind=C.GATHER, root=2)]),
-        (invalid, "takes 2 counts", [call(kind=C.ALL_GATHER_V, counts=[1])]),
-        (invalid, "unknown", [call(algorithm="guess")]),
-        (invalid, "a key has", [call(key="k" * 256)]),
-        (invalid, "take a tag", [call(kind=C.SEND, key="k")]),
-        (invalid, "overflows", [call(count=1 << 63)]),
-        (invalid, "longer than", [call(count=1, input=b"xy")]),
-        (invalid, "after 1 of 2", [call(count=2, input=b"x"), call()]),
-        (invalid, "after 0 of 2", [call(count=2), None]),
-        (invalid, "no call lacks", [RankRequest(more_input=b"x")]),
-        (invalid, "only once", [RankRequest(join=JoinGroup(name="again"))]),
-        (Code.UNIMPLEMENTED, "empty", [RankRequest()]),
-        (limit, "a piece has", [call(count=2 << 20, input=bytes(2 << 20))]),
-        (limit, "512 MiB", [call(count=1 << 28)]),
-        (limit, "user_max_memory", [call(count=1 << 25)]),
-        (limit, "1024 calls", [call(kind=C.RECV, count=1, root=1)] * 1025),
-    ]):
+    for number, (code, words, requests) in enumerate(
+        [
+            (invalid, "kind 258", [call(kind=258)]),
+            (invalid, "not a colld_op", [call(kind=C.ALL_REDUCE, op=257)]),
+            (invalid, "root 2", [call(kind=C.GATHER, root=2)]),
+            (invalid, "takes 2 counts", [call(kind=C.ALL_GATHER_V, counts=[1])]),
+            (invalid, "unknown", [call(algorithm="guess")]),
+            (invalid, "a key has", [call(key="k" * 256)]),
+            (invalid, "take a tag", [call(kind=C.SEND, key="k")]),
+            (invalid, "overflows", [call(count=1 << 63)]),
+            (invalid, "longer than", [call(count=1, input=b"xy")]),
+            (invalid, "after 1 of 2", [call(count=2, input=b"x"), call()]),
+            (invalid, "after 0 of 2", [call(count=2), None]),
+            (invalid, "no call lacks", [RankRequest(more_input=b"x")]),
+            (invalid, "only once", [RankRequest(join=JoinGroup(name="again"))]),
+            (Code.UNIMPLEMENTED, "empty", [RankRequest()]),
+            (limit, "a piece has", [call(count=2 << 20, input=bytes(2 << 20))]),
+            (limit, "512 MiB", [call(count=1 << 28)]),
+            (limit, "user_max_memory", [call(count=1 << 25)]),
+            (limit, "1024 calls", [call(kind=C.RECV, count=1, root=1)] * 1025),
+        ]
+    ):
         zero, one = group(f"bad{number}")
         one.submit(C(kind=C.BARRIER, key="waits"))
         for request in requests:
@@ -170,7 +190,9 @@ def bad_requests():
     (alone,) = group("whole", 1)
     data = os.urandom(30 << 20)
     for _ in range(2):
-        assert alone.call(C(kind=C.ALL_GATHER, type=C.U8, count=len(data)), data) == data
+        assert (
+            alone.call(C(kind=C.ALL_GATHER, type=C.U8, count=len(data)), data) == data
+        )
 
 
 def endless_request():
@@ -182,14 +204,19 @@ def endless_request():
     headers = b"".join(
         bytes([0, len(name)]) + name + bytes([len(value)]) + value
         for name, value in [
-            (b":method", b"POST"), (b":scheme", b"http"), (b":authority", b"x"),
+            (b":method", b"POST"),
+            (b":scheme", b"http"),
+            (b":authority", b"x"),
             (b":path", b"/colld.v1.Collectives/Participate"),
-            (b"content-type", b"application/grpc"), (b"te", b"trailers"),
+            (b"content-type", b"application/grpc"),
+            (b"te", b"trailers"),
         ]
     )
     peer = socket.socket(socket.AF_UNIX)
     peer.connect(os.environ["COLLD_SOCKET"] + ".grpc")
-    peer.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0) + frame(1, 4, 1, headers))
+    peer.sendall(
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0) + frame(1, 4, 1, headers)
+    )
     peer.sendall(frame(0, 0, 1, struct.pack(">BI", 0, 1 << 30)))
     windows, incoming, sent = [65530, 65530], peer.makefile("rb"), 0
     initial = 65535
@@ -210,7 +237,9 @@ def endless_request():
         if header[3] == 8:
             windows[header[8]] += int.from_bytes(body, "big")
         elif header[3] in (4, 6) and not header[4]:
-            for key, value in struct.iter_unpack(">HI", body if header[3] == 4 else b""):
+            for key, value in struct.iter_unpack(
+                ">HI", body if header[3] == 4 else b""
+            ):
                 if key == 4:
                     windows[1], initial = windows[1] + value - initial, value
             peer.sendall(frame(header[3], 1, 0, body if header[3] == 6 else b""))
@@ -247,4 +276,6 @@ if __name__ == "__main__":
     globals()[sys.argv[1]]()
     channel.close()
     print("passed", flush=True)
-    os._exit(0)  # grpcio's threads still wait on the request queues of ranks that never left
+    os._exit(
+        0
+    )  # grpcio's threads still wait on the request queues of ranks that never left
