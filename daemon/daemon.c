@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/base/util.h"
+#include "daemon/device/cuda/gpus.h"
 #include "daemon/device/host/host.h"
 #include "daemon/lifecycle.h"
 #include "daemon/link/mesh.h"
@@ -21,6 +22,7 @@ struct daemon {
     struct lifecycle lifecycle;
     struct worker *workers;
     struct host_device *host;
+    struct gpus *gpus;
     struct mesh mesh;
     struct ports ports;
     struct service service;
@@ -79,6 +81,7 @@ static void start_workers(struct daemon *daemon)
     for (uint32_t i = 0; i < count; i++)
         engine_init(&daemon->workers[i].engine, mesh_network(&daemon->mesh, i),
                     host_device_handle(daemon->host, i), limits);
+    daemon->gpus = gpus_new((struct gpus_setup){daemon->workers, count, config->copy_streams});
     for (uint32_t i = 0; i < count; i++)
         must(worker_start(&daemon->workers[i]), "start a worker");
 }
@@ -128,6 +131,7 @@ static void daemon_fini(struct daemon *daemon)
         worker_fini(&daemon->workers[i]);
     mesh_fini(&daemon->mesh);
     ports_fini(&daemon->ports);
+    gpus_free(daemon->gpus);
     host_device_free(daemon->host);
     free(daemon->workers);
     rpc_free(daemon->service.rpc);
@@ -153,6 +157,7 @@ int daemon_run(struct loaded_config *settings)
                                       .config = config,
                                       .self = &daemon.self,
                                       .workers = daemon.workers,
+                                      .gpus = daemon.gpus,
                                       .started = clock_now(),
                                       .link_totals = link_totals,
                                       .stop = stop};
@@ -172,6 +177,7 @@ int daemon_run(struct loaded_config *settings)
         stop(&daemon.service);
     }
     uv_run(&daemon.loop, UV_RUN_DEFAULT);
+    bool healthy = ready && !(daemon.gpus && daemon.gpus->failed);
     daemon_fini(&daemon);
-    return ready ? EXIT_SUCCESS : EXIT_FAILURE;
+    return healthy ? EXIT_SUCCESS : EXIT_FAILURE;
 }

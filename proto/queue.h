@@ -72,9 +72,11 @@ struct queue_entry {
     struct shape shape;
     uint64_t tag;
     int32_t timeout_ms; /* negative: none */
-    uint32_t in_region, out_region, reserved;
+    uint32_t in_region, out_region;
+    uint32_t slot_region; /* of an array of gpu.h's slots; zero unless the call follows a stream */
     uint64_t in_offset, out_offset;
-    uint64_t reserved_words[6];
+    uint32_t slot_index, ticket;
+    uint64_t reserved_words[5];
 };
 _Static_assert(sizeof(struct queue_entry) == 128, "the layout is part of the protocol");
 

@@ -5,6 +5,7 @@
 
 #include "daemon/service/diagnose.h"
 #include "daemon/service/drain.h"
+#include "daemon/service/gpu_requests.h"
 #include "daemon/service/health.h"
 #include "daemon/service/join.h"
 #include "daemon/service/metrics.h"
@@ -71,6 +72,7 @@ const struct rpc_method control_methods[] = {
     {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
      &grpc__reflection__v1__server_reflection_request__descriptor, .open = reflection_open},
     {"/colld.v1.Control/Status", &colld__v1__status_request__descriptor, on_status},
+    {"/colld.v1.Control/Devices", &colld__v1__devices_request__descriptor, devices_on_request},
     {"/colld.v1.Control/Drain", &colld__v1__drain_request__descriptor, drain_on_request},
     {"/colld.v1.Control/Metrics", &colld__v1__metrics_request__descriptor, metrics_on_request},
     {"/colld.v1.Control/Groups", &colld__v1__groups_request__descriptor, diagnose_on_groups},

@@ -7,6 +7,7 @@
 
 #include "daemon/base/list.h"
 #include "daemon/base/util.h"
+#include "proto/mapping.h"
 
 void *shared_map(const char *name, uint64_t bytes, int *fd)
 {
@@ -16,7 +17,7 @@ void *shared_map(const char *name, uint64_t bytes, int *fd)
     /* If the client could shrink it, the daemon would die of SIGBUS. */
     if (ftruncate(*fd, (off_t)bytes) == 0 &&
         fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0) {
-        void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, *fd, 0);
+        void *base = mapping_open(*fd, bytes);
         if (base != MAP_FAILED)
             return base;
     }
@@ -70,6 +71,14 @@ static struct region *find_locked(struct client_memory *memory, uint32_t id)
     return node ? container_of(node, struct region, by_id) : NULL;
 }
 
+static void drop_host_region(struct region *region)
+{
+    munmap(region->base, region->bytes);
+    *region->total -= region->bytes;
+    quota_return(&region->charge);
+    free(region);
+}
+
 uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd)
 {
     char *base = shared_map("colld-memory", bytes, fd);
@@ -78,10 +87,18 @@ uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge 
         return 0;
     }
     struct region *region = xmalloc(sizeof(*region));
-    *region =
-        (struct region){.references = 1, .base = base, .bytes = bytes, .total = memory->total};
-    region->charge = charge;
+    *region = (struct region){.references = 1,
+                              .base = base,
+                              .bytes = bytes,
+                              .total = memory->total,
+                              .charge = charge,
+                              .drop = drop_host_region};
     *region->total += bytes;
+    return region_insert(memory, region);
+}
+
+uint32_t region_insert(struct client_memory *memory, struct region *region)
+{
     pthread_mutex_lock(&memory->lock);
     do
         memory->last_id++;
@@ -114,10 +131,6 @@ struct region *region_find(struct client_memory *memory, uint32_t id)
 
 void region_release(struct region *region)
 {
-    if (!region || atomic_fetch_sub(&region->references, 1) > 1)
-        return;
-    munmap(region->base, region->bytes);
-    *region->total -= region->bytes;
-    quota_return(&region->charge);
-    free(region);
+    if (region && atomic_fetch_sub(&region->references, 1) == 1)
+        region->drop(region);
 }

@@ -16,6 +16,8 @@ struct region {
     uint64_t bytes;
     _Atomic uint64_t *total; /* of the daemon's regions */
     struct charge charge;
+    uint8_t place;
+    void (*drop)(struct region *region); /* after the last reference, on any thread */
 };
 
 struct client_memory {
@@ -38,6 +40,8 @@ void client_memory_release(struct client_memory *memory);
 /* Returns the id, or 0 with errno set. Takes the charge over. The caller passes `fd` on and closes
  * it. */
 uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd);
+/* Takes the reference over, and returns the id. */
+uint32_t region_insert(struct client_memory *memory, struct region *region);
 /* Calls that use the region keep it mapped until they end. */
 bool region_remove(struct client_memory *memory, uint32_t id);
 /* A reference, or NULL. */

@@ -156,6 +156,8 @@ static void on_complete(struct port *port, struct call *completed)
     post_event(queue, &(struct queue_event){.cookie = call->cookie,
                                             .kind = EVENT_DONE,
                                             .outcome = completed->outcome});
+    if (call->slot)
+        ready_finish(call);
     call_give(queue, call);
 }
 
@@ -179,6 +181,7 @@ static void on_broken(struct port *port, colld_status status, const char *cause)
 
 static void on_released(struct port *port)
 {
+    ready_stop(queue_of(port));
     seat_released(&queue_of(port)->seat);
 }
 
@@ -218,6 +221,8 @@ static const char *take_entry(struct queue *queue)
     if (entry.flags == ENTRY_ABORT) {
         member_abort(queue->seat.member, call->tail + counts_bytes);
     } else if (!(wrong = queue_decode(queue, &entry, call))) {
+        if (call->slot)
+            ready_watch(queue, call);
         member_submit(queue->seat.member, &call->call);
         return NULL;
     }
@@ -330,5 +335,6 @@ struct queue *queue_new(struct service *service, const struct roster *roster,
     queue->poller = (struct poller){.poll = poll_queue, .park = park};
     list_init(&queue->poller.node);
     list_init(&queue->spare_calls);
+    ready_init(queue);
     return queue;
 }

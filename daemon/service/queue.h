@@ -5,6 +5,7 @@
 #include "daemon/service/memory.h"
 #include "daemon/service/seat.h"
 #include "proto/client.pb-c.h"
+#include "proto/gpu.h"
 
 struct queue {
     struct seat seat;
@@ -30,6 +31,8 @@ struct queue {
     struct buffer backlog; /* events that found the ring full */
     struct list spare_calls;
     uint32_t spare_count;
+    struct list unready; /* calls whose stream has not reached them */
+    struct poller ready_poller;
 };
 
 /* On the control thread. Returns NULL with errno set. */
@@ -40,9 +43,12 @@ struct queue *queue_new(struct service *service, const struct roster *roster,
 struct queue_call {
     struct call call;
     uint64_t cookie;
-    struct region *regions[2];
-    char *tail; /* its counts and key */
+    struct region *regions[3]; /* of the input, the output and the slot */
+    char *tail;                /* its counts and key */
     size_t tail_capacity;
+    struct gpu_slot *slot; /* NULL unless it follows a CUDA stream */
+    uint32_t ticket;
+    struct list unready;
 };
 
 /* Checks an entry that has been copied, with its tail, and fills in the call. Returns NULL, or what
@@ -51,5 +57,13 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
                          struct queue_call *into);
 /* The bytes of counts that follow an entry. */
 size_t queue_counts_bytes(const struct queue *queue, const struct queue_entry *entry);
+
+/* queue_ready.c, for calls that have a slot. */
+void ready_init(struct queue *queue);
+/* Before member_submit(): holds the call until its `ready` fires. */
+void ready_watch(struct queue *queue, struct queue_call *call);
+/* After its EVENT_DONE, so that a failure shows before it releases a stream. */
+void ready_finish(struct queue_call *call);
+void ready_stop(struct queue *queue);
 
 #endif

@@ -29,6 +29,31 @@ static bool resolve(const struct queue *queue, uint32_t id, uint64_t offset, uin
     return true;
 }
 
+static bool resolve_slot(const struct queue *queue, const struct queue_entry *entry,
+                         struct queue_call *into)
+{
+    const struct region *region = into->regions[2] = region_find(queue->memory, entry->slot_region);
+    if (!region || region->place != PLACE_HOST ||
+        entry->slot_index >= region->bytes / sizeof(struct gpu_slot))
+        return false;
+    into->slot = (struct gpu_slot *)region->base + entry->slot_index;
+    into->ticket = entry->ticket;
+    return true;
+}
+
+/* The buffers that a call has are all on the host, or all aligned on one GPU. */
+static bool find_place(const struct queue_call *call, const struct extents *extents, uint8_t *place)
+{
+    uint8_t in = call->regions[0] ? call->regions[0]->place : PLACE_HOST;
+    uint8_t out = call->regions[1] ? call->regions[1]->place : PLACE_HOST;
+    *place = extents->in_bytes ? in : out;
+    if (in == PLACE_HOST && out == PLACE_HOST)
+        return true;
+    uintptr_t addresses = (uintptr_t)call->call.in | (uintptr_t)call->call.out;
+    return (!extents->out_bytes || out == *place) &&
+           addresses % type_size(call->call.shape.type) == 0;
+}
+
 static const char *decode_buffers(const struct queue *queue, const struct queue_entry *entry,
                                   const struct call_spec *spec, struct queue_call *into)
 {
@@ -43,9 +68,10 @@ static const char *decode_buffers(const struct queue *queue, const struct queue_
         !resolve(queue, entry->out_region, entry->out_offset, extents.out_bytes, &into->regions[1],
                  &call->out))
         return "it named memory that is not its own";
-    *party = (struct party){.place = PLACE_HOST,
-                            .in_staged = extents.in_bytes && !call->in,
+    *party = (struct party){.in_staged = extents.in_bytes && !call->in,
                             .out_staged = extents.out_bytes && !call->out};
+    if (!find_place(into, &extents, &party->place))
+        return "it submitted GPU buffers that are misaligned, or not on one GPU";
     call->bytes = extents.in_bytes + extents.out_bytes;
 
     uint64_t in = (uintptr_t)call->in;
@@ -72,6 +98,10 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
     if ((entry->flags & ~(ENTRY_KEYED | ENTRY_IN_PLACE)) || (!keyed && entry->key_bytes) ||
         (keyed && kind_is_p2p(entry->shape.kind)))
         return "it submitted a call with invalid flags";
+    into->slot = NULL;
+    call->held = false;
+    if (entry->slot_region && !resolve_slot(queue, entry, into))
+        return "it named a slot that is not its own";
     into->cookie = entry->cookie;
     call->member = queue->seat.member;
     call->shape = entry->shape;

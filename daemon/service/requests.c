@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/sysinfo.h>
 
+#include "daemon/service/gpu_requests.h"
 #include "daemon/service/join.h"
 #include "daemon/service/lineage.h"
 #include "daemon/service/queue.h"
@@ -240,6 +241,10 @@ const char *session_handle(struct session *session, const Colld__Client__Request
         return region_remove(session->memory, request->free->region)
                    ? NULL
                    : "it freed memory that is not its own";
+    case COLLD__CLIENT__REQUEST__BODY_MAP_GPU:
+        return gpu_on_map(session, request->id, request->map_gpu);
+    case COLLD__CLIENT__REQUEST__BODY_UNMAP_GPU:
+        return gpu_on_unmap(session, request->id, request->unmap_gpu->region);
     case COLLD__CLIENT__REQUEST__BODY_JOIN:
         on_join(session, request->id, request->join);
         return NULL;

@@ -65,8 +65,13 @@ static void on_control(struct acceptor *acceptor, int fd)
 
 static void on_pulse(uv_timer_t *timer)
 {
-    list_each (node, &container_of(timer, struct service, pulse)->sessions)
+    struct service *service = container_of(timer, struct service, pulse);
+    list_each (node, &service->sessions)
         session_pulse(container_of(node, struct session, node));
+    if (service->gpus && service->gpus->failed && list_empty(&service->joins)) {
+        log_error("stopping now that no group is left, since only a restart recovers the GPUs");
+        service->stop(service);
+    }
 }
 
 static void control_path(const struct service *service, char path[SOCKET_PATH_MAX + 8])

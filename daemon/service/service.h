@@ -3,6 +3,7 @@
 #define SERVICE_SERVICE_H
 
 #include "daemon/config.h"
+#include "daemon/core/gpus.h"
 #include "daemon/loop/acceptor.h"
 #include "daemon/loop/worker.h"
 #include "daemon/service/activation.h"
@@ -16,6 +17,7 @@ struct service {
     const struct config *config;
     const struct host *self;
     struct worker *workers;
+    struct gpus *gpus; /* NULL in a build for host memory only */
     uint64_t started;
     struct link_totals (*link_totals)(const struct service *service);
     void (*stop)(struct service *service); /* the daemon, at once */

@@ -26,6 +26,7 @@ int command_ops(const struct globals *globals, int argc, char **argv);
 int command_peers(const struct globals *globals, int argc, char **argv);
 int command_trace(const struct globals *globals, int argc, char **argv);
 int command_abort(const struct globals *globals, int argc, char **argv);
+int command_devices(const struct globals *globals, int argc, char **argv);
 int command_run(const struct globals *globals, int argc, char **argv);
 int command_bench(const struct globals *globals, int argc, char **argv);
 int command_certs(const struct globals *globals, int argc, char **argv);

@@ -22,6 +22,7 @@ static const struct command {
     {"peers", command_peers, "Lists the daemons that share a group with this one."},
     {"trace", command_trace, "Writes recent calls as a trace for Perfetto."},
     {"abort", command_abort, "Breaks a group, so that its calls return."},
+    {"devices", command_devices, "Lists the GPUs, with their memory, peers and streams."},
     {"run", command_run, "Starts a program once for each rank."},
     {"bench", command_bench, "Times a collective over a range of sizes, and checks its results."},
     {"certs", command_certs,

@@ -1,0 +1,112 @@
+/* Opening a GPU makes all that its jobs will need, so that running one creates nothing. */
+#include <string.h>
+
+#include "daemon/base/log.h"
+#include "daemon/device/cuda/kernel_launch.h"
+#include "daemon/device/cuda/runner.h"
+
+static bool get_attribute(struct gpu *gpu, CUdevice_attribute name, int *value, struct text *why)
+{
+    return gpu_check(gpu, gpu->fleet->cuda->DeviceGetAttribute(value, name, gpu->device),
+                     "cuDeviceGetAttribute", why);
+}
+
+static bool can_be_shared(struct gpu *gpu, struct text *why)
+{
+    int mode;
+    int mps = 0;
+    if (!get_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, &mode, why))
+        return false;
+    /* Drivers before 12.3 do not know this attribute. */
+    gpu->fleet->cuda->DeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, gpu->device);
+    if (mode == CU_COMPUTEMODE_DEFAULT || (mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS && mps))
+        return true;
+    text_set(why, "the GPU's compute mode is exclusive or prohibited, so the daemon cannot share "
+                  "it with its clients; set the mode to DEFAULT, or run MPS");
+    return false;
+}
+
+static bool load_kernels(struct gpu *gpu, struct text *why)
+{
+    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    int multiprocessors;
+    if (!get_attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &multiprocessors, why) ||
+        !gpu_check(gpu, cuda->ModuleLoadData(&gpu->module, kernel_image), "cuModuleLoadData", why))
+        return false;
+    gpu->multiprocessors = (unsigned)multiprocessors;
+    for (size_t i = 0; i < KERNEL_COUNT; i++)
+        if (!gpu_check(gpu, cuda->ModuleGetFunction(&gpu->kernels[i], gpu->module, kernel_names[i]),
+                       "cuModuleGetFunction", why))
+            return false;
+    return true;
+}
+
+static bool make_stream(struct gpu *gpu, CUstream *stream, struct text *why)
+{
+    return gpu_check(gpu, gpu->fleet->cuda->StreamCreate(stream, CU_STREAM_NON_BLOCKING),
+                     "cuStreamCreate", why);
+}
+
+static bool make_streams(struct gpu *gpu, struct text *why)
+{
+    for (uint32_t i = 0; i < GPU_STREAMS; i++)
+        if ((i < gpu->fleet->setup.copy_streams || i >= STREAM_UPLOAD) &&
+            !make_stream(gpu, &gpu->streams[i], why))
+            return false;
+    return make_stream(gpu, &gpu->chores, why);
+}
+
+static bool meet_peers(struct gpu *gpu, struct text *why)
+{
+    struct fleet *fleet = gpu->fleet;
+    for (struct gpu *peer = fleet->gpus; peer < fleet->gpus + fleet->count; peer++) {
+        if (!peer->open)
+            continue;
+        if (!peers_test(gpu, peer, why))
+            return false;
+        bool direct =
+            gpu->peers[peer->index] == PEER_DIRECT && peer->peers[gpu->index] == PEER_DIRECT;
+        if (!direct && !bounces_equip(gpu, why))
+            return false;
+    }
+    return true;
+}
+
+bool gpu_open(struct gpu *gpu, struct text *why)
+{
+    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    gpu->open = can_be_shared(gpu, why) &&
+                gpu_check(gpu, cuda->DevicePrimaryCtxRetain(&gpu->context, gpu->device),
+                          "cuDevicePrimaryCtxRetain", why) &&
+                gpu_enter(gpu, why) && load_kernels(gpu, why) && make_streams(gpu, why) &&
+                runners_equip(gpu, why) && meet_peers(gpu, why);
+    if (gpu->open)
+        log_info("opened %s", gpu_uuid_format(gpu->uuid).chars);
+    else
+        gpu_close(gpu);
+    return gpu->open;
+}
+
+void gpu_close(struct gpu *gpu)
+{
+    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    if (!gpu->context)
+        return;
+    cuda->CtxSetCurrent(gpu->context);
+    bounces_strip(gpu);
+    runners_strip(gpu);
+    for (size_t i = 0; i < GPU_STREAMS; i++)
+        if (gpu->streams[i])
+            cuda->StreamDestroy(gpu->streams[i]);
+    if (gpu->chores)
+        cuda->StreamDestroy(gpu->chores);
+    if (gpu->module)
+        cuda->ModuleUnload(gpu->module);
+    cuda->CtxSetCurrent(NULL);
+    cuda->DevicePrimaryCtxRelease(gpu->device);
+    memset(gpu->streams, 0, sizeof(gpu->streams));
+    gpu->chores = NULL;
+    gpu->module = NULL;
+    gpu->context = NULL;
+    gpu->open = false;
+}

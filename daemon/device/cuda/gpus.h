@@ -1,0 +1,32 @@
+/* This host's CUDA GPUs. The driver is loaded when a client first asks for a GPU, and a GPU gets
+ * its context when it is first used. GPU i is place 1 + i on every worker. */
+#ifndef DEVICE_CUDA_GPUS_H
+#define DEVICE_CUDA_GPUS_H
+
+#include "daemon/core/gpus.h"
+#include "daemon/loop/worker.h"
+
+struct gpus_setup {
+    struct worker *workers;
+    uint32_t worker_count, copy_streams;
+};
+
+#ifdef COLLD_CUDA_TOOLKIT
+/* After the workers' engines are set up, and before they start. NULL if GPUs cannot be had. */
+struct gpus *gpus_new(struct gpus_setup setup);
+/* After the workers are freed. */
+void gpus_free(struct gpus *gpus);
+#else
+static inline struct gpus *gpus_new(struct gpus_setup setup)
+{
+    (void)setup;
+    return NULL;
+}
+
+static inline void gpus_free(struct gpus *gpus)
+{
+    (void)gpus;
+}
+#endif
+
+#endif
