@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "client/cuda.h"
 #include "client/error.h"
 #include "client/group.h"
 #include "proto/version.h"
@@ -13,7 +14,8 @@ _Static_assert(sizeof(size_t) == sizeof(uint64_t), "counts are passed on as they
 struct checked {
     struct call_spec spec;
     struct extents extents;
-    bool in_place;
+    bool in_place, on_gpu;
+    void *stream;
     const char *key;
     uint64_t tag;
     int timeout_ms;
@@ -35,8 +37,8 @@ static colld_status check_options(const struct arguments *arguments, const colld
                         : ALGORITHM_AUTO;
     if (memcmp(call->reserved, zeros, sizeof(zeros)) != 0)
         text_set(&why, "the options' `reserved` must be zero");
-    else if (call->flags)
-        text_set(&why, "flags 0x%x are unknown", call->flags);
+    else if (call->flags & ~COLLD_CUDA)
+        text_set(&why, "flags 0x%x are unknown", call->flags & ~COLLD_CUDA);
     else if (call->key && kind_is_p2p(arguments->kind))
         text_set(&why, "sends and receives match by tag, and take no key");
     else if (call->key && strnlen(call->key, NAME_MAX_BYTES + 1) > NAME_MAX_BYTES)
@@ -84,7 +86,10 @@ static colld_status check_call(const colld_group *group, const struct arguments 
                                          .op = (uint8_t)arguments->op},
                                .counts = arguments->counts,
                                .size = (uint32_t)group->size,
-                               .reproducible = group->flags & COLLD_REPRODUCIBLE};
+                               .reproducible = group->flags & COLLD_REPRODUCIBLE,
+                               .keyed = call->key != NULL};
+    checked->on_gpu = call->flags & COLLD_CUDA;
+    checked->stream = call->stream;
     checked->key = call->key;
     checked->tag = arguments->tag;
     checked->timeout_ms = call->timeout_ms ? call->timeout_ms : group->timeout_ms;
@@ -106,19 +111,40 @@ static colld_status check_call(const colld_group *group, const struct arguments 
     return status ? refuse(status, arguments, why.chars) : check_buffers(arguments, checked);
 }
 
-/* Returns false if the buffer starts in memory from colld_alloc, and runs past its end. */
-static bool find_region(const colld_group *group, const char *data, uint64_t bytes,
-                        struct placement *place, uint32_t *id, uint64_t *offset)
+/* Returns NULL, or what is wrong with a buffer that starts in memory from colld_alloc. */
+static const char *find_region(const colld_group *group, const char *data, uint64_t bytes,
+                               struct placement *place, uint32_t *id, uint64_t *offset)
 {
     place->region = bytes ? region_find(data) : NULL;
     const struct region *region = place->region;
     if (!region)
-        return true;
+        return NULL;
     if (region->client == group->client) { /* another connection's is staged, like any memory */
         *id = region->id;
         *offset = (uint64_t)(data - region->base);
     }
-    return bytes <= region->bytes - (size_t)(data - region->base);
+    if (region->device != COLLD_HOST)
+        return "a buffer is on a GPU, so the call needs COLLD_CUDA";
+    if (bytes > region->bytes - (size_t)(data - region->base))
+        return "a buffer runs past the end of its memory from colld_alloc";
+    return NULL;
+}
+
+static colld_status place_buffers(colld_request *request, const struct checked *checked,
+                                  struct queue_entry *entry, struct text *why)
+{
+    if (checked->on_gpu) {
+        struct cuda_arguments arguments = {checked->extents, checked->in_place, checked->stream};
+        return cuda_call_begin(request, &arguments, entry, why);
+    }
+    const char *wrong = find_region(request->group, request->in, checked->extents.in_bytes,
+                                    &request->places[0], &entry->in_region, &entry->in_offset);
+    if (!wrong)
+        wrong = find_region(request->group, request->out, request->out_bytes, &request->places[1],
+                            &entry->out_region, &entry->out_offset);
+    if (wrong)
+        text_set(why, "%s", wrong);
+    return wrong ? COLLD_ERR_INVALID : COLLD_OK;
 }
 
 static bool take_block(colld_group *group, uint64_t bytes, struct placement *place)
@@ -168,7 +194,7 @@ static char *use_arena(colld_request *request, const struct checked *checked,
 }
 
 /* `request` comes with its group, buffers and callbacks. If this fails it was never in flight. */
-static bool submit(colld_request *request, const struct checked *checked)
+static colld_status submit(colld_request *request, const struct checked *checked)
 {
     colld_group *group = request->group;
     const struct call_spec *spec = &checked->spec;
@@ -184,12 +210,11 @@ static bool submit(colld_request *request, const struct checked *checked)
                                 .tag = checked->tag,
                                 .timeout_ms = checked->timeout_ms};
     request->out_bytes = checked->extents.out_bytes;
-    if (!find_region(group, request->in, checked->extents.in_bytes, &request->places[0],
-                     &entry.in_region, &entry.in_offset) ||
-        !find_region(group, request->out, request->out_bytes, &request->places[1],
-                     &entry.out_region, &entry.out_offset)) {
+    struct text why;
+    colld_status status = place_buffers(request, checked, &entry, &why);
+    if (status) {
         request_unplace(request);
-        return false;
+        return error_set(status, "colld_%s: %s", kind_name(spec->shape.kind), why.chars);
     }
     bool asynchronous = request->references;
     if (request->done)
@@ -201,19 +226,13 @@ static bool submit(colld_request *request, const struct checked *checked)
     }
     /* Once it is listed, a daemon's death may finish it, so nothing of it is touched afterwards. */
     pthread_mutex_lock(&group->lock);
-    char *copy = use_arena(request, checked, &entry);
+    char *copy = checked->on_gpu ? NULL : use_arena(request, checked, &entry);
     if (copy)
         memcpy(copy, request->in, checked->extents.in_bytes);
     TAILQ_INSERT_TAIL(&group->requests, request, node);
     pthread_mutex_unlock(&group->lock);
     queue_submit(group, &entry, tail, 2);
-    return true;
-}
-
-static colld_status refuse_overrun(const struct arguments *arguments)
-{
-    return refuse(COLLD_ERR_INVALID, arguments,
-                  "a buffer runs past the end of its memory from colld_alloc");
+    return COLLD_OK;
 }
 
 static colld_status run_blocking(colld_group *group, const struct arguments *arguments,
@@ -224,7 +243,8 @@ static colld_status run_blocking(colld_group *group, const struct arguments *arg
                              .in = arguments->in,
                              .out = arguments->out,
                              .stats = call->stats};
-    return submit(&request, checked) ? request_await(&request, -1) : refuse_overrun(arguments);
+    colld_status status = submit(&request, checked);
+    return status ? status : request_await(&request, -1);
 }
 
 static colld_status run_asynchronous(colld_group *group, const struct arguments *arguments,
@@ -245,13 +265,14 @@ static colld_status run_asynchronous(colld_group *group, const struct arguments 
     request->user = call->user;
     if (call->request)
         *call->request = request; /* before the callback can run */
-    if (submit(request, checked))
+    status = submit(request, checked);
+    if (!status)
         return COLLD_OK;
     if (call->request)
         *call->request = NULL;
     request->references = 1;
     colld_release(request);
-    return refuse_overrun(arguments);
+    return status;
 }
 
 static colld_status run(colld_group *group, const struct arguments *arguments,

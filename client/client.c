@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
+#include "client/cuda.h"
 #include "client/error.h"
 #include "client/group.h"
 #include "client/process.h"
@@ -31,6 +32,7 @@ void client_release(colld_client *client)
     pthread_mutex_destroy(&client->lock);
     pthread_cond_destroy(&client->helpers.work);
     pthread_cond_destroy(&client->helpers.callbacks_due);
+    cuda_client_free(client->cuda);
     free(client->address);
     free(client);
 }
@@ -152,6 +154,7 @@ void colld_disconnect(colld_client *client)
         group_interrupt(group, "it disconnected with calls in flight");
     for (colld_group *group; (group = next_group(client, false)); group_release(group))
         group_close(group);
+    cuda_disconnect(client);
     client_fail(client, "was disconnected from by this process");
     helpers_stop(client);
     client_release(client);

@@ -61,6 +61,7 @@ struct colld_client {
     TAILQ_HEAD(, colld_group) groups;
     bool closing; /* takes no new group */
     struct helpers helpers;
+    struct cuda_client *_Atomic cuda; /* NULL until it uses CUDA */
 };
 
 colld_client *client_hold(colld_client *client);

@@ -29,6 +29,8 @@ struct colld_request {
     size_t out_bytes;
     struct placement places[2];
     const char *arena_out; /* the result, if it has to be copied to `out` */
+    bool on_gpu;
+    struct cuda_call *cuda; /* until it ends */
 
     colld_stats *stats;
     void (*done)(void *user, colld_status status);
@@ -135,6 +137,8 @@ bool group_pump(colld_group *group);
 colld_request *request_new(colld_group *group, bool for_user);
 /* `outcome` is NULL when the daemon is gone. */
 void request_finish_call(colld_request *request, const struct outcome *outcome);
+/* The second half of that, once nothing touches the call's buffers. */
+void request_end(colld_request *request, colld_status status, const char *error);
 /* Stores the status and drops the library's reference, after any callback. */
 void request_complete(colld_request *request, colld_status status, const char *error);
 void request_call_back(colld_request *request);

@@ -4,8 +4,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "client/cuda.h"
 #include "client/error.h"
 #include "client/process.h"
+#include "proto/mapping.h"
 
 /* Sorted by address, under process_lock(). */
 static struct {
@@ -70,8 +72,10 @@ void region_release(struct region *region)
 {
     if (!region || atomic_fetch_sub(&region->references, 1) > 1)
         return;
-    if (region->base)
+    if (region->base && region->device == COLLD_HOST)
         munmap(region->base, region->bytes);
+    else if (region->base)
+        cuda_region_unmap(region);
     if (region->id && !region->client->dead) {
         Colld__Client__Free message = COLLD__CLIENT__FREE__INIT;
         Request request = COLLD__CLIENT__REQUEST__INIT;
@@ -84,33 +88,93 @@ void region_release(struct region *region)
     free(region);
 }
 
-struct allocation {
+struct region *region_blank(colld_client *client, int device)
+{
+    struct region *region = malloc(sizeof(*region));
+    if (region)
+        *region = (struct region){.references = 1, .client = client_hold(client), .device = device};
+    return region;
+}
+
+struct inquiry {
     struct question question;
     struct region *region;
-    struct text error;
+    int *fd;
+    struct text *why;
     _Atomic colld_status status;
 };
 
-static void on_allocated(struct question *question, const Reply *reply, int fds[REPLY_FDS_MAX])
+static void on_answer(struct question *question, const Reply *reply, int fds[REPLY_FDS_MAX])
 {
-    struct allocation *allocation = (struct allocation *)question;
-    struct region *region = allocation->region;
-    if (reply->status || reply->body_case != COLLD__CLIENT__REPLY__BODY_ALLOCATED) {
-        text_set(&allocation->error, "%s", reply->error);
-        allocation->status = reply->status ? reply->status : COLLD_ERR_INTERNAL;
-        return;
+    struct inquiry *inquiry = (struct inquiry *)question;
+    colld_status status = reply->status;
+    if (reply->body_case == COLLD__CLIENT__REPLY__BODY_ALLOCATED)
+        inquiry->region->id = reply->allocated->region;
+    if (status) {
+        text_set(inquiry->why, "%s", reply->error);
+    } else if (inquiry->fd && fds[0] < 0) {
+        text_set(inquiry->why, "out of file descriptors");
+        status = COLLD_ERR_LIMIT;
+    } else if (inquiry->fd) {
+        *inquiry->fd = fds[0];
+        fds[0] = -1;
     }
-    region->id = reply->allocated->region;
-    void *base = mmap(NULL, region->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fds[0], 0);
-    region->base = base == MAP_FAILED ? NULL : base;
-    text_set(&allocation->error, "cannot map %zu bytes: %s", region->bytes,
-             fds[0] < 0 ? "out of file descriptors" : strerror(errno));
-    allocation->status = region->base && insert(region) ? COLLD_OK : COLLD_ERR_LIMIT;
+    inquiry->status = status;
 }
 
 static bool is_answered(const void *subject)
 {
-    return ((const struct allocation *)subject)->status != COLLD_PENDING;
+    return ((const struct inquiry *)subject)->status != COLLD_PENDING;
+}
+
+colld_status region_ask(struct region *region, Request *request, int *fd, struct text *why)
+{
+    colld_client *client = region->client;
+    struct inquiry inquiry = {
+        {.id = client_next_id(client), .answered = on_answer}, region, fd, why, COLLD_PENDING};
+    client_send(client, request, &inquiry.question);
+    client_wait(&(struct waiter){client, NULL, false, is_answered, &inquiry}, -1);
+    return inquiry.status;
+}
+
+static colld_status map_host(struct region *region, struct text *why)
+{
+    Colld__Client__Alloc message = COLLD__CLIENT__ALLOC__INIT;
+    Request request = COLLD__CLIENT__REQUEST__INIT;
+    message.bytes = region->bytes;
+    request.body_case = COLLD__CLIENT__REQUEST__BODY_ALLOC;
+    request.alloc = &message;
+    int fd = -1;
+    colld_status status = region_ask(region, &request, &fd, why);
+    if (status)
+        return status;
+    void *base = mapping_open(fd, region->bytes);
+    int error = errno;
+    close(fd);
+    if (base == MAP_FAILED) {
+        text_set(why, "cannot map %zu bytes: %s", region->bytes, strerror(error));
+        return COLLD_ERR_LIMIT;
+    }
+    region->base = base;
+    mapping_make_huge(base, region->bytes);
+    return COLLD_OK;
+}
+
+colld_status region_new(colld_client *client, int device, size_t bytes, struct region **region,
+                        struct text *why)
+{
+    struct region *made = region_blank(client, device);
+    if (!made) {
+        text_set(why, "out of memory");
+        return COLLD_ERR_LIMIT;
+    }
+    made->bytes = bytes;
+    colld_status status = device == COLLD_HOST ? map_host(made, why) : cuda_region_map(made, why);
+    if (status)
+        region_release(made);
+    else
+        *region = made;
+    return status;
 }
 
 colld_status colld_alloc(colld_client *client, int device, size_t bytes, void **ptr)
@@ -121,29 +185,17 @@ colld_status colld_alloc(colld_client *client, int device, size_t bytes, void **
     colld_status status = client_check(client);
     if (status)
         return status;
-    if (device != COLLD_HOST)
-        return error_set(device < 0 ? COLLD_ERR_INVALID : COLLD_ERR_UNSUPPORTED,
-                         "colld_alloc: device %d is not available; pass COLLD_HOST", device);
-    struct region *region = malloc(sizeof(*region));
-    if (!region)
-        return error_set(COLLD_ERR_LIMIT, "out of memory");
-    *region =
-        (struct region){.references = 1, .client = client_hold(client), .bytes = bytes ? bytes : 1};
-
-    struct allocation allocation = {
-        .question = {.id = client_next_id(client), .answered = on_allocated},
-        .region = region,
-        .status = COLLD_PENDING};
-    Colld__Client__Alloc message = COLLD__CLIENT__ALLOC__INIT;
-    Request request = COLLD__CLIENT__REQUEST__INIT;
-    message.bytes = region->bytes;
-    request.body_case = COLLD__CLIENT__REQUEST__BODY_ALLOC;
-    request.alloc = &message;
-    client_send(client, &request, &allocation.question);
-    client_wait(&(struct waiter){client, NULL, false, is_answered, &allocation}, -1);
-    if (allocation.status) {
+    if (device < COLLD_HOST)
+        return error_set(COLLD_ERR_INVALID,
+                         "colld_alloc: device %d is neither COLLD_HOST nor a CUDA ordinal", device);
+    struct region *region;
+    struct text why;
+    status = region_new(client, device, bytes ? bytes : 1, &region, &why);
+    if (status)
+        return error_set(status, "colld_alloc: %s", why.chars);
+    if (!insert(region)) {
         region_release(region);
-        return error_set(allocation.status, "colld_alloc: %s", allocation.error.chars);
+        return error_set(COLLD_ERR_LIMIT, "colld_alloc: out of memory");
     }
     *ptr = region->base;
     return COLLD_OK;

@@ -4,12 +4,13 @@
 #include <sys/uio.h>
 
 #include "client/group.h"
+#include "proto/mapping.h"
 
 int queue_open(colld_group *group, const Colld__Client__Joined *layout, int fd, int doorbell)
 {
     if (fd < 0 || doorbell < 0)
         return EMFILE;
-    char *base = mmap(NULL, layout->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    char *base = mapping_open(fd, layout->bytes);
     if (base == MAP_FAILED)
         return errno;
     /* A child has no use for it, and would keep the memory alive. */

@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "client/cuda.h"
 #include "client/error.h"
 #include "client/group.h"
 #include "client/process.h"
@@ -84,7 +85,7 @@ void request_finish_call(colld_request *request, const struct outcome *outcome)
         error = group->client->cause.chars;
     if (!status && request->arena_out)
         memcpy(request->out, request->arena_out, request->out_bytes);
-    if (!status && request->stats)
+    if (outcome && !status && request->stats)
         fill_stats(request->stats, outcome);
 
     pthread_mutex_lock(&group->lock);
@@ -94,6 +95,13 @@ void request_finish_call(colld_request *request, const struct outcome *outcome)
         if (request->places[i].block)
             arena_give(&group->arena, request->places[i].block, request->places[i].block_bytes);
     pthread_mutex_unlock(&group->lock);
+    if (!request->on_gpu || cuda_call_settle(request, status, !outcome))
+        request_end(request, status, error);
+}
+
+void request_end(colld_request *request, colld_status status, const char *error)
+{
+    colld_group *group = request->group;
     request_unplace(request);
     if (request->then)
         request->then(request->user, status, error);
@@ -121,7 +129,10 @@ colld_status colld_wait(colld_request *request, int timeout_ms)
     if (!request)
         return error_set(COLLD_ERR_INVALID, "colld_wait: the request is NULL");
     colld_status status = client_check(request->group->client);
-    return status ? status : request_await(request, timeout_ms);
+    if (status)
+        return status;
+    bool imminent = request->on_gpu && !has_ended(request) && cuda_call_is_over(request);
+    return request_await(request, imminent ? -1 : timeout_ms);
 }
 
 void colld_release(colld_request *request)

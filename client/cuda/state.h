@@ -1,0 +1,160 @@
+/* What a connection keeps for CUDA: pools that grow to the most that was ever in flight, and last
+ * until it disconnects. The library works in the caller's contexts, and never creates one. */
+#ifndef CLIENT_CUDA_STATE_H
+#define CLIENT_CUDA_STATE_H
+
+#include "client/cuda.h"
+#include "proto/cuda_driver.h"
+#include "proto/gpu.h"
+
+/* Where a stream cannot store a ticket itself, the watcher does so once this event has fired. */
+struct relay {
+    TAILQ_ENTRY(relay) node;
+    struct context *context;
+    CUevent event;
+    _Atomic uint32_t *word;
+    uint32_t ticket;
+};
+TAILQ_HEAD(relays, relay);
+
+struct context {
+    SLIST_ENTRY(context) node;
+    CUcontext handle;
+    CUdevice device;
+    CUstream stream; /* copies out the staged results that no stream waits for */
+    _Atomic enum { UNPROBED, STORES_AND_WAITS, NEEDS_RELAYS } ability;
+    struct relays spare_relays;
+};
+
+/* Daemon memory that stands in for a buffer that cannot be shared. */
+struct block {
+    SLIST_ENTRY(block) node;
+    struct shelf *shelf;
+    struct region *region;
+    size_t offset;
+};
+
+/* A slot, and the call that has it now. */
+struct cuda_call {
+    TAILQ_ENTRY(cuda_call) node; /* spare, lingering or retired */
+    struct page *page;
+    struct gpu_slot *slot;
+    uint32_t ticket;
+
+    colld_request *request;
+    struct context *context;
+    bool relayed;
+    struct block *blocks[2];
+    CUdeviceptr result; /* in a block; zero unless the output is staged */
+    bool copy_due;      /* nobody has enqueued the result's copy yet */
+};
+TAILQ_HEAD(cuda_calls, cuda_call);
+
+#define PAGE_SLOTS 4096
+
+struct page {
+    SLIST_ENTRY(page) node;
+    struct region *region;
+    CUcontext pinned_in; /* NULL if streams cannot reach it */
+    struct cuda_call calls[PAGE_SLOTS];
+};
+
+struct cuda_client {
+    colld_client *client;
+    const struct cuda_driver *driver;
+    int daemon;                  /* a pidfd, or -1 */
+    _Atomic uint64_t release_at; /* once the daemon is gone: when to stop waiting for its exit */
+
+    /* Held from claiming a result's copy until it is enqueued. Comes before `lock`. */
+    pthread_mutex_t copying;
+    /* Held while a context or a page is made. Comes before `lock`. */
+    pthread_mutex_t growing;
+    /* Guards what follows. It is never held across a CUDA call that a parked stream could stall. */
+    pthread_mutex_t lock;
+    SLIST_HEAD(, context) contexts;
+    SLIST_HEAD(, page) pages;
+    SLIST_HEAD(, shelf) shelves;
+    SLIST_HEAD(, slab) slabs;
+    TAILQ_HEAD(, registration) registrations;
+    struct cuda_calls spare;
+    struct cuda_calls lingering; /* succeeded, with the result's copy still to come */
+    struct cuda_calls retired;   /* ended, though a stream or the daemon may yet store a ticket */
+    struct relays relays;
+
+    pthread_t watcher;
+    pthread_cond_t watch;
+    bool has_watcher, stopping;
+};
+
+static inline CUdeviceptr device_address(const void *pointer)
+{
+    return (CUdeviceptr)(uintptr_t)pointer;
+}
+
+static inline colld_status out_of_memory(struct text *why)
+{
+    text_set(why, "out of memory");
+    return COLLD_ERR_LIMIT;
+}
+
+/* state.c */
+/* Loads the driver and makes the state, the first time. */
+colld_status cuda_client_of(colld_client *client, struct cuda_client **cuda, struct text *why);
+/* Makes the stream's context current, until stream_leave(). For a default stream on a thread with
+ * no context, that is the primary context of `device`. Refuses a stream that is being captured. */
+colld_status stream_enter(struct cuda_client *cuda, CUstream stream, int device,
+                          struct context **context, struct text *why);
+void stream_leave(const struct cuda_client *cuda);
+
+/* slots.c */
+/* With the next ticket. The context must be current. */
+colld_status slot_take(struct cuda_client *cuda, struct context *context, struct cuda_call **call,
+                       struct text *why);
+/* Under the lock. */
+void slot_retire(struct cuda_client *cuda, struct cuda_call *call);
+/* Has the call's ticket stored in `word` after the work that is on `stream` now. */
+bool slot_signal(struct cuda_client *cuda, const struct cuda_call *call, struct context *context,
+                 CUstream stream, _Atomic uint32_t *word, struct text *why);
+/* Parks `stream` until `word` has reached the ticket. Not for a relayed call. */
+bool slot_wait(const struct cuda_client *cuda, CUstream stream, _Atomic uint32_t *word,
+               uint32_t ticket, struct text *why);
+void slots_free(struct cuda_client *cuda);
+
+/* memory.c */
+/* What the driver knows of the allocation behind a pointer. */
+struct allocation {
+    int device;
+    bool managed, has_ipc;
+    CUcontext context;
+    unsigned long long id;
+    CUdeviceptr start;
+};
+/* Refuses host memory, and a range that runs past its allocation. `name` starts the reason. */
+colld_status allocation_of(const struct cuda_driver *driver, const char *name, const void *pointer,
+                           size_t bytes, struct allocation *allocation, struct text *why);
+/* Has the daemon allocate `bytes`, or else open `handle`, and sets the region's id. */
+colld_status region_ask_gpu(struct region *region, const struct cuda_driver *driver, size_t bytes,
+                            CUipcMemHandle *handle, int *fd, struct text *why);
+/* Counts the process's calls that a stream may be parked on. */
+void parked_calls_add(int change);
+
+/* staging.c */
+colld_status block_take(struct cuda_client *cuda, int device, size_t bytes, struct block **block,
+                        struct text *why);
+/* Under the lock. */
+void block_give(struct block *block);
+void staging_free(struct cuda_client *cuda);
+
+/* register.c */
+/* A reference to the region that holds the range, if the daemon has it mapped; otherwise NULL. */
+struct region *registration_find(struct cuda_client *cuda, const void *pointer, size_t bytes,
+                                 const struct allocation *allocation);
+void registrations_free(struct cuda_client *cuda);
+
+/* finish.c */
+/* Under the lock: starts the thread that serves relays and lingering calls, if it is not running.
+ */
+colld_status watcher_start(struct cuda_client *cuda, struct text *why);
+void watcher_stop(struct cuda_client *cuda);
+
+#endif
