@@ -1,4 +1,4 @@
-# make soak       FAULTS=1000 faults among several jobs on three daemons; SEED=n, ONLY=kill-rank
+# make soak       FAULTS=1000 faults among several jobs on three daemons; SEED=n, ONLY=kill-rank, LIMIT=seconds
 # make test-tsan  the suites with the most threads in them, under ThreadSanitizer
 
 FAULTS ?= 1000
@@ -10,7 +10,8 @@ TSAN_SUITES := safety shrink mismatch soak
 soak:
 	@sh tools/packages.sh install build test
 	+@$(SUBMAKE) all $(BUILD)/tests/system
-	SOAK_FAULTS=$(FAULTS) SOAK_SEED=$(SEED) SOAK_ONLY=$(ONLY) CK_RUN_SUITE=soak $(BUILD)/tests/system
+	SOAK_FAULTS=$(FAULTS) SOAK_SEED=$(SEED) SOAK_ONLY=$(ONLY) SOAK_SECONDS=$(LIMIT) \
+	    CK_RUN_SUITE=soak $(BUILD)/tests/system
 
 # gRPC is not instrumented. A test forks a client that has threads, and the child starts its own.
 test-tsan: export TSAN_OPTIONS := halt_on_error=1 ignore_noninstrumented_modules=1 \

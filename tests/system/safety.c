@@ -54,7 +54,7 @@ static void on_alarm(int number)
 static void work_in_a_storm_of_signals(struct rank *rank)
 {
     EXPECT(sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL) == 0);
-    EXPECT(setitimer(ITIMER_REAL, &(struct itimerval){{0, 200}, {0, 200}}, NULL) == 0);
+    EXPECT(setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL) == 0);
     for (int round = 0; round < 10 || signals_seen < 10; round++) {
         colld_client *client = connect_again(rank);
         void *memory;

@@ -2,8 +2,9 @@
  * which ranks a fault concerns: those must fail in the right way and shrink to the right size, and
  * all others must notice nothing.
  *
- * SOAK_FAULTS is how many, SOAK_SEED varies them, and SOAK_ONLY names one kind. Without SOAK_FAULTS
- * the run is short, and leaves out the kinds that take a peer_timeout. */
+ * SOAK_FAULTS is how many, SOAK_SECONDS cuts that short, SOAK_SEED varies them, and SOAK_ONLY names
+ * one kind. Without SOAK_FAULTS the run is short, and leaves out the kinds that take a
+ * peer_timeout. */
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -20,6 +21,7 @@
 #define JOBS 4
 #define SHORT_RUN_FAULTS 20
 #define PAUSE_MAX_US 20000
+#define HANG_SECONDS 120 /* for one fault */
 #define HANG_TIMEOUT_MS 100
 /* The allocator keeps some of what was freed. A sanitizer keeps more, and finds leaks itself. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -423,7 +425,11 @@ START_TEST(faults_harm_only_their_own_groups_and_leave_nothing_behind)
     /* Threads and caches come with the first jobs, and stay. */
     fill_slots(&soak);
     struct footprint before = settle(&soak, LONG_MAX);
-    for (long done = 0; done < count; done++) {
+    int64_t limit_ms = 1000 * setting("SOAK_SECONDS", INT_MAX);
+    uint64_t start = clock_now();
+    signal(SIGALRM, SIG_DFL);
+    for (long done = 0; done < count && milliseconds_since(start) < limit_ms; done++) {
+        alarm(HANG_SECONDS);
         struct fault *fault = choose_fault(&soak);
         fill_slots(&soak);
         fault->count++;
@@ -444,6 +450,6 @@ END_TEST
 SUITE(soak)
 {
     if (getenv("SOAK_FAULTS"))
-        tcase_set_timeout(tests, 0); /* every wait in it has a limit of its own */
+        tcase_set_timeout(tests, 0); /* each fault has a limit of its own */
     tcase_add_test(tests, faults_harm_only_their_own_groups_and_leave_nothing_behind);
 }
