@@ -101,7 +101,9 @@ void mock_rpc_on_cancel(struct rpc_incoming *call, void (*cancelled)(void *user)
 
 void mock_rpc_serve(unsigned method, struct bytes request)
 {
-    const struct rpc_method *chosen = &served.methods[method % mock_rpc_method("")];
+    unsigned count = mock_rpc_method("");
+    REQUIRE(count);
+    const struct rpc_method *chosen = &served.methods[method % count];
     ProtobufCMessage *message =
         protobuf_c_message_unpack(chosen->request, NULL, request.size, request.data);
     if (!message)
