@@ -153,7 +153,7 @@ CUresult call_enter(const char *name, enum needs needs)
 CUresult call_leave(CUresult result)
 {
     pthread_mutex_unlock(&driver.lock);
-    return result;
+    return (int)result == EMULATOR_IGNORE ? CUDA_SUCCESS : result;
 }
 
 static long setting(const char *name, long fallback)

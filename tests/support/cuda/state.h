@@ -11,6 +11,8 @@
 #define EMULATOR_PROCESSES_MAX 1024
 /* The exit status of a process that would have succeeded, but leaked. */
 #define EMULATOR_LEAK_STATUS 99
+/* As the result of a fault: the call does nothing, and claims success. */
+#define EMULATOR_IGNORE (-1)
 
 enum emulator_kind {
     EMULATOR_CONTEXT,
