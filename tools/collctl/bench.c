@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/launcher.h"
 #include "proto/units.h"
 #include "proto/version.h"
 #include "tools/collctl/launch.h"
@@ -25,7 +26,9 @@ static const char usage[] =
     "  -d, --type TYPE      (default f32)\n"
     "  -o, --op OP          (default sum)\n"
     "  --algorithm NAME, --channels N, --reproducible\n"
-    "  --heap               use malloc's memory, not colld_alloc's\n"
+    "  --cuda               put the buffers on GPU number (rank modulo GPUs)\n"
+    "  --heap               use malloc's or cuMemAlloc's memory, not colld_alloc's\n"
+    "  --registered         with --cuda: use cuMemAlloc's memory, and register it\n"
     "  --in-place\n";
 
 struct setup {
@@ -73,8 +76,12 @@ static bool take_option(struct setup *setup, int option)
     case 'C':
         return option_number("--channels", optarg, 1, CHANNELS_MAX, &channels) &&
                (bench->channels = (int)channels);
+    case 'H':
+    case 'G':
+        bench->memory = option == 'H' ? BENCH_HEAP : BENCH_REGISTERED;
+        return true;
     default:
-        bench->heap |= option == 'H';
+        bench->cuda |= option == 'U';
         bench->in_place |= option == 'P';
         bench->reproducible |= option == 'R';
         setup->as_rank |= option == 'K';
@@ -84,10 +91,12 @@ static bool take_option(struct setup *setup, int option)
 
 static void print_heading(const struct bench *bench)
 {
-    printf("# %s%s%s, %d ranks, %s buffers, %s\n", kind_name(bench->kind),
+    static const char *const memories[] = {"colld_alloc", "heap", "registered"};
+    printf("# %s%s%s, %d ranks, %s%s buffers, %s\n", kind_name(bench->kind),
            kind_reduces(bench->kind) ? " " : "",
            kind_reduces(bench->kind) ? op_name(bench->op) : "", colld_size(bench->group),
-           bench->heap ? "heap" : "colld_alloc", bench->in_place ? "in place" : "out of place");
+           memories[bench->memory], bench->cuda ? " CUDA" : "",
+           bench->in_place ? "in place" : "out of place");
     printf("#%11s %12s %7s %11s %8s %8s %7s  %s\n", "size", "count", "type", "time", "algbw",
            "busbw", "wrong", "algorithm");
     printf("#%11s %12s %7s %11s %8s %8s\n", "(B)", "(elements)", "", "(us)", "(GB/s)", "(GB/s)");
@@ -134,37 +143,14 @@ static colld_status sweep(const struct bench *bench, bool json, uint64_t *wrong)
     return status;
 }
 
-static bool allocate(const struct bench *bench, char **buffer)
-{
-    if (!bench->heap)
-        return !colld_alloc(bench->client, COLLD_HOST, bench->max_bytes, (void **)buffer) ||
-               complain(false, "%s", colld_last_error());
-    *buffer = malloc(bench->max_bytes);
-    return *buffer || complain(false, "out of memory");
-}
-
-static void release(const struct bench *bench, char *buffer)
-{
-    if (bench->heap)
-        free(buffer);
-    else
-        colld_free(buffer);
-}
-
 static int run_rank(struct bench *bench, const struct globals *globals)
 {
-    colld_join_options options = {.flags = bench->reproducible ? COLLD_REPRODUCIBLE : 0};
     uint64_t wrong = 0;
     int status = EXIT_FAILURE;
-    if (colld_connect(globals->socket, &bench->client) ||
-        colld_join_env(bench->client, &options, &bench->group))
-        complain(0, "%s", colld_last_error());
-    else if (allocate(bench, &bench->in) && allocate(bench, &bench->out))
-        status = sweep(bench, globals->json, &wrong) ? complain(status, "%s", colld_last_error())
+    if (bench_open(bench, globals->socket))
+        status = sweep(bench, globals->json, &wrong) ? complain(status, "%s", bench_error(bench))
                                                      : wrong != 0;
-    release(bench, bench->in);
-    release(bench, bench->out);
-    colld_disconnect(bench->client);
+    bench_close(bench);
     return status;
 }
 
@@ -203,6 +189,8 @@ int command_bench(const struct globals *globals, int argc, char **argv)
                                             {"algorithm", required_argument, NULL, 'A'},
                                             {"channels", required_argument, NULL, 'C'},
                                             {"reproducible", no_argument, NULL, 'R'},
+                                            {"cuda", no_argument, NULL, 'U'},
+                                            {"registered", no_argument, NULL, 'G'},
                                             {"heap", no_argument, NULL, 'H'},
                                             {"in-place", no_argument, NULL, 'P'},
                                             {"as-rank", no_argument, NULL, 'K'},
@@ -224,11 +212,13 @@ int command_bench(const struct globals *globals, int argc, char **argv)
         return EXIT_USAGE;
     if (optind + 1 < argc || kind_is_p2p(bench->kind))
         return complain(EXIT_USAGE, "bench takes one collective; see `collctl bench --help`");
+    if (bench->memory == BENCH_REGISTERED && !bench->cuda)
+        return complain(EXIT_USAGE, "--registered needs --cuda");
     if (!bench->max_bytes)
         bench->max_bytes = bench->min_bytes > 32 << 20 ? bench->min_bytes : 32 << 20;
     if (bench->min_bytes > bench->max_bytes)
         return complain(EXIT_USAGE, "--min-bytes is more than --max-bytes");
-    if (setup.as_rank || (!setup.ranks && !setup.daemons && getenv("COLLD_RANK")))
+    if (setup.as_rank || (!setup.ranks && !setup.daemons && launcher_is_present()))
         return run_rank(bench, globals);
     return start_ranks(&setup, globals, argc, argv);
 }

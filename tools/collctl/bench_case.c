@@ -3,6 +3,7 @@
 
 #include "proto/clock.h"
 #include "tools/collctl/bench.h"
+#include "tools/collctl/bench_gpu.h"
 #include "tools/collctl/pattern.h"
 
 #define BATCHES 9
@@ -77,20 +78,34 @@ static struct origin origin_of(const struct trial *t, size_t block)
     return (struct origin){gathers(kind) || swaps(kind) ? (int)block : 0, start};
 }
 
+/* A GPU's buffers are written and read by way of the mirror. */
+static bool fill_buffers(const struct trial *t, const struct pattern *pattern)
+{
+    const struct bench *bench = t->bench;
+    size_t element = type_size(bench->type);
+    memset(bench->gpu ? bench->mirror : t->out, 0x5a, t->out_count * element);
+    if (bench->gpu && !bench_gpu_copy(bench->gpu, t->out, bench->mirror, t->out_count * element))
+        return false;
+    pattern_fill(pattern, (struct origin){t->rank, 0}, bench->gpu ? bench->mirror : t->in,
+                 t->in_count);
+    return !bench->gpu || bench_gpu_copy(bench->gpu, t->in, bench->mirror, t->in_count * element);
+}
+
+/* Adds this rank's wrong elements. */
 static colld_status check_once(const struct trial *t, uint64_t *wrong)
 {
     const struct bench *bench = t->bench;
     struct pattern pattern = {bench->type, kind_reduces(bench->kind) ? bench->op : COLLD_MAX,
                               t->size};
     size_t element = type_size(bench->type);
-    memset(t->out, 0x5a, t->out_count * element);
-    pattern_fill(&pattern, (struct origin){t->rank, 0}, t->in, t->in_count);
-    colld_status status = call_once(t);
-    *wrong = 0;
-    if (t->rank != 0 && (bench->kind == CALL_REDUCE || bench->kind == CALL_GATHER))
+    colld_status status = fill_buffers(t, &pattern) ? call_once(t) : COLLD_ERR_DEVICE;
+    if (status || (t->rank != 0 && (bench->kind == CALL_REDUCE || bench->kind == CALL_GATHER)))
         return status;
+    if (bench->gpu && !bench_gpu_copy(bench->gpu, bench->mirror, t->out, t->out_count * element))
+        return COLLD_ERR_DEVICE;
+    const char *out = bench->gpu ? bench->mirror : t->out;
     for (size_t at = 0; at < t->out_count; at += t->count)
-        *wrong += pattern_count_wrong(&pattern, origin_of(t, at / t->count), t->out + at * element,
+        *wrong += pattern_count_wrong(&pattern, origin_of(t, at / t->count), out + at * element,
                                       t->count);
     return status;
 }
@@ -156,30 +171,50 @@ static double bus_factor(enum call_kind kind, int size)
     return (kind == CALL_ALL_REDUCE ? 2.0 : 1.0) * (size - 1) / size;
 }
 
+static bool trial_begin(struct trial *t, const struct bench *bench, uint64_t bytes)
+{
+    *t = (struct trial){.bench = bench,
+                        .rank = colld_rank(bench->group),
+                        .size = colld_size(bench->group),
+                        .call = {.algorithm = bench->algorithm, .channels = bench->channels}};
+    if (bench->gpu && bench->kind != CALL_BARRIER)
+        t->call.flags = COLLD_CUDA;
+    t->counts = calloc((size_t)t->size, sizeof(size_t));
+    if (t->counts)
+        lay_out(t, bytes);
+    return t->counts;
+}
+
+static colld_status trial_end(struct trial *t, colld_status status, uint64_t *wrong)
+{
+    free(t->counts);
+    return status ? status
+                  : colld_all_reduce(t->bench->group, wrong, wrong, 1, COLLD_U64, COLLD_SUM, NULL);
+}
+
+colld_status bench_check(const struct bench *bench, uint64_t bytes, uint64_t *wrong)
+{
+    struct trial t;
+    *wrong = 0;
+    if (!trial_begin(&t, bench, bytes))
+        return COLLD_ERR_LIMIT;
+    return trial_end(&t, check_once(&t, wrong), wrong);
+}
+
 colld_status bench_measure(const struct bench *bench, uint64_t bytes, struct measurement *result)
 {
-    struct trial t = {.bench = bench,
-                      .rank = colld_rank(bench->group),
-                      .size = colld_size(bench->group),
-                      .call = {.algorithm = bench->algorithm, .channels = bench->channels}};
-    t.counts = calloc((size_t)t.size, sizeof(size_t));
-    if (!t.counts)
+    struct trial t;
+    if (!trial_begin(&t, bench, bytes))
         return COLLD_ERR_LIMIT;
-    lay_out(&t, bytes);
     size_t larger = t.in_count > t.out_count ? t.in_count : t.out_count;
     *result = (struct measurement){.bytes = larger * type_size(bench->type),
                                    .count = t.count,
                                    .bus_factor = bus_factor(bench->kind, t.size)};
-    uint64_t wrong_after = 0;
     colld_status status = check_once(&t, &result->wrong);
     if (!status)
         status = time_calls(&t, &result->seconds);
     t.call.stats = &result->stats;
     if (!status)
-        status = check_once(&t, &wrong_after);
-    result->wrong += wrong_after;
-    free(t.counts);
-    return status ? status
-                  : colld_all_reduce(bench->group, &result->wrong, &result->wrong, 1, COLLD_U64,
-                                     COLLD_SUM, NULL);
+        status = check_once(&t, &result->wrong);
+    return trial_end(&t, status, &result->wrong);
 }

@@ -1,0 +1,13 @@
+# `make bundle` packs the programs with their shared libraries, for a host without the packages.
+
+.PHONY: bundle test-bundle
+BUNDLE := $(BUILD)/colld-bundle.tar.gz
+bundle: $(BUNDLE)
+
+$(BUNDLE): $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD) tools/bundle.sh
+	$(Q)sh tools/packages.sh install bundle
+	$(Q)sh tools/bundle.sh $(BUILD) $@
+
+TEST_TARGETS += $(if $(SANITIZE),,test-bundle)
+test-bundle: $(BUNDLE) $(if $(CUDA_TOOLKIT),emulator)
+	sh tests/bundle.sh $(BUILD) $(if $(CUDA_TOOLKIT),cuda)

@@ -1,0 +1,27 @@
+#!/bin/sh
+# Usage: bundle.sh BUILD ARCHIVE
+# The C library stays the host's, because the host's CUDA driver is loaded into the same process.
+set -eu
+root=$1/bundle/colld
+rm -rf "$root"
+mkdir -p "$root/bin" "$root/lib" "$root/include" "$root/licenses"
+cp "$1/bin/colld" "$1/bin/collctl" "$root/bin"
+cp client/include/colld.h "$root/include"
+
+libraries=$(ldd "$1/bin/colld" "$1/bin/collctl" | awk '$2 == "=>" { print $3 }' | sort -u |
+    grep -vE '/(ld-linux[^/]*|lib(c|m|dl|rt|pthread|resolv)\.so\.[0-9]+)$')
+for library in $libraries; do
+    cp -L "$library" "$root/lib"
+    package=$(dpkg-query -S "*/$(basename "$library")" 2>/dev/null | sed 's/:.*//; q')
+    if [ -f "/usr/share/doc/$package/copyright" ]; then
+        cp "/usr/share/doc/$package/copyright" "$root/licenses/$package"
+    fi
+done
+
+strip --strip-debug "$root"/bin/* "$root/lib/libcolld.so.1"
+patchelf --set-rpath '$ORIGIN/../lib' "$root"/bin/* "$root"/lib/*
+ln -s libcolld.so.1 "$root/lib/libcolld.so"
+tar -C "$1/bundle" --owner=0 --group=0 -czf "$2" colld
+
+glibc=$(objdump -T "$root"/bin/* "$root"/lib/* | grep -oE 'GLIBC_2\.[0-9]+' | sort -uV | tail -n 1)
+echo "$2: $(($(wc -c <"$2") / 1000000)) MB, for hosts with glibc ${glibc#GLIBC_} or newer"

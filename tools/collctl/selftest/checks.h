@@ -1,0 +1,22 @@
+/* What the ranks of collctl selftest run. Each prints what it measures, and complains if it fails.
+ */
+#ifndef COLLCTL_SELFTEST_CHECKS_H
+#define COLLCTL_SELFTEST_CHECKS_H
+
+#include "tools/collctl/bench.h"
+
+/* release.c: on the bare driver, so these take no bench. */
+bool check_release(struct bench *bench, bool quick);
+bool check_users(struct bench *bench, bool quick);
+bool can_change_user(void);
+
+/* streams.c */
+bool check_parked(struct bench *bench, bool quick);
+bool check_client_death(struct bench *bench, bool quick);
+bool check_daemon_death(struct bench *bench, bool quick);
+
+/* values.c */
+bool check_values(struct bench *bench, bool quick);
+bool check_speed(struct bench *bench, bool quick);
+
+#endif

@@ -1,0 +1,115 @@
+/* Results and speed, by the benchmark's own checks and timer. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "proto/clock.h"
+#include "tools/collctl/bench_gpu.h"
+#include "tools/collctl/collctl.h"
+#include "tools/collctl/selftest/checks.h"
+
+#define SMALL_COUNT 1003
+#define LARGE_BYTES ((8U << 20) + 52)
+#define COPIES 20
+
+static bool fail(const struct bench *bench, const char *why)
+{
+    static const char *const memories[] = {"colld_alloc", "staged", "registered"};
+    return complain(false, "%s of %s (%s, %s memory, algorithm %s): %s", kind_name(bench->kind),
+                    type_name(bench->type), op_name(bench->op), memories[bench->memory],
+                    bench->algorithm ? bench->algorithm : "auto", why);
+}
+
+static bool is_exact(const struct bench *bench, uint64_t bytes, int *calls)
+{
+    uint64_t wrong;
+    ++*calls;
+    if (bench_check(bench, bytes, &wrong))
+        return fail(bench, bench_error(bench));
+    return !wrong || fail(bench, "wrong results");
+}
+
+static bool each_collective(struct bench bench, uint64_t bytes, int *calls)
+{
+    for (bench.kind = CALL_ALL_REDUCE; bench.kind <= CALL_ALL_TO_ALL_V; bench.kind++)
+        if (!is_exact(&bench, bytes, calls))
+            return false;
+    return true;
+}
+
+static bool each_type(struct bench bench, int *calls)
+{
+    for (bench.type = COLLD_BOOL; bench.type <= COLLD_F64; bench.type++) {
+        uint64_t bytes = (uint64_t)SMALL_COUNT * type_size(bench.type) * colld_size(bench.group);
+        bench.op = COLLD_SUM;
+        if (!each_collective(bench, bytes, calls))
+            return false;
+        while (++bench.op <= (type_is_float(bench.type) ? COLLD_AVG : COLLD_BXOR))
+            if (!(bench.type == COLLD_BOOL && bench.op == COLLD_AVG) &&
+                !is_exact(&bench, bytes, calls))
+                return false;
+    }
+    return true;
+}
+
+/* In bf16, whose partial results are wider than its elements. */
+static bool each_algorithm(struct bench bench, uint64_t bytes, int *calls)
+{
+    bench.type = COLLD_BF16;
+    bench.in_place = true;
+    for (unsigned algorithm = ALGORITHM_DIRECT; algorithm <= ALGORITHM_TREE; algorithm++) {
+        bench.algorithm = algorithm_name(algorithm);
+        if (!is_exact(&bench, bytes, calls))
+            return false;
+    }
+    return true;
+}
+
+bool check_values(struct bench *bench, bool quick)
+{
+    uint64_t bytes = quick ? LARGE_BYTES / 32 : LARGE_BYTES;
+    int calls = 0;
+    if (!each_type(*bench, &calls))
+        return false;
+    for (enum bench_memory memory = BENCH_SHARED; memory <= BENCH_REGISTERED; memory++)
+        if (!bench_use_memory(bench, memory) || !each_collective(*bench, bytes, &calls) ||
+            !each_algorithm(*bench, bytes, &calls))
+            return false;
+    if (colld_rank(bench->group) == 0)
+        printf("  %d calls on %d ranks\n", calls, colld_size(bench->group));
+    return true;
+}
+
+/* Each is waited for, as a blocking call is. The first warms up. */
+static bool time_copy(const struct bench *bench, uint64_t bytes, double *seconds)
+{
+    uint64_t start = 0;
+    for (int i = 0; i <= COPIES; i++) {
+        if (!bench_gpu_copy(bench->gpu, bench->out, bench->in, bytes) ||
+            !GPU_CALL(bench->gpu, StreamSynchronize, NULL))
+            return false;
+        start = i ? start : clock_now();
+    }
+    *seconds = (double)(clock_now() - start) / 1e9 / COPIES;
+    return true;
+}
+
+bool check_speed(struct bench *bench, bool quick)
+{
+    bool prints = colld_rank(bench->group) == 0;
+    bench->iterations = quick;
+    if (prints)
+        printf("  %10s %12s %12s %12s %12s\n", "bytes", "time (us)", "algbw (GB/s)", "copy (us)",
+               "copy (GB/s)");
+    for (uint64_t bytes = 8; bytes <= bench->max_bytes; bytes *= 16) {
+        struct measurement row;
+        double copy = 0;
+        if (bench_measure(bench, bytes, &row) || (prints && !time_copy(bench, bytes, &copy)))
+            return fail(bench, bench_error(bench));
+        if (row.wrong)
+            return fail(bench, "wrong results");
+        if (prints)
+            printf("  %10" PRIu64 " %12.1f %12.2f %12.1f %12.2f\n", bytes, row.seconds * 1e6,
+                   (double)bytes / row.seconds / 1e9, copy * 1e6, (double)bytes / copy / 1e9);
+    }
+    return true;
+}
