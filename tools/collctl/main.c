@@ -25,6 +25,7 @@ static const struct command {
     {"devices", command_devices, "Lists the GPUs, with their memory, peers and streams."},
     {"run", command_run, "Starts a program once for each rank."},
     {"bench", command_bench, "Times a collective over a range of sizes, and checks its results."},
+    {"selftest", command_selftest, "Checks and times colld on this host's GPUs."},
     {"certs", command_certs,
      "Makes a cluster's certificate authority and its hosts' certificates."},
     {"plan", command_plan, "Shows how a call would run on a given layout."},
