@@ -70,7 +70,7 @@ KERNEL_INLINE void lanes_load(lane *lanes, unsigned count, uint64_t address, uns
         lanes[0] = lane_decode(element_load(address, size), type);
         return;
     }
-    uint32_t words[KERNEL_LANES_MAX];
+    uint32_t words[KERNEL_LANES_MAX] = {0};
     KERNEL_UNROLL
     for (unsigned byte = 0; byte < count * size; byte += KERNEL_PACKET_BYTES)
         packet_load(words + byte / 4, address + byte);

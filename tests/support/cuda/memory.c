@@ -223,7 +223,7 @@ CUresult region_quiesce(const struct region *region)
 static bool may_touch(const struct region *region, CUcontext context, CUdeviceptr address,
                       unsigned access)
 {
-    bool own = region->context == context;
+    bool own = region->context && region->context == context;
     switch (region->kind) {
     case REGION_LEGACY:
         return own || context->peers[region->gpu] == region->context || access & ACCESS_ANY_PEER;
