@@ -14,33 +14,42 @@
 #define POLL_MS 10
 /* Stopping cancels gRPC calls, so the answer to a request gets this long to leave. */
 #define ANSWER_MS 200
+/* Calls that were still in their queues at the start count too. A worker that has been visited
+ * twice, a poll apart, has heard their doorbells and taken them. */
+#define SETTLING_ROUNDS 2
 
 struct drain {
     struct census census;
     uv_timer_t timer;
     uint64_t deadline;
+    unsigned settling; /* rounds before the count means anything */
     bool closed;
 };
+
+static void on_timer(uv_timer_t *timer)
+{
+    census_start(&container_of(timer, struct drain, timer)->census);
+}
 
 static void on_counted(struct census *census)
 {
     struct drain *drain = container_of(census, struct drain, census);
-    bool busy = census->calls || census->service->streams_owing;
-    if (drain->closed || (busy && clock_now() < drain->deadline))
+    if (drain->closed)
         return;
+    bool waiting = drain->settling || (census->calls && clock_now() < drain->deadline);
+    if (drain->settling) {
+        drain->settling--;
+        census->before = clock_now();
+    }
+    if (waiting) {
+        uv_update_time(drain->timer.loop);
+        uv_timer_start(&drain->timer, on_timer, POLL_MS, 0);
+        return;
+    }
     if (census->calls)
         log_warning("drain_timeout has passed, with %" PRIu64 " calls still in flight",
                     census->calls);
     census->service->stop(census->service);
-}
-
-static void on_timer(uv_timer_t *timer)
-{
-    struct drain *drain = container_of(timer, struct drain, timer);
-    /* Only now, so that calls which were still in their queues at the start count too. */
-    if (!drain->census.before)
-        drain->census.before = clock_now();
-    census_start(&drain->census);
 }
 
 static void begin(struct service *service, const char *cause, uint64_t delay_ms)
@@ -52,15 +61,16 @@ static void begin(struct service *service, const char *cause, uint64_t delay_ms)
                (service->config->drain_timeout + 30 * SECOND) / MICROSECOND);
     struct drain *drain = service->drain = xcalloc(1, sizeof(*drain));
     drain->census = (struct census){.service = service, .done = on_counted};
+    drain->settling = list_empty(&service->joins) ? 0 : SETTLING_ROUNDS;
     drain->deadline = clock_now() + service->config->drain_timeout;
     uv_timer_init(service->loop, &drain->timer);
-    uv_timer_start(&drain->timer, on_timer, delay_ms, POLL_MS);
+    uv_timer_start(&drain->timer, on_timer, delay_ms, 0);
     health_changed(service);
 }
 
 void drain_start(struct service *service, const char *cause)
 {
-    begin(service, cause, list_empty(&service->joins) ? 0 : POLL_MS);
+    begin(service, cause, 0);
 }
 
 void drain_close(struct service *service)
