@@ -1,8 +1,24 @@
 # CUDA in libcolld, which loads the driver at run time and links nothing of it.
+# `make test-gpu` runs collectives on the emulated driver.
+
+.PHONY: test-gpu
+TEST_TARGETS += test-gpu
 
 ifdef CUDA_TOOLKIT
 LIBRARY += $(call objects,$(filter-out %/absent.c,$(wildcard client/cuda/*.c)))
+TEST_NEEDS += $(BUILD)/tests/gpu
+
+.SECONDEXPANSION:
+$(BUILD)/tests/gpu: $(call objects,$(wildcard tests/gpu/*.c)) $$(TEST_SUPPORT) \
+                    $(BUILD)/libdaemon.a $(LIBCOLLD)
+	$(call link,$(TEST_LIBS))
+
+test-gpu: all emulator $(BUILD)/tests/gpu
+	$(BUILD)/tests/gpu
 else
 LIBRARY += $(call objects,client/cuda/absent.c)
-TIDY_SKIP += $(filter-out %/absent.c,$(wildcard client/cuda/*.c))
+TIDY_SKIP += $(filter-out %/absent.c,$(wildcard client/cuda/*.c tests/gpu/*.c))
+
+test-gpu:
+	@echo "SKIPPED the GPU tests: they need the CUDA Toolkit"
 endif

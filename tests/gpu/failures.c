@@ -1,0 +1,182 @@
+/* Deaths and driver errors in the middle of calls on GPUs. */
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/gpu/rig.h"
+
+#define COUNT 200000
+
+enum variant { KILL_CLIENT_MIDWAY, KILL_CLIENT_NOT_READY, KILL_DAEMON, STOP_DAEMON, VARIANTS };
+
+/* The stream is parked behind the call, and only the call's failure can release it. */
+static void wait_on_the_stream(struct rank *rank)
+{
+    static const struct test_memory *const memories[] = {&daemon_gpu_memory, &device_memory,
+                                                         &registered_memory};
+    const struct test_memory *memory = memories[rank->rank];
+    int variant = stage_of(rank)->variant % VARIANTS;
+    colld_request *request;
+    rig_open(rank, rank->rank);
+    EXPECT_OK(sum_on_gpu(rank, memory, COUNT));
+    void *buffer = numbers_new(rank, memory, COUNT);
+    arrive(rank);
+    await_cue(rank, 1);
+    if (rank->rank == 2 && variant == KILL_CLIENT_NOT_READY)
+        gate_close();
+    colld_call call = on_stream(&request);
+    EXPECT_OK(colld_all_reduce(rank->group, buffer, buffer, COUNT, COLLD_I32, COLLD_SUM, &call));
+    EXPECT_OK(colld_stream_wait(request, rig.stream));
+    arrive(rank);
+    if (rank->rank == 2 && variant < KILL_DAEMON)
+        wait_to_be_killed();
+    CU(StreamSynchronize(rig.stream));
+    colld_status status = colld_wait(request, 0);
+    if (variant < KILL_DAEMON) {
+        EXPECT_STATUS(status, COLLD_ERR_LOST);
+        EXPECT_ERROR_HAS("rank 2 (pid");
+    } else if (variant == KILL_DAEMON) {
+        EXPECT_STATUS(status, rank->daemon == 0 ? COLLD_ERR_UNAVAILABLE : COLLD_ERR_LOST);
+    } else { /* a rank may learn first that its daemon has stopped, or that a neighbour's has */
+        EXPECT(status == COLLD_ERR_LOST || (status == COLLD_ERR_UNAVAILABLE && rank->daemon == 0));
+        EXPECT_ERROR_HAS("stopped");
+    }
+    colld_release(request);
+    memory->free(buffer);
+    rig_close(rank);
+}
+
+START_TEST(a_death_releases_every_stream_and_all_memory)
+{
+    int variant = _i % VARIANTS;
+    struct scene scene = scene_start_job(
+        "", (struct job_spec){.layout = _i < VARIANTS ? "000" : "100", .run = wait_on_the_stream},
+        _i);
+    await_arrivals(&scene, 3);
+    struct emulator_process *daemon = emulator_process(emulator, scene.cluster->daemons[0].pid);
+    ck_assert_int_gt(emulator_memory_used(emulator), 0);
+    daemon->paused = true;
+    give_cue(&scene, 1);
+    await_arrivals(&scene, 6);
+    if (variant != KILL_CLIENT_NOT_READY)
+        AWAIT(daemon->pending > 0);
+
+    if (variant == KILL_DAEMON) {
+        cluster_end_daemon(scene.cluster, 0, SIGKILL);
+    } else if (variant == STOP_DAEMON) {
+        kill(scene.cluster->daemons[0].pid, SIGINT);
+        AWAIT(count_in_log(scene.cluster, 0, "is cut off"));
+    } else {
+        job_kill(&scene.job, 2);
+        AWAIT(count_in_log(scene.cluster, 0, "has died"));
+    }
+    daemon->paused = false;
+    job_wait(&scene.job);
+    if (variant == STOP_DAEMON)
+        ck_assert_int_eq(cluster_end_daemon(scene.cluster, 0, 0), 0);
+    AWAIT(emulator_memory_used(emulator) == 0);
+    cluster_free(scene.cluster);
+}
+END_TEST
+
+static void abort_a_held_call(struct rank *rank)
+{
+    colld_request *request;
+    rig_open(rank, 0);
+    EXPECT_OK(sum_on_gpu(rank, &device_memory, 100));
+    void *buffer = numbers_new(rank, &device_memory, 100);
+    gate_close();
+    colld_call call = on_stream(&request);
+    EXPECT_OK(colld_all_reduce(rank->group, buffer, buffer, 100, COLLD_I32, COLLD_SUM, &call));
+    EXPECT_OK(colld_abort(rank->group, "enough"));
+    EXPECT_STATUS(colld_wait(request, -1), COLLD_ERR_ABORTED);
+    colld_release(request);
+
+    /* The late copy and `ready` of that call must not reach the next one. */
+    EXPECT_OK(colld_join(rank->client, "again", 0, 1, NULL, &rank->group));
+    void *next = daemon_gpu_memory.alloc(rank, 400);
+    EXPECT_OK(colld_all_reduce(rank->group, buffer, next, 100, COLLD_I32, COLLD_SUM, &call));
+    EXPECT_STATUS(colld_wait(request, 10), COLLD_PENDING);
+    gate_open();
+    EXPECT_OK(colld_wait(request, -1));
+    colld_release(request);
+    int32_t sums[100];
+    daemon_gpu_memory.download(sums, next, sizeof(sums));
+    numbers_expect_sums(sums, 100, 1);
+    daemon_gpu_memory.free(next);
+    device_memory.free(buffer);
+    rig_close(rank);
+}
+
+START_TEST(an_abort_ends_a_call_whose_stream_is_late)
+{
+    run_job("", (struct job_spec){.layout = "0", .run = abort_a_held_call});
+}
+END_TEST
+
+static const char *const daemon_calls[] = {"cuLaunchKernel", "cuMemcpyPeerAsync", "cuEventRecord",
+                                           "cuEventQuery", "cuMemAlloc"};
+
+static void meet_an_error(struct rank *rank)
+{
+    const char *name = daemon_calls[stage_of(rank)->variant];
+    rig_open(rank, rank->rank);
+    daemon_gpu_memory.free(daemon_gpu_memory.alloc(rank, 1)); /* which opens the GPU */
+    EXPECT_OK(colld_barrier(rank->group, NULL));
+    if (rank->rank == 0)
+        emulator_fail(emulator_process(emulator, rank->cluster->daemons[0].pid), name, 1, 1,
+                      CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT_STATUS(sum_on_gpu(rank, &daemon_gpu_memory, COUNT), COLLD_ERR_DEVICE);
+    EXPECT_ERROR_HAS(name);
+    EXPECT_OK(colld_join(rank->client, "again", rank->rank, 2, NULL, &rank->group));
+    EXPECT_OK(sum_on_gpu(rank, &daemon_gpu_memory, COUNT));
+    rig_close(rank);
+}
+
+START_TEST(a_driver_error_breaks_only_its_group)
+{
+    struct scene scene =
+        scene_start_job("", (struct job_spec){.layout = "00", .run = meet_an_error}, _i);
+    scene_end(&scene);
+}
+END_TEST
+
+static void meet_a_fatal_error(struct rank *rank)
+{
+    void *memory;
+    rig_open(rank, 0);
+    EXPECT_OK(sum_on_gpu(rank, &device_memory, 100));
+    emulator_fail(emulator_process(emulator, rank->cluster->daemons[0].pid), "cuEventQuery", 0, 1,
+                  CUDA_ERROR_ILLEGAL_ADDRESS);
+    EXPECT_STATUS(sum_on_gpu(rank, &device_memory, 100), COLLD_ERR_DEVICE);
+    EXPECT_ERROR_HAS("CUDA_ERROR_ILLEGAL_ADDRESS");
+    EXPECT_STATUS(colld_alloc(rank->client, rig.device, 1, &memory), COLLD_ERR_DEVICE);
+    EXPECT_ERROR_HAS("until the daemon restarts");
+    rig_close(rank);
+}
+
+START_TEST(after_a_fatal_error_host_groups_go_on_and_then_the_daemon_exits)
+{
+    struct cluster *cluster = cluster_new(1, "--peer-timeout 2s");
+    struct scene bystander = bystander_start(cluster, "00");
+    bystander_await_progress(&bystander, 1);
+    struct test_job job =
+        job_start(cluster, (struct job_spec){.layout = "0", .run = meet_a_fatal_error});
+    job_wait(&job);
+    bystander_await_progress(&bystander, 20);
+    bystander_stop(&bystander);
+    ck_assert_int_eq(wait_for_exit(cluster->daemons[0].pid), 1);
+    cluster->daemons[0].pid = 0;
+    ck_assert_int_eq(count_in_log(cluster, 0, "only a restart recovers the GPUs"), 1);
+    cluster_free(cluster);
+}
+END_TEST
+
+SUITE(failures)
+{
+    use_emulator(tests);
+    tcase_add_loop_test(tests, a_death_releases_every_stream_and_all_memory, 0, 2 * VARIANTS);
+    tcase_add_test(tests, an_abort_ends_a_call_whose_stream_is_late);
+    tcase_add_loop_test(tests, a_driver_error_breaks_only_its_group, 0, COUNT_OF(daemon_calls));
+    tcase_add_test(tests, after_a_fatal_error_host_groups_go_on_and_then_the_daemon_exits);
+}
