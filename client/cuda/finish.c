@@ -2,7 +2,6 @@
  *
  * The first stream to wait for the call copies the result out behind its wait. If the call succeeds
  * before any does, the watcher copies it. Either way the call ends once the copy has. */
-#include <poll.h>
 #include <sched.h>
 
 #include "client/cuda/state.h"
@@ -12,8 +11,6 @@
 
 #define SPIN_NS UINT64_C(200000)
 #define NAP_NS 1000000
-/* How long a daemon that has dropped this client, or is frozen, gets to stop writing. */
-#define EXIT_PATIENCE_NS UINT64_C(1000000000)
 
 static const char copy_failure[] =
     "CUDA failed in this process while the result was being copied to its buffer";
@@ -27,24 +24,15 @@ static void detach(struct cuda_client *cuda, struct cuda_call *call)
     parked_calls_add(-1);
 }
 
-/* A dying daemon closes its socket before its GPU work has stopped. */
-static void release_for_daemon(struct cuda_client *cuda, struct cuda_call *call)
-{
-    uint64_t unset = 0;
-    atomic_compare_exchange_strong(&cuda->release_at, &unset, clock_now() + EXIT_PATIENCE_NS);
-    struct pollfd exited = {.fd = cuda->daemon, .events = POLLIN};
-    while (call->slot->done != call->ticket && clock_now() < cuda->release_at)
-        if (poll(&exited, 1, 1) > 0)
-            break;
-    call->slot->done = call->ticket;
-}
-
 bool cuda_call_settle(colld_request *request, colld_status status, bool daemon_gone)
 {
     struct cuda_client *cuda = request->group->client->cuda;
     struct cuda_call *call = request->cuda;
-    if (daemon_gone)
-        release_for_daemon(cuda, call);
+    if (daemon_gone) {
+        while (call->slot->done != call->ticket && daemon_lingers(cuda))
+            continue;
+        call->slot->done = call->ticket;
+    }
     pthread_mutex_lock(&cuda->lock);
     bool ended = status || !call->result || call->slot->copied == call->ticket;
     if (ended) {

@@ -50,8 +50,9 @@ static void registration_free(struct registration *registration)
     message.region = region->id;
     request.body_case = COLLD__CLIENT__REQUEST__BODY_UNMAP_GPU;
     request.unmap_gpu = &message;
-    if (region->id)
-        region_ask(region, &request, NULL, &why); /* it fails only if the daemon is gone */
+    if (region->id && region_ask(region, &request, NULL, &why))
+        while (daemon_lingers(region->client->cuda))
+            continue;
     region->id = 0;
     region_release(region);
     free(registration);

@@ -1,7 +1,10 @@
 #include "client/cuda/state.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+
+#include "proto/clock.h"
 
 /* There is none for a daemon in another pid namespace, or before Linux 5.3. */
 static int open_daemon(const colld_client *client)
@@ -10,6 +13,19 @@ static int open_daemon(const colld_client *client)
     if (getsockopt(client->fd, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){sizeof(daemon)}))
         return -1;
     return (int)syscall(SYS_pidfd_open, daemon.pid, 0);
+}
+
+bool daemon_lingers(struct cuda_client *cuda)
+{
+    colld_client *client = cuda->client;
+    pthread_mutex_lock(&client->reading);
+    bool frozen = client->silence > client->silence_limit;
+    if (!cuda->patience_ends)
+        cuda->patience_ends = clock_now() + (frozen ? 0 : client->silence_limit);
+    bool patient = clock_now() < cuda->patience_ends;
+    pthread_mutex_unlock(&client->reading);
+    struct pollfd exited = {.fd = cuda->daemon, .events = POLLIN};
+    return patient && poll(&exited, 1, 1) <= 0;
 }
 
 static struct cuda_client *cuda_client_new(colld_client *client, const struct cuda_driver *driver)

@@ -62,8 +62,8 @@ struct page {
 struct cuda_client {
     colld_client *client;
     const struct cuda_driver *driver;
-    int daemon;                  /* a pidfd, or -1 */
-    _Atomic uint64_t release_at; /* once the daemon is gone: when to stop waiting for its exit */
+    int daemon;             /* a pidfd, or -1 */
+    uint64_t patience_ends; /* see daemon_lingers(); under the client's `reading` lock */
 
     /* Held from claiming a result's copy until it is enqueued. Comes before `lock`. */
     pthread_mutex_t copying;
@@ -100,6 +100,9 @@ static inline colld_status out_of_memory(struct text *why)
 /* state.c */
 /* Loads the driver and makes the state, the first time. */
 colld_status cuda_client_of(colld_client *client, struct cuda_client **cuda, struct text *why);
+/* A daemon closes its socket before its GPU work has stopped. After the connection has died, this
+ * naps and returns true until the daemon has exited, or has had one peer_timeout to do so. */
+bool daemon_lingers(struct cuda_client *cuda);
 /* Makes the stream's context current, until stream_leave(). For a default stream on a thread with
  * no context, that is the primary context of `device`. Refuses a stream that is being captured. */
 colld_status stream_enter(struct cuda_client *cuda, CUstream stream, int device,
