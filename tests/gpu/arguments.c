@@ -70,7 +70,7 @@ static void overrun_unchecked(struct rank *rank)
 
 START_TEST(the_daemon_checks_ranges_for_itself)
 {
-    struct scene scene = scene_start("", "0", overrun_unchecked);
+    struct scene scene = scene_start(SHORT_PEER_TIMEOUT, "0", overrun_unchecked);
     job_wait(&scene.job);
     ck_assert_int_eq(count_in_log(scene.cluster, 0, "memory that is not its own"), 1);
     ck_assert_int_eq(emulator_process(emulator, scene.cluster->daemons[0].pid)->poison, 0);

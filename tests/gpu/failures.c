@@ -79,6 +79,35 @@ START_TEST(a_death_releases_every_stream_and_all_memory)
 }
 END_TEST
 
+static void wait_on_a_frozen_daemon(struct rank *rank)
+{
+    colld_request *request;
+    rig_open(rank, 0);
+    EXPECT_OK(sum_on_gpu(rank, &device_memory, 100));
+    void *buffer = numbers_new(rank, &device_memory, 100);
+    arrive(rank);
+    await_cue(rank, 1);
+    colld_call call = on_stream(&request);
+    EXPECT_OK(colld_all_reduce(rank->group, buffer, buffer, 100, COLLD_I32, COLLD_SUM, &call));
+    EXPECT_OK(colld_stream_wait(request, rig.stream));
+    CU(StreamSynchronize(rig.stream));
+    EXPECT_STATUS(colld_wait(request, 0), COLLD_ERR_UNAVAILABLE);
+    EXPECT_ERROR_HAS("frozen");
+    colld_release(request);
+    device_memory.free(buffer);
+    rig_close(rank);
+}
+
+START_TEST(a_frozen_daemon_does_not_park_a_stream_for_ever)
+{
+    struct scene scene = scene_start(SHORT_PEER_TIMEOUT, "0", wait_on_a_frozen_daemon);
+    await_arrivals(&scene, 1);
+    freeze(scene.cluster->daemons[0].pid);
+    give_cue(&scene, 1);
+    scene_end(&scene);
+}
+END_TEST
+
 static void abort_a_held_call(struct rank *rank)
 {
     colld_request *request;
@@ -176,6 +205,7 @@ SUITE(failures)
 {
     use_emulator(tests);
     tcase_add_loop_test(tests, a_death_releases_every_stream_and_all_memory, 0, 2 * VARIANTS);
+    tcase_add_test(tests, a_frozen_daemon_does_not_park_a_stream_for_ever);
     tcase_add_test(tests, an_abort_ends_a_call_whose_stream_is_late);
     tcase_add_loop_test(tests, a_driver_error_breaks_only_its_group, 0, COUNT_OF(daemon_calls));
     tcase_add_test(tests, after_a_fatal_error_host_groups_go_on_and_then_the_daemon_exits);
