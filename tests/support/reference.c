@@ -160,7 +160,7 @@ static uint64_t extend(colld_type type, uint64_t bits)
     bits &= ones(layout->bits);
     if (type == COLLD_BOOL)
         return bits != 0;
-    return layout->is_signed && bits >> (layout->bits - 1) ? bits | ~ones(layout->bits) : bits;
+    return layout->is_signed && bits > ones(layout->bits) / 2 ? bits | ~ones(layout->bits) : bits;
 }
 
 static uint64_t apply_integers(colld_type type, colld_op op, uint64_t a, uint64_t b)

@@ -133,6 +133,7 @@ static void receive_from_anyone(struct rank *rank)
         free(own);
         free(data);
     }
+    EXPECT_OK(colld_barrier(rank->group, NULL));
 }
 
 START_TEST(a_receive_from_any_rank_names_its_sender)
