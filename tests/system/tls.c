@@ -1,4 +1,5 @@
 /* Trust between daemons. */
+#include <openssl/pem.h>
 #include <openssl/ssl.h>
 #include <poll.h>
 #include <signal.h>
@@ -146,6 +147,44 @@ START_TEST(a_join_through_a_daemon_that_does_not_trust_it_says_why)
 }
 END_TEST
 
+static FILE *open_in(const struct cluster *cluster, const char *name, const char *mode)
+{
+    struct text path;
+    text_set(&path, "%s/%s", cluster->folder, name);
+    FILE *file = fopen(path.chars, mode);
+    ck_assert(file);
+    return file;
+}
+
+static void write_expired(const struct cluster *cluster)
+{
+    FILE *files[] = {open_in(cluster, "ours/ca.key", "re"), open_in(cluster, "ours/host.pem", "re"),
+                     open_in(cluster, "expired.pem", "we")};
+    EVP_PKEY *key = PEM_read_PrivateKey(files[0], NULL, NULL, NULL);
+    X509 *certificate = PEM_read_X509(files[1], NULL, NULL, NULL);
+    ck_assert(X509_gmtime_adj(X509_getm_notAfter(certificate), -60) &&
+              X509_sign(certificate, key, EVP_sha256()) && PEM_write_X509(files[2], certificate));
+    X509_free(certificate);
+    EVP_PKEY_free(key);
+    for (size_t i = 0; i < 3; i++)
+        fclose(files[i]);
+}
+
+START_TEST(an_expired_certificate_is_refused_by_name)
+{
+    struct cluster *cluster = cluster_new(0, "");
+    struct text flags = hosts_tls_flags(cluster, "ours");
+    write_expired(cluster);
+    for (int i = 0; i < 2; i++)
+        hosts_add(cluster, "%s --tls-cert %s/%s.pem", flags.chars, cluster->folder,
+                  i == _i ? "expired" : "ours/host");
+    const char *words = _i ? "this daemon's certificate expired" : "its certificate has expired";
+    expect_failure(cluster, "1", (struct failure){COLLD_ERR_DENIED, {words}});
+    ck_assert(hosts_log_has(cluster, _i, "certificate has expired"));
+    cluster_free(cluster);
+}
+END_TEST
+
 START_TEST(a_daemon_with_tls_never_falls_back)
 {
     struct cluster *cluster = cluster_new(1, "");
@@ -289,6 +328,7 @@ SUITE(tls)
     tcase_add_loop_test(tests, each_port_lets_in_only_the_clusters_certificates, 0, 2);
     tcase_add_test(tests, without_encrypt_data_the_data_port_is_plain);
     tcase_add_test(tests, a_join_through_a_daemon_that_does_not_trust_it_says_why);
+    tcase_add_loop_test(tests, an_expired_certificate_is_refused_by_name, 0, 2);
     tcase_add_test(tests, a_daemon_with_tls_never_falls_back);
     tcase_add_test(tests, daemons_that_disagree_on_encrypt_data_say_so);
     tcase_add_test(tests, a_reload_takes_new_certificates_and_keeps_the_old_over_broken_ones);
