@@ -16,6 +16,7 @@
 #define MARK 0xa7
 #define CALLS_BEFORE_DEATH 3
 #define LATE_WRITE_US 200000
+#define ROUNDS_BUDGET_NS 1000000000
 
 static bool fail(const struct bench *bench)
 {
@@ -48,22 +49,27 @@ static bool run_round(const struct bench *bench, CUstream stream, uint32_t value
 }
 
 /* With a `busy` stream, keeps that filling the second half of the input. */
-static bool time_rounds(const struct bench *bench, CUstream stream, CUstream busy, uint32_t rounds,
+static bool time_rounds(const struct bench *bench, CUstream stream, CUstream busy, uint32_t most,
                         uint32_t *sum)
 {
     struct bench_gpu *gpu = bench->gpu;
     size_t half = bench->max_bytes / 2;
-    uint64_t start = clock_now();
-    for (uint32_t round = 1; round <= rounds; round++) {
+    uint64_t spent = 0;
+    uint32_t rounds = 0;
+    while (rounds < most && spent < ROUNDS_BUDGET_NS) {
         int fills = busy && gpu->cuda->StreamQuery(busy) == CUDA_SUCCESS ? 16 : 0;
         while (fills--)
             if (!GPU_CALL(gpu, MemsetD8Async, (uintptr_t)bench->in + half, 0, half, busy))
                 return fail(bench);
-        if (!run_round(bench, stream, round, sum))
+        uint64_t start = clock_now();
+        if (!run_round(bench, stream, ++rounds, sum))
             return false;
+        spent += clock_now() - start;
+        if (colld_all_reduce(bench->group, &spent, &spent, 1, COLLD_U64, COLLD_MAX, NULL))
+            return fail(bench);
     }
     if (colld_rank(bench->group) == 0)
-        printf("  %.1f us a call, %s\n", (double)(clock_now() - start) / 1e3 / rounds,
+        printf("  %.1f us a call, %s\n", (double)spent / 1e3 / rounds,
                busy ? "while the clients keep filling memory" : "on idle GPUs");
     return true;
 }

@@ -10,6 +10,8 @@
 #define SMALL_COUNT 1003
 #define LARGE_BYTES ((8U << 20) + 52)
 #define COPIES 20
+/* After a call this slow, the next size would take too long. */
+#define SLOW_SECONDS 0.02
 
 static bool fail(const struct bench *bench, const char *why)
 {
@@ -110,6 +112,8 @@ bool check_speed(struct bench *bench, bool quick)
         if (prints)
             printf("  %10" PRIu64 " %12.1f %12.2f %12.1f %12.2f\n", bytes, row.seconds * 1e6,
                    (double)bytes / row.seconds / 1e9, copy * 1e6, (double)bytes / copy / 1e9);
+        if (row.seconds > SLOW_SECONDS)
+            break;
     }
     return true;
 }
