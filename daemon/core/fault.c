@@ -154,6 +154,17 @@ void fault_rank_needed(struct group *group, struct text *cause, uint32_t rank)
                 (struct spared){group->ordered_ceiling.calls, group->keyed_ceiling.calls, rank});
 }
 
+static bool has_sent_to_itself(const struct member *member, uint64_t tag)
+{
+    list_each (node, &member->calls) {
+        const struct call *call = container_of(node, struct call, node);
+        if (call->shape.kind == CALL_SEND && call->shape.root == (int32_t)member->rank &&
+            call->tag == tag && !call->under_way)
+            return true;
+    }
+    return false;
+}
+
 /* The rank that has gone and that the call needs, or -1. */
 static int64_t needed_rank(const struct call *call)
 {
@@ -168,7 +179,9 @@ static int64_t needed_rank(const struct call *call)
     }
     if (peer != COLLD_ANY_RANK)
         return group->departures[peer] ? peer : -1;
-    return group->departed_count == size - 1 ? (int64_t)group->ordered_ceiling.rank : -1;
+    if (group->departed_count < size - 1 || has_sent_to_itself(call->member, call->tag))
+        return -1;
+    return group->ordered_ceiling.rank;
 }
 
 void fault_check_call(const struct call *call)

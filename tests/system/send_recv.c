@@ -142,6 +142,28 @@ START_TEST(a_receive_from_any_rank_names_its_sender)
 }
 END_TEST
 
+static void receive_when_alone(struct rank *rank)
+{
+    if (rank->rank == 1) {
+        EXPECT_OK(colld_leave(rank->group));
+        return;
+    }
+    uint64_t *data = message_new(1, 1);
+    colld_request *sending = start_send(rank, data, 1, 0, 0);
+    AWAIT(cluster_status(rank->cluster, 0, "clients") == 1);
+    receive(rank, 1, COLLD_ANY_RANK, 0, 1);
+    finish(sending);
+    EXPECT_STATUS(colld_recv(rank->group, data, 1, COLLD_U64, COLLD_ANY_RANK, 0, NULL),
+                  COLLD_ERR_LOST);
+    free(data);
+}
+
+START_TEST(the_last_rank_can_still_receive_its_own_send_from_any_rank)
+{
+    run_job("", (struct job_spec){.layout = "00", .run = receive_when_alone});
+}
+END_TEST
+
 static void send_before_the_receive(struct rank *rank)
 {
     uint64_t *data = message_new(1, 1);
@@ -170,5 +192,6 @@ SUITE(send_recv)
     tcase_add_loop_test(tests, a_waiting_send_does_not_hold_up_a_collective, 0, 2);
     tcase_add_loop_test(tests, messages_match_by_tag_and_equal_tags_keep_their_order, 0, 2);
     tcase_add_loop_test(tests, a_receive_from_any_rank_names_its_sender, 0, 2);
+    tcase_add_test(tests, the_last_rank_can_still_receive_its_own_send_from_any_rank);
     tcase_add_loop_test(tests, a_send_completes_only_once_its_receive_is_called, 0, 2);
 }
