@@ -111,7 +111,7 @@ void stream_leave(const struct cuda_client *cuda);
 
 /* slots.c */
 /* With the next ticket. The context must be current. */
-colld_status slot_take(struct cuda_client *cuda, struct context *context, struct cuda_call **call,
+colld_status slot_take(struct cuda_client *cuda, struct context *context, struct cuda_call **taken,
                        struct text *why);
 /* Under the lock. */
 void slot_retire(struct cuda_client *cuda, struct cuda_call *call);
