@@ -7,10 +7,13 @@ FUZZERS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 FUZZ_BUILD := $(BUILD)/fuzz
 FUZZ_CORPUS ?= $(FUZZ_BUILD)/corpus
 
-FUZZ_WRAPPED := rpc_serve_self rpc_call rpc_cancel rpc_reply rpc_refuse rpc_on_cancel
+FUZZ_WRAPPED := rpc_serve_self rpc_call rpc_cancel rpc_reply rpc_refuse rpc_on_cancel \
+                rpc_caller_route
 FUZZ_LDFLAGS := -fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Wl,--wrap=%)
-FUZZ_SOURCES := $(filter-out tests/fuzz/fuzz_%,$(wildcard tests/fuzz/*.c)) daemon/device/host/host.c \
-    $(wildcard daemon/config*.c $(patsubst %,daemon/%/*.c,base algo core diagnosis loop service))
+FUZZ_SUPPORT := $(call objects,$(filter-out tests/fuzz/fuzz_%,$(wildcard tests/fuzz/*.c)))
+# The rig has a stand-in for the kernels, and needs no GPU and no data link.
+FUZZ_UNUSED := $(KERNELS) $(addprefix $(BUILD)/obj/daemon/,daemon.o explain% link/% device/cuda/% \
+                 device/host/kernels.o device/host/simd.o)
 
 .PHONY: fuzz fuzz-programs
 
@@ -20,7 +23,7 @@ fuzz:
 	$(Q)set -e; for name in $(FUZZERS); do \
 	    corpus=$(FUZZ_CORPUS)/$$name; mkdir -p $$corpus; \
 	    $(FUZZ_BUILD)/fuzzers/$$name --seeds=$$corpus -max_total_time=$(FUZZ_SECONDS) -timeout=60 \
-	        -max_len=4096 -artifact_prefix=$$corpus- $$corpus >$$corpus.log 2>&1 || \
+	        -max_len=4096 -print_funcs=0 -artifact_prefix=$$corpus- $$corpus >$$corpus.log 2>&1 || \
 	        { tail -n 60 $$corpus.log; exit 1; }; \
 	    echo "fuzz $$name: $$(grep '^Done' $$corpus.log)"; \
 	done
@@ -29,7 +32,8 @@ fuzz-programs:
 	+@$(SUBMAKE) BUILD=$(FUZZ_BUILD) CC=clang SANITIZE=address,undefined \
 	    CFLAGS='-O1 -g1 -fsanitize=fuzzer-no-link' $(FUZZERS:%=$(FUZZ_BUILD)/fuzzers/%)
 
-$(BUILD)/libfuzz.a: $(call objects,$(FUZZ_SOURCES)) $(PROTO) $(RPC) $(MESSAGES)
+.SECONDEXPANSION:
+$(BUILD)/libfuzz.a: $(FUZZ_SUPPORT) $$(filter-out $$(FUZZ_UNUSED),$$(DAEMON))
 	$(Q)rm -f $@ && $(AR) rcsT $@ $^
 
 $(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/fuzz_%.o $(BUILD)/obj/tests/fuzz/script.o $(BUILD)/libfuzz.a

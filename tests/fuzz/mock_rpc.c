@@ -1,5 +1,6 @@
 #include "tests/fuzz/mock_rpc.h"
 
+#include <netinet/in.h>
 #include <string.h>
 
 #include "daemon/base/list.h"
@@ -30,6 +31,7 @@ __typeof__(rpc_cancel) WRAP(rpc_cancel);
 __typeof__(rpc_reply) WRAP(rpc_reply);
 __typeof__(rpc_refuse) WRAP(rpc_refuse);
 __typeof__(rpc_on_cancel) WRAP(rpc_on_cancel);
+__typeof__(rpc_caller_route) WRAP(rpc_caller_route);
 
 static ProtobufCMessage *repack(const ProtobufCMessage *message)
 {
@@ -97,6 +99,22 @@ void mock_rpc_on_cancel(struct rpc_incoming *call, void (*cancelled)(void *user)
 {
     ((struct exchange *)call)->cancelled = cancelled;
     ((struct exchange *)call)->cancelled_user = user;
+}
+
+static void set_address(struct sockaddr_storage *address, uint8_t last_byte)
+{
+    struct sockaddr_in example = {.sin_family = AF_INET,
+                                  .sin_addr.s_addr = htonl(0xc0000200 | last_byte)};
+    memcpy(address, &example, sizeof(example));
+}
+
+const struct rpc_route *mock_rpc_caller_route(const struct rpc_incoming *call)
+{
+    static const struct rpc_route from_self;
+    static struct rpc_route from_afar;
+    set_address(&from_afar.local, 1);
+    set_address(&from_afar.remote, 2);
+    return ((const struct exchange *)call)->caller.done ? &from_self : &from_afar;
 }
 
 void mock_rpc_serve(unsigned method, struct bytes request)
