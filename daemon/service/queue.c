@@ -146,6 +146,14 @@ static void call_give(struct queue *queue, struct queue_call *call)
     queue->spare_count++;
 }
 
+/* A daemon that stops makes its ranks depart. For them it is the daemon that has gone, whether they
+ * see this or the closed socket first. */
+static colld_status status_for_client(const struct queue *queue, colld_status status)
+{
+    return status == COLLD_ERR_LOST && queue->seat.service->closing ? COLLD_ERR_UNAVAILABLE
+                                                                    : status;
+}
+
 static void on_complete(struct port *port, struct call *completed)
 {
     struct queue *queue = queue_of(port);
@@ -153,6 +161,7 @@ static void on_complete(struct port *port, struct call *completed)
     _Atomic uint64_t *calls = &queue->seat.worker->calls;
     atomic_store_explicit(calls, atomic_load_explicit(calls, memory_order_relaxed) + 1,
                           memory_order_relaxed);
+    completed->outcome.status = (uint8_t)status_for_client(queue, completed->outcome.status);
     post_event(queue, &(struct queue_event){.cookie = call->cookie,
                                             .kind = EVENT_DONE,
                                             .outcome = completed->outcome});
@@ -175,7 +184,8 @@ static void on_broken(struct port *port, colld_status status, const char *cause)
 {
     struct queue *queue = queue_of(port);
     snprintf(queue->header->cause, sizeof(queue->header->cause), "%s", cause);
-    atomic_store_explicit(&queue->header->broken, status, memory_order_release);
+    atomic_store_explicit(&queue->header->broken, status_for_client(queue, status),
+                          memory_order_release);
     bell_ring(queue->memory->bell);
 }
 

@@ -124,6 +124,7 @@ void service_close(struct service *service, void (*closed)(struct service *servi
     char control[SOCKET_PATH_MAX + 8];
     control_path(service, control);
     service->closed = closed;
+    service->closing = true;
     /* Without the lock, the sockets are the service manager's. */
     if (service->lock >= 0 && service->client_door.accepted)
         unlink(service->config->socket);

@@ -45,7 +45,8 @@ struct service {
     uint32_t slots;
     struct list roll_calls; /* that wait for a change */
 
-    uint32_t busy; /* objects that a worker has yet to hand back */
+    _Atomic bool closing; /* workers may read this too */
+    uint32_t busy;        /* objects that a worker has yet to hand back */
     void (*closed)(struct service *service);
 };
 
