@@ -168,6 +168,12 @@ static const char *parse_log_level(void *field, const char *value)
     return "error, warning, info or debug";
 }
 
+static const char *parse_gpu_engine(void *field, const char *value)
+{
+    *(bool *)field = strcasecmp(value, "nccl") == 0;
+    return *(bool *)field || strcasecmp(value, "colld") == 0 ? NULL : "colld or nccl";
+}
+
 #define AT(field) offsetof(struct config, field)
 
 static const struct setting settings[] = {
@@ -198,6 +204,9 @@ static const struct setting settings[] = {
      "The kernels' instruction set: avx512, avx2 or portable."},
     {"copy_streams", "N", "4", AT(copy_streams), parse_channels,
      "Device-to-device streams on each GPU. A channel uses stream `channel mod copy_streams`."},
+    {"gpu_engine", "NAME", "colld", AT(tuning.prefers_nccl), parse_gpu_engine,
+     "With nccl, GPU calls that name no algorithm go to NCCL where it can serve them. From the "
+     "coordinator."},
     {"chunk_size", "SIZE", "256K", AT(tuning.chunk_bytes), parse_chunk,
      "The unit of pipelining. A group takes it from its coordinator."},
     {"channels", "N", "2", AT(tuning.channels), parse_channels,

@@ -8,6 +8,7 @@
 #include "daemon/base/util.h"
 #include "daemon/device/cuda/gpus.h"
 #include "daemon/device/host/host.h"
+#include "daemon/device/nccl/nccl.h"
 #include "daemon/lifecycle.h"
 #include "daemon/link/mesh.h"
 #include "daemon/ports.h"
@@ -23,6 +24,7 @@ struct daemon {
     struct worker *workers;
     struct host_device *host;
     struct gpus *gpus;
+    struct nccl_engine *nccl;
     struct mesh mesh;
     struct ports ports;
     struct service service;
@@ -82,6 +84,7 @@ static void start_workers(struct daemon *daemon)
         engine_init(&daemon->workers[i].engine, mesh_network(&daemon->mesh, i),
                     host_device_handle(daemon->host, i), limits);
     daemon->gpus = gpus_new((struct gpus_setup){daemon->workers, count, config->copy_streams});
+    daemon->nccl = nccl_engine_new(daemon->gpus, daemon->workers, count, config->peer_timeout);
     for (uint32_t i = 0; i < count; i++)
         must(worker_start(&daemon->workers[i]), "start a worker");
 }
@@ -131,6 +134,7 @@ static void daemon_fini(struct daemon *daemon)
         worker_fini(&daemon->workers[i]);
     mesh_fini(&daemon->mesh);
     ports_fini(&daemon->ports);
+    nccl_engine_free(daemon->nccl);
     gpus_free(daemon->gpus);
     host_device_free(daemon->host);
     free(daemon->workers);
@@ -164,7 +168,8 @@ int daemon_run(struct loaded_config *settings)
     service_init(&daemon.service);
 
     struct text why;
-    bool ready = activation_take(&daemon.service.activation, settings->config.socket, &why) &&
+    bool ready = (!config->tuning.prefers_nccl || nccl_engine_check(&why)) &&
+                 activation_take(&daemon.service.activation, settings->config.socket, &why) &&
                  ports_open(&daemon.ports, &daemon.service, &daemon.mesh, &daemon.self, &why) &&
                  service_open(&daemon.service, &why);
     if (ready) {

@@ -65,6 +65,7 @@ enum message_kind {
     MESSAGE_DEPART,
     MESSAGE_PROBE,
     MESSAGE_MISSING,
+    MESSAGE_FABRIC_ID, /* the id of the group's NCCL communicator follows */
 };
 
 struct message_header {
@@ -85,6 +86,8 @@ struct message_agree {
     uint64_t ticket;  /* the lowest contributing host's number for this operation */
     uint64_t balance; /* all_to_all_v: digests of what is sent, less those of what is expected */
     uint32_t payload_offset, payload_bytes;
+    uint32_t declined; /* some host cannot hand the operation to NCCL */
+    uint32_t reserved;
 };
 
 /* After an all_to_all_v whose balance is not zero, to find the pair that disagrees. The key

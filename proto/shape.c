@@ -69,6 +69,8 @@ const char *op_name(unsigned op)
 const char *algorithm_name(unsigned algorithm)
 {
     static const char *const names[] = {"auto", "direct", "ring", "tree", "doubling"};
+    if (algorithm == ALGORITHM_NCCL)
+        return "nccl";
     return algorithm < ALGORITHM_END ? names[algorithm] : NULL;
 }
 
@@ -172,8 +174,25 @@ static unsigned doubling_limit(const struct call_spec *spec)
     return spec->keyed ? KEYED_DOUBLING_MAX_BYTES : DOUBLING_MAX_BYTES;
 }
 
+/* What NCCL lacks for this call, or NULL. */
+static const char *nccl_lacks(const struct call_spec *spec)
+{
+    const struct shape *shape = &spec->shape;
+    if (spec->counts || (!kind_reduces(shape->kind) && shape->kind != CALL_ALL_GATHER &&
+                         shape->kind != CALL_BROADCAST))
+        return kind_name(shape->kind);
+    if (shape->type == COLLD_BOOL || shape->type == COLLD_I16 || shape->type == COLLD_U16 ||
+        shape->type == COLLD_F8E4M3 || shape->type == COLLD_F8E5M2)
+        return type_name(shape->type);
+    if (shape->op >= COLLD_BAND)
+        return op_name(shape->op);
+    return spec->reproducible ? "COLLD_REPRODUCIBLE" : NULL;
+}
+
 bool spec_allows(const struct call_spec *spec, enum algorithm algorithm)
 {
+    if (algorithm == ALGORITHM_NCCL)
+        return !nccl_lacks(spec);
     return (kinds[spec->shape.kind].algorithms & (1U << algorithm)) &&
            (algorithm != ALGORITHM_DOUBLING || spec_doubling_bytes(spec) <= doubling_limit(spec));
 }
@@ -247,6 +266,8 @@ static colld_status check_algorithm(const struct call_spec *spec, struct text *w
     text_set(why, "algorithm \"%s\" cannot serve this call", algorithm_name(shape->algorithm));
     if (kinds[shape->kind].algorithms & (1U << shape->algorithm))
         text_add(why, ", as it carries at most %u bytes", doubling_limit(spec));
+    if (shape->algorithm == ALGORITHM_NCCL)
+        text_add(why, ", as it does not have %s", nccl_lacks(spec));
     text_add(why, "; these can:");
     for (unsigned other = ALGORITHM_DIRECT; other < ALGORITHM_END; other++)
         if (spec_allows(spec, other))

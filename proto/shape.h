@@ -34,7 +34,8 @@ enum algorithm {
     ALGORITHM_RING,
     ALGORITHM_TREE,
     ALGORITHM_DOUBLING,
-    ALGORITHM_END
+    ALGORITHM_END, /* of those that are plans */
+    ALGORITHM_NCCL = 15
 };
 
 #define CHANNELS_MAX 16

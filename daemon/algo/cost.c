@@ -147,6 +147,8 @@ struct choice cost_choose(const struct call_spec *spec, const struct layout *lay
     /* The first of equals wins. */
     static const enum algorithm order[] = {ALGORITHM_DOUBLING, ALGORITHM_RING, ALGORITHM_DIRECT,
                                            ALGORITHM_TREE};
+    if (spec->shape.algorithm == ALGORITHM_NCCL)
+        return (struct choice){.algorithm = ALGORITHM_NCCL, .channels = 1, .steps = 1};
     if (spec->shape.algorithm != ALGORITHM_AUTO)
         return cost_estimate(spec, layout, tuning, spec->shape.algorithm);
     if (layout->hosts == 1 && spec_allows(spec, ALGORITHM_DIRECT))

@@ -21,6 +21,7 @@ struct tuning {
     uint32_t channels; /* the most that the cost model picks */
     uint32_t latency_ns;
     uint64_t bytes_per_second;
+    bool prefers_nccl;
     uint32_t ring_offset_count; /* zero: automatic */
     int32_t ring_offsets[CHANNELS_MAX];
 };

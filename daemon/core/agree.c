@@ -31,7 +31,7 @@ static size_t shared_counts_bytes(const struct group *group, unsigned kind)
 uint64_t agree_digest(const struct op *op)
 {
     const struct call *call = op->first;
-    uint64_t number = op->name.key ? ~op->agreement.ticket : op->name.sequence;
+    uint64_t number = op->announced ? ~op->agreement.ticket : op->name.sequence;
     uint64_t counts = hash_bytes(call->counts, shared_counts_bytes(op->group, call->shape.kind));
     return hash_mix(hash_mix(hash_bytes(&call->shape, sizeof(call->shape)), counts), number);
 }
@@ -83,6 +83,7 @@ static void send_stage(struct op *op, uint32_t peer)
         .shape = call->shape,
         .ticket = agreement->ticket,
         .balance = agreement->balance,
+        .declined = agreement->declined,
         .payload_offset = (uint32_t)agreement->known_start,
         .payload_bytes = (uint32_t)(agreement->known_end - agreement->known_start),
     };
@@ -154,6 +155,7 @@ static void absorb(struct op *op, const struct letter *letter)
     if (stage->peer < group->roster->self)
         agreement->ticket = letter->fields.ticket;
     agreement->balance = letter->fields.balance + (stage->final ? 0 : agreement->balance);
+    agreement->declined |= letter->fields.declined != 0;
     agreement->stage++;
     agreement->sent = false;
 }

@@ -59,11 +59,11 @@ bool engine_run(struct engine *engine, uint64_t now)
 bool engine_deliver(struct engine *engine, uint64_t daemon, const void *message, size_t bytes)
 {
     static bool (*const handlers[])(struct group *, uint32_t, struct reader *) = {
-        [MESSAGE_AGREE] = agree_on_message,     [MESSAGE_ANNOUNCE] = agree_on_announce,
-        [MESSAGE_COUNTS] = agree_on_counts,     [MESSAGE_OFFER] = p2p_on_offer,
-        [MESSAGE_ACCEPT] = p2p_on_accept,       [MESSAGE_FAULT] = fault_on_message,
-        [MESSAGE_DEPART] = fault_on_depart,     [MESSAGE_PROBE] = deadline_on_probe,
-        [MESSAGE_MISSING] = deadline_on_missing};
+        [MESSAGE_AGREE] = agree_on_message,      [MESSAGE_ANNOUNCE] = agree_on_announce,
+        [MESSAGE_COUNTS] = agree_on_counts,      [MESSAGE_OFFER] = p2p_on_offer,
+        [MESSAGE_ACCEPT] = p2p_on_accept,        [MESSAGE_FAULT] = fault_on_message,
+        [MESSAGE_DEPART] = fault_on_depart,      [MESSAGE_PROBE] = deadline_on_probe,
+        [MESSAGE_MISSING] = deadline_on_missing, [MESSAGE_FABRIC_ID] = handoff_on_id};
     struct reader reader = {message, bytes};
     struct message_header header;
     if (!reader_take(&reader, &header, sizeof(header)) || header.kind >= COUNT_OF(handlers) ||

@@ -19,6 +19,7 @@ struct engine_limits {
 struct engine {
     struct network *network;
     struct device *devices[PLACES_MAX];
+    struct fabric *fabric; /* NULL in a build without one */
     struct engine_limits limits;
 
     uint64_t now;

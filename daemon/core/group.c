@@ -48,6 +48,7 @@ void group_free(struct group *group)
     history_retire(group);
     rendezvous_fini(group);
     p2p_fini(group);
+    handoff_fini(group);
     program_cache_fini(&group->programs);
     run_free_lanes(group);
     list_remove(&group->node);
@@ -108,6 +109,13 @@ void group_send(struct group *group, uint32_t host, enum message_kind kind, stru
     parts[0] = (struct iovec){&header, sizeof(header)};
     group->engine->network->post(group->engine->network, &route, parts, count);
     parts[0] = (struct iovec){0};
+}
+
+void group_pass_down(struct group *group, enum message_kind kind, struct iovec *parts, size_t count)
+{
+    for (uint32_t i = 0; i < group->overlay.count; i++)
+        if (group->overlay.stages[i].announces)
+            group_send(group, group->overlay.stages[i].peer, kind, parts, count);
 }
 
 void group_flood(struct group *group, uint32_t except, enum message_kind kind, struct iovec *parts,

@@ -6,6 +6,7 @@
 #include "daemon/base/buffer.h"
 #include "daemon/base/util.h"
 #include "daemon/core/engine.h"
+#include "daemon/core/handoff.h"
 #include "daemon/core/history.h"
 #include "daemon/core/member.h"
 #include "daemon/core/program.h"
@@ -78,6 +79,7 @@ struct group {
     struct probe probe;
     struct rendezvous rendezvous;
     struct postings postings;
+    struct handoff handoff;
     struct program_cache programs;
     struct lane *lanes[LANES]; /* made on first use */
 
@@ -99,6 +101,9 @@ struct route group_route(const struct group *group, uint32_t host, uint32_t inde
 /* `parts[0]` is left for the header. */
 void group_send(struct group *group, uint32_t host, enum message_kind kind, struct iovec *parts,
                 size_t count);
+/* To this host's children in the tree that spreads news from host 0. */
+void group_pass_down(struct group *group, enum message_kind kind, struct iovec *parts,
+                     size_t count);
 /* To every contact but `except`. */
 void group_flood(struct group *group, uint32_t except, enum message_kind kind, struct iovec *parts,
                  size_t count);

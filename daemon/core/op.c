@@ -130,6 +130,7 @@ static void op_free(struct op *op)
     leave_key(op);
     unnumber(op);
     agree_fini(op);
+    handoff_forget(op);
     list_remove(&op->unpacked_node);
     rendezvous->packed_bytes -= op->name.key ? 0 : op->payload_bytes;
     list_remove(&op->node);
@@ -167,10 +168,9 @@ static void finish(struct op *op)
     pack_waiting(group);
 }
 
-static void run_done(struct run *run)
+void op_ran(struct op *op, bool failed)
 {
-    struct op *op = container_of(run, struct op, run);
-    op->doomed |= run->failed;
+    op->doomed |= failed;
     if (!op->doomed && !op->agreement.packed) {
         op->agreement.packed = true;
         agree_advance(op);
@@ -181,6 +181,11 @@ static void run_done(struct run *run)
         finish(op);
 }
 
+static void run_done(struct run *run)
+{
+    op_ran(container_of(run, struct op, run), run->failed);
+}
+
 static void start_run(struct op *op, enum plan_part part)
 {
     struct group *group = op->group;
@@ -189,13 +194,21 @@ static void start_run(struct op *op, enum plan_part part)
     run->program = program_get(op->calls, group->member_count, &op->first->shape, part, op->choice);
     run->calls = op->calls;
     run->payload = op->payload;
-    run->lane = op->name.key ? LANE_KEYED : LANE_ORDERED;
+    run->lane = op->announced ? LANE_KEYED : LANE_ORDERED;
     if (part != PART_WHOLE)
         run->lane = LANE_LOCAL;
     else if (run->program->plan->uses_links)
         run->operation = agree_digest(op);
     run->done = run_done;
     run_start(run);
+}
+
+static void start_whole(struct op *op)
+{
+    if (op->handed && !op->agreement.declined)
+        handoff_start(op);
+    else
+        start_run(op, PART_WHOLE);
 }
 
 static bool rides_agreement(const struct op *op)
@@ -241,16 +254,14 @@ static void start_announced(struct group *group)
             return;
         buffer_consume(&rendezvous->announced, sizeof(ticket));
         unnumber(op);
-        start_run(op, PART_WHOLE);
+        start_whole(op);
     }
 }
 
 void op_announce(struct group *group, uint64_t ticket)
 {
     struct iovec parts[] = {{0}, {&ticket, sizeof(ticket)}};
-    for (uint32_t i = 0; i < group->overlay.count; i++)
-        if (group->overlay.stages[i].announces)
-            group_send(group, group->overlay.stages[i].peer, MESSAGE_ANNOUNCE, parts, 2);
+    group_pass_down(group, MESSAGE_ANNOUNCE, parts, COUNT_OF(parts));
     buffer_append(&group->rendezvous.announced, &ticket, sizeof(ticket));
     start_announced(group);
 }
@@ -261,7 +272,8 @@ void op_agreed(struct op *op)
     mark_agreed(op);
     if (rides_agreement(op)) {
         start_run(op, PART_UNPACK);
-    } else if (op->name.key) {
+    } else if (op->announced) {
+        unnumber(op);
         number(op, &group->rendezvous.by_ticket, op->agreement.ticket);
         if (group->roster->self == 0)
             op_announce(group, op->agreement.ticket);
@@ -283,9 +295,12 @@ static void matched(struct op *op)
     if (spec.shape.kind == CALL_ALL_TO_ALL_V && !mismatch_check_local_counts(op))
         return;
     op->choice = cost_choose(&spec, &roster->layout, &roster->tuning, spec.keyed);
+    op->announced = handoff_vote(op) || op->name.key;
+    if (op->agreement.stopped)
+        return;
     if (alone) {
         mark_agreed(op);
-        start_run(op, PART_WHOLE);
+        start_whole(op);
         return;
     }
     if (rides_agreement(op) && op->name.key) {
@@ -299,7 +314,7 @@ static void matched(struct op *op)
     }
     agree_begin(op, false);
     op->agreement.packed = true;
-    if (!op->name.key)
+    if (!op->announced)
         start_run(op, PART_WHOLE);
     agree_advance(op);
 }
@@ -368,7 +383,7 @@ bool rendezvous_sweep(struct group *group)
         unnumber(op);
         if (op->run.active)
             run_cancel(&op->run);
-        else
+        else if (!handoff_cancel(op))
             finish(op);
     }
     return any_spared;

@@ -30,7 +30,8 @@ struct key {
 
 struct agreement {
     bool packed, sent, done;
-    bool stopped; /* by a mismatch */
+    bool stopped;  /* by a mismatch or a refusal */
+    bool declined; /* see handoff.h */
     uint32_t stage;
     uint64_t ticket, balance;
     uint64_t known_start, known_end;  /* the bytes of the payload that are in hand */
@@ -54,7 +55,9 @@ struct op {
     char *payload;
     size_t payload_bytes, payload_capacity;
     uint64_t agreed_at;
+    bool announced; /* it starts in the order that host 0 announces */
     bool ran, doomed;
+    struct handed *handed; /* if this host has voted for the fabric */
     struct run run;
     struct call *calls[]; /* by member */
 };
@@ -71,6 +74,9 @@ static inline bool op_is_matched(const struct op *op)
 {
     return op->arrived == op->group->member_count;
 }
+
+/* Its plan, or the fabric, has stopped touching its buffers. */
+void op_ran(struct op *op, bool failed);
 
 /* From the agreement. */
 void op_agreed(struct op *op);

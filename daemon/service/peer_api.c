@@ -25,6 +25,7 @@ PeerTuning peer_tuning_from(const struct tuning *tuning)
     message.channels = tuning->channels;
     message.latency_ns = tuning->latency_ns;
     message.bytes_per_second = tuning->bytes_per_second;
+    message.prefers_nccl = tuning->prefers_nccl;
     message.n_ring_offsets = tuning->ring_offset_count;
     message.ring_offsets = (int32_t *)tuning->ring_offsets;
     return message;
@@ -105,6 +106,7 @@ struct roster *roster_from(const PeerRoster *message, uint32_t self)
                                      .channels = tuning->channels,
                                      .latency_ns = tuning->latency_ns,
                                      .bytes_per_second = tuning->bytes_per_second,
+                                     .prefers_nccl = tuning->prefers_nccl,
                                      .ring_offset_count = (uint32_t)tuning->n_ring_offsets};
     for (size_t i = 0; i < tuning->n_ring_offsets; i++)
         roster->tuning.ring_offsets[i] = tuning->ring_offsets[i];

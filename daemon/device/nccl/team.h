@@ -1,0 +1,53 @@
+/* A team's communicators, on the NCCL thread. */
+#ifndef DEVICE_NCCL_TEAM_H
+#define DEVICE_NCCL_TEAM_H
+
+#include "daemon/core/fabric.h"
+#include "daemon/device/cuda/gpu.h"
+#include "daemon/device/nccl/library.h"
+
+struct mate {
+    uint32_t rank;
+    struct gpu *gpu;
+    ncclComm_t comm;
+    CUstream stream;
+    CUevent event;
+};
+
+enum team_phase {
+    TEAM_IDLE,
+    TEAM_CONNECTING,
+    TEAM_ISSUING, /* NCCL has yet to put the job's kernels on the streams */
+    TEAM_RUNNING,
+    TEAM_FAILING, /* NCCL has reported an error, whose true cause the core may be about to learn */
+    TEAM_ABORTING,
+    TEAM_ABORTED
+};
+
+struct team {
+    /* Under the engine's lock. */
+    struct list node, jobs;
+    bool abort_wanted, close_wanted;
+
+    struct nccl_engine *engine;
+    struct worker *worker;
+    uint32_t size, count;
+    uint64_t patience;
+
+    /* The thread's. */
+    const struct nccl *nccl;
+    enum team_phase phase;
+    bool connected;
+    bool wedged; /* its abort never returned */
+    uint64_t deadline;
+    struct text failure;
+    struct abortion *abortion;
+    struct mate mates[];
+};
+
+enum team_progress { TEAM_WAITS, TEAM_MOVED, TEAM_JOB_DONE, TEAM_JOB_FAILED };
+
+/* Takes the oldest job, or with NULL only the abort, as far as it goes without blocking. */
+enum team_progress team_advance(struct team *team, struct fabric_job *job, bool aborts);
+
+#endif
