@@ -19,11 +19,17 @@ PARTS = ["all_reduce", "others", "situations"]
 
 
 def race(
-    build: Path, layout: Layout, arguments: Sequence[str], field: Mapping[str, Contender], rounds: int
+    build: Path,
+    layout: Layout,
+    arguments: Sequence[str],
+    field: Mapping[str, Contender],
+    rounds: int,
 ) -> dict[str, Times]:
     """Each round runs every contender once. Returns the medians over the rounds."""
     print(f"measuring {arguments[0]} on {layout}", file=sys.stderr)
-    runs = [{name: run(build, layout, arguments) for name, run in field.items()} for _ in range(rounds)]
+    runs = [
+        {name: run(build, layout, arguments) for name, run in field.items()} for _ in range(rounds)
+    ]
     return {
         name: {size: statistics.median(run[name][size] for run in runs) for size in times}
         for name, times in runs[0].items()
@@ -71,7 +77,9 @@ def other_rows(build: Path, rounds: int) -> Iterator[list[str]]:
         row = [collective]
         for ranks in (2, 4):
             arguments = [collective, *map(str, sizes)]
-            series = race(build, Layout([LOCAL], ranks), arguments, {"colld": colld(), **PEERS}, rounds)
+            series = race(
+                build, Layout([LOCAL], ranks), arguments, {"colld": colld(), **PEERS}, rounds
+            )
             row += [lead(series, "colld", size) for size in sizes]
         yield row
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from hosts import INTERFACE, Host, write_agent
 
 CORES = len(os.sched_getaffinity(0))
-TIMEOUT_SECONDS = 30
+TIMEOUT_SECONDS = 120
 COLLD_PORT = 7480
 # Without these, the peers' temporary buffers are mapped and faulted in anew at every call.
 KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
@@ -159,7 +159,10 @@ def gloo(build: Path, layout: Layout, arguments: Sequence[str]) -> Times:
         hosts = [layout.host_of(rank) for rank in range(layout.size)]
         return _times(
             [
-                (host.command(words), {**shared, "BENCH_RANK": str(i), "BENCH_ADDRESS": host.address})
+                (
+                    host.command(words),
+                    {**shared, "BENCH_RANK": str(i), "BENCH_ADDRESS": host.address},
+                )
                 for i, host in enumerate(hosts)
             ]
         )

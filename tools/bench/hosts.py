@@ -15,7 +15,11 @@ class Host:
     cpus: str = ""
 
     def command(self, words: Sequence[str]) -> list[str]:
-        prefix = ["ip", "netns", "exec", self.namespace, "taskset", "-c", self.cpus] if self.namespace else []
+        prefix = (
+            ["ip", "netns", "exec", self.namespace, "taskset", "-c", self.cpus]
+            if self.namespace
+            else []
+        )
         return [*prefix, *words]
 
 
@@ -57,7 +61,7 @@ def two_hosts() -> Iterator[list[Host]]:
 def write_agent(folder: Path, hosts: Sequence[Host]) -> Path:
     """A stand-in for ssh, with which an MPI launcher enters a namespace under a new host name."""
     cases = "".join(
-        f'{host.address}) exec {" ".join(host.command([]))} unshare --uts'
+        f"{host.address}) exec {' '.join(host.command([]))} unshare --uts"
         f' sh -c "hostname bench{i}; $*" ;;\n'
         for i, host in enumerate(hosts)
     )

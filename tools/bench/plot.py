@@ -41,10 +41,14 @@ def _panel(title: str, series: Mapping[str, Times], colors: Mapping[str, str]) -
         parts.append(f'<path d="M{MARGIN} {_y(time):.0f}H{WIDTH - 30}" stroke="#ddd"/>')
         parts.append(_text(MARGIN - 6, _y(time) + 4, label, 'text-anchor="end"'))
     for size in sorted({size for times in series.values() for size in times}):
-        parts.append(_text(_x(size), HEIGHT - 12, size_label(size), 'text-anchor="middle" font-size="10"'))
+        parts.append(
+            _text(_x(size), HEIGHT - 12, size_label(size), 'text-anchor="middle" font-size="10"')
+        )
     for name, times in reversed(list(series.items())):
         points = " ".join(f"{_x(size):.0f},{_y(time):.0f}" for size, time in times.items())
-        parts.append(f'<polyline points="{points}" fill="none" stroke="{colors[name]}" stroke-width="2"/>')
+        parts.append(
+            f'<polyline points="{points}" fill="none" stroke="{colors[name]}" stroke-width="2"/>'
+        )
     return "\n".join(parts)
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from contenders import Contender, Layout, colld, daemons, gloo, run_all
 from hosts import LOCAL, Host
+from plot import size_label
 
 PAIR = Layout([LOCAL], 2)
 MIB = 1 << 20
@@ -79,8 +80,19 @@ def _sharing(build: Path) -> Iterator[Row]:
 
 def _options(build: Path, hosts: Sequence[Host], rounds: int) -> Iterator[Row]:
     for layout in [Layout([LOCAL], 4), *([Layout(hosts, 2)] if hosts else [])]:
-        plain, exact = _medians(build, layout, 16 * MIB, rounds, colld(), colld("BENCH_REPRODUCIBLE"))
+        plain, exact = _medians(
+            build, layout, 16 * MIB, rounds, colld(), colld("BENCH_REPRODUCIBLE")
+        )
         yield f"Reproducible over plain, 16 MiB, {layout}", f"{exact / plain:.2f}"
+    if not hosts:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        run_all([([str(build / "bin/collctl"), "certs", folder, "bench"], {})])
+        files = {"ca": "ca.pem", "cert": "bench.pem", "key": "bench.key"}
+        secure = colld(flags=[f"--tls-{flag}={folder}/{name}" for flag, name in files.items()])
+        for size in (8, 16 * MIB):
+            plain, tls = _medians(build, Layout(hosts, 1), size, rounds, colld(), secure)
+            yield f"TLS over plain TCP, {size_label(size)}, 2 hosts of 1", f"{tls / plain:.2f}"
 
 
 def measure(build: Path, hosts: Sequence[Host], rounds: int) -> Iterator[Row]:
