@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "daemon/base/util.h"
 #include "daemon/config_quota.h"
@@ -94,11 +95,23 @@ static const char *parse_bandwidth(void *field, const char *value)
     return parse_size(value, bytes) && *bytes >= 1 << 20 ? NULL : "bytes a second, from 1M";
 }
 
+/* A pass over two inputs and two outputs then fits in a core's own cache. Below the lower bound a
+ * chunk's hand-offs would cost more than its misses. */
+static uint64_t cache_sized_chunk(void)
+{
+    long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    uint64_t chunk = 128 << 10;
+    while (chunk < 512 << 10 && 8 * chunk <= (uint64_t)(cache > 0 ? cache : 1 << 20))
+        chunk *= 2;
+    return chunk;
+}
+
 static const char *parse_chunk(void *field, const char *value)
 {
-    uint64_t bytes;
-    if (!parse_size(value, &bytes) || bytes < 4096 || bytes > FRAME_MAX_CHUNK || bytes % 4096)
-        return "a multiple of 4K, up to 16M";
+    uint64_t bytes = cache_sized_chunk();
+    if (strcasecmp(value, "auto") != 0 &&
+        (!parse_size(value, &bytes) || bytes < 4096 || bytes > FRAME_MAX_CHUNK || bytes % 4096))
+        return "auto, or a multiple of 4K, up to 16M";
     *(uint32_t *)field = (uint32_t)bytes;
     return NULL;
 }
@@ -114,6 +127,25 @@ static const char *parse_workers(void *field, const char *value)
         count = min_u64((uint64_t)CPU_COUNT(&allowed), AUTO_WORKERS_MAX);
     }
     *(uint32_t *)field = (uint32_t)count;
+    return NULL;
+}
+
+static const char *parse_affinity(void *field, const char *value)
+{
+    cpu_set_t *cpus = field;
+    CPU_ZERO(cpus);
+    if (strcasecmp(value, "none") == 0)
+        return NULL;
+    do {
+        char *end;
+        long first = strtol(value, &end, 10);
+        long last = end > value && *end == '-' ? strtol(end + 1, &end, 10) : first;
+        if (end == value || end[-1] == '-' || first < 0 || last < first || last >= CPU_SETSIZE)
+            return "none, or CPUs such as 0-3,8";
+        for (; first <= last; first++)
+            CPU_SET((size_t)first, cpus);
+        value = end + strspn(end, ", ");
+    } while (*value);
     return NULL;
 }
 
@@ -198,6 +230,8 @@ static const struct setting settings[] = {
      "How long a call may wait before the daemon logs why. With 0 it never does."},
     {"workers", "N", "auto", AT(workers), parse_workers,
      "Threads that run collectives. The default is one per usable CPU, up to 8."},
+    {"affinity", "LIST", "none", AT(affinity), parse_affinity,
+     "CPUs to pin the workers to, one each in turn, such as 0-3,8."},
     {"spin", "TIME", "200us", AT(spin), parse_spin,
      "How long an idle worker polls before it sleeps."},
     {"simd", "NAME", "auto", AT(simd), parse_simd,
@@ -207,8 +241,9 @@ static const struct setting settings[] = {
     {"gpu_engine", "NAME", "colld", AT(tuning.prefers_nccl), parse_gpu_engine,
      "With nccl, GPU calls that name no algorithm go to NCCL where it can serve them. From the "
      "coordinator."},
-    {"chunk_size", "SIZE", "256K", AT(tuning.chunk_bytes), parse_chunk,
-     "The unit of pipelining. A group takes it from its coordinator."},
+    {"chunk_size", "SIZE", "auto", AT(tuning.chunk_bytes), parse_chunk,
+     "The unit of pipelining: by default a quarter of the L2 cache, from 128K to 512K. From the "
+     "coordinator."},
     {"channels", "N", "2", AT(tuning.channels), parse_channels,
      "The most links that a call uses to one host, unless it says. From the coordinator."},
     {"ring_offsets", "LIST", "auto", AT(tuning), parse_ring_offsets,

@@ -3,6 +3,7 @@
 #define DAEMON_CONFIG_H
 
 #include <limits.h>
+#include <sched.h>
 #include <stdio.h>
 
 #include "daemon/algo/layout.h"
@@ -22,6 +23,7 @@ struct config {
     uint64_t peer_timeout;
     uint64_t stall_warning; /* zero: never */
     uint32_t workers;
+    cpu_set_t affinity; /* empty: workers are not pinned */
     uint64_t spin;
     char simd[16];
     uint32_t copy_streams;

@@ -86,7 +86,9 @@ static void start_workers(struct daemon *daemon)
     daemon->gpus = gpus_new((struct gpus_setup){daemon->workers, count, config->copy_streams});
     daemon->nccl = nccl_engine_new(daemon->gpus, daemon->workers, count, config->peer_timeout);
     for (uint32_t i = 0; i < count; i++)
-        must(worker_start(&daemon->workers[i]), "start a worker");
+        must(worker_start(&daemon->workers[i], &config->affinity),
+             CPU_COUNT(&config->affinity) ? "start a worker on the CPUs in affinity"
+                                          : "start a worker");
 }
 
 static void on_links_closed(struct mesh *mesh)

@@ -154,7 +154,19 @@ static void *run(void *argument)
     return NULL;
 }
 
-int worker_start(struct worker *worker)
+static int pin(const struct worker *worker, const cpu_set_t *cpus)
+{
+    uint32_t skip = worker->index % (uint32_t)CPU_COUNT(cpus);
+    size_t cpu = 0;
+    while (!CPU_ISSET(cpu, cpus) || skip--)
+        cpu++;
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(cpu, &one);
+    return pthread_setaffinity_np(worker->thread, sizeof(one), &one);
+}
+
+int worker_start(struct worker *worker, const cpu_set_t *cpus)
 {
     int error = pthread_create(&worker->thread, NULL, run, worker);
     if (error)
@@ -162,7 +174,7 @@ int worker_start(struct worker *worker)
     char name[16];
     snprintf(name, sizeof(name), "colld-worker%u", worker->index % 1000);
     pthread_setname_np(worker->thread, name);
-    return 0;
+    return CPU_COUNT(cpus) ? pin(worker, cpus) : 0;
 }
 
 static void on_stop(struct task *task)

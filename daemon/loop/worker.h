@@ -49,7 +49,8 @@ struct worker {
 
 /* The caller sets the engine up, and adds pollers, before worker_start(). Returns an errno. */
 int worker_init(struct worker *worker, uint32_t index, uint64_t spin);
-int worker_start(struct worker *worker);
+/* Pins it to one of `cpus`, by its index, unless that is empty. Returns an errno. */
+int worker_start(struct worker *worker, const cpu_set_t *cpus);
 /* Stop every worker before freeing any, since they post to each other. */
 void worker_stop(struct worker *worker);
 void worker_fini(struct worker *worker);
