@@ -35,6 +35,15 @@ static const char *parse_address(void *field, const char *value)
     return NULL;
 }
 
+static const char *parse_transport(void *field, const char *value)
+{
+    bool ucx = strcasecmp(value, "ucx") == 0;
+    if (!ucx && strcasecmp(value, "tcp") != 0)
+        return "tcp or ucx";
+    memcpy(field, ucx ? "ucx" : "tcp", sizeof("tcp"));
+    return NULL;
+}
+
 static const char *parse_file(void *field, const char *value)
 {
     return snprintf(field, PATH_MAX, "%s", value) < PATH_MAX ? NULL : "a shorter path";
@@ -222,6 +231,8 @@ static const struct setting settings[] = {
     {"tls_key", "FILE", "", AT(tls_key), parse_file, "The key of tls_cert.", true},
     {"encrypt_data", "yes|no", "yes", AT(encrypt_data), parse_switch,
      "Whether data links use TLS too, where it is set up. All daemons must agree."},
+    {"transport", "NAME", "tcp", AT(transport), parse_transport,
+     "What data links run on: tcp, or ucx for InfiniBand and RoCE. All daemons must agree."},
     {"insecure", "yes|no", "no", AT(insecure), parse_switch,
      "Allows listening beyond loopback without TLS, where anyone who reaches the port is trusted."},
     {"peer_timeout", "TIME", "5s", AT(peer_timeout), parse_timeout,

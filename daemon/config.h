@@ -19,6 +19,7 @@ struct config {
     char socket[SOCKET_PATH_MAX];
     char listen[ADDRESS_MAX], advertise[ADDRESS_MAX]; /* empty: none */
     bool insecure, encrypt_data;
+    char transport[4];                                            /* "tcp" or "ucx" */
     char tls_ca[PATH_MAX], tls_cert[PATH_MAX], tls_key[PATH_MAX]; /* empty: none */
     uint64_t peer_timeout;
     uint64_t stall_warning; /* zero: never */

@@ -5,6 +5,7 @@
 #include "daemon/base/util.h"
 #include "daemon/net/interface.h"
 #include "daemon/net/tls.h"
+#include "daemon/net/ucx.h"
 
 static bool wants_tls(const struct config *config)
 {
@@ -48,8 +49,17 @@ static bool leaves_next_port(const char *setting, const char *value, struct text
     return false;
 }
 
-static bool addresses_fit(const struct config *config, struct text *why)
+static bool wants_ucx(const struct config *config)
 {
+    return strcmp(config->transport, "ucx") == 0;
+}
+
+static bool settings_fit(const struct config *config, struct text *why)
+{
+    if (wants_ucx(config) && wants_tls(config) && config->encrypt_data) {
+        text_set(why, "UCX cannot encrypt, so with TLS, transport = ucx needs encrypt_data = no");
+        return false;
+    }
     return leaves_next_port("listen", config->listen, why) &&
            leaves_next_port("advertise", config->advertise, why);
 }
@@ -58,7 +68,7 @@ bool ports_check(const struct config *config, struct text *why)
 {
     struct address listen;
     struct tls *tls;
-    if (!addresses_fit(config, why) ||
+    if (!settings_fit(config, why) ||
         (address_parse(&listen, config->listen) && !is_safe(config, &listen, why)) ||
         !load_tls(config, &tls, why))
         return false;
@@ -121,10 +131,13 @@ bool ports_open(struct ports *ports, struct service *service, struct mesh *mesh,
     struct address advertised;
     if (!*config->listen)
         return true;
-    if (!addresses_fit(config, why) ||
+    if (!settings_fit(config, why) ||
         !resolve("listen", config->listen, DEFAULT_PORT, &control, why) ||
         (*config->advertise && !find_advertised(config, &advertised, why)) ||
         !is_safe(config, &control, why) || !load_tls(config, &ports->tls, why))
+        return false;
+    mesh->ucx = ports->ucx = wants_ucx(config) ? ucx_open(why) : NULL;
+    if (wants_ucx(config) && !ports->ucx)
         return false;
     struct address data = control;
     address_set_port(&data, address_port(&control) ? address_port(&control) + 1 : 0);
@@ -154,4 +167,5 @@ void ports_close(struct ports *ports)
 void ports_fini(struct ports *ports)
 {
     tls_free(ports->tls);
+    ucx_close(ports->ucx);
 }

@@ -9,6 +9,7 @@
 /* Zero is a daemon with no ports. */
 struct ports {
     struct tls *tls;
+    struct ucx *ucx;
     struct tunnels tunnels;
 };
 

@@ -11,6 +11,9 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are written as they lie");
 
 #define LINK_MAGIC UINT64_C(0x6b6c646c6c6f63) /* "colldlk" */
+/* "colldux", in a challenge. After the verdict each side writes a 32-bit length and its UCX
+ * worker's address, and the frames go on a UCX stream. */
+#define LINK_MAGIC_UCX UINT64_C(0x7875646c6c6f63)
 #define LINK_KEY_BYTES 32
 
 /* From the daemon that was dialled. */

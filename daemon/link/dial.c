@@ -43,12 +43,16 @@ static void answer_challenge(struct link *link)
 {
     const struct hub *hub = link->hub;
     const struct link_challenge *challenge = &link->challenge;
-    if (challenge->magic != LINK_MAGIC) {
+    if (challenge->magic != LINK_MAGIC && challenge->magic != LINK_MAGIC_UCX) {
         give_up(link, "what listens there is not a colld data port");
         return;
     }
     if (challenge->daemon != link->name.daemon) {
         give_up(link, "that address leads to another daemon; check `listen` and `advertise` there");
+        return;
+    }
+    if ((challenge->magic == LINK_MAGIC_UCX) != (hub->mesh->ucx != NULL)) {
+        give_up(link, "one daemon has transport = ucx and the other tcp; they must agree");
         return;
     }
     struct link_hello hello = {.magic = LINK_MAGIC,

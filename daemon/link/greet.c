@@ -12,7 +12,7 @@ _Static_assert(sizeof(struct link_challenge) <= DOOR_MESSAGE_MAX &&
 static void greet(struct door *door, void *greeting)
 {
     const struct mesh *mesh = container_of(door, struct mesh, door);
-    struct link_challenge challenge = {.magic = LINK_MAGIC,
+    struct link_challenge challenge = {.magic = mesh->ucx ? LINK_MAGIC_UCX : LINK_MAGIC,
                                        .daemon = mesh->self->id,
                                        .protocol = PEER_PROTOCOL,
                                        .timeout_ms = (uint32_t)door->patience_ms};

@@ -1,4 +1,5 @@
 /* An open link: a wire on a stream, with heartbeats. */
+#include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 #include "daemon/base/log.h"
 #include "daemon/base/util.h"
 #include "daemon/link/hub.h"
+#include "daemon/net/ucx.h"
 #include "proto/clock.h"
 
 #define READS_PER_TURN 4
@@ -168,7 +170,7 @@ static void on_event(uv_poll_t *poll, int status, int events)
             link_fail(link);
         return;
     }
-    if (events & UV_WRITABLE) {
+    if (events & UV_WRITABLE || (link->blocked && link->stream->indirect)) {
         link->blocked = false;
         uv_poll_start(poll, UV_READABLE, on_event);
         link_mark_dirty(link);
@@ -177,15 +179,31 @@ static void on_event(uv_poll_t *poll, int status, int events)
         read_some(link, READS_PER_TURN);
 }
 
+/* Returns false if the link has failed, and is gone. */
+static bool move_to_ucx(struct link *link)
+{
+    uv_close((uv_handle_t *)link->poll, free_handle);
+    link->stream = ucx_stream_new(link->hub->mesh->ucx, link->stream);
+    if (link->stream) {
+        link_attach(link, link->stream);
+        return true;
+    }
+    wire_set_failure(&link->wire, "cannot move it to UCX: %s", strerror(errno));
+    link_fail(link);
+    return false;
+}
+
 void link_open(struct link *link)
 {
+    if (link->hub->mesh->ucx && !move_to_ucx(link))
+        return;
     link->state = LINK_OPEN;
     link->heard = link->spoke = clock_now();
     link->hub->open_links++;
     uv_poll_start(link->poll, UV_READABLE, on_event);
     link_mark_dirty(link);
-    if (link->stream->holds_input)
-        read_some(link, 0);
+    if (link->stream->holds_input || link->stream->indirect)
+        read_some(link, 1);
 }
 
 /* Closing a socket with unread input would reset it and lose what is still on its way, so the peer
@@ -198,7 +216,8 @@ static void say_goodbye(struct link *link)
         link_mark_dirty(link);
     } else {
         link->state = LINK_DRAINED;
-        shutdown(link->stream->fd, SHUT_WR);
+        if (!link->stream->indirect)
+            shutdown(link->stream->fd, SHUT_WR);
     }
 }
 

@@ -1,6 +1,6 @@
-/* The daemon's data links, over TCP or TLS. Every worker has a hub, which owns that worker's links
- * and is its engine's `struct network`. The control thread accepts connections and hands them to
- * hubs. */
+/* The daemon's data links, over TCP, TLS or UCX. Every worker has a hub, which owns that worker's
+ * links and is its engine's `struct network`. The control thread accepts connections and hands them
+ * to hubs. */
 #ifndef LINK_MESH_H
 #define LINK_MESH_H
 
@@ -13,6 +13,7 @@ struct mesh {
     uint64_t peer_timeout;
     struct mailbox *control;
     struct door door; /* its `tls` serves for dialling too */
+    struct ucx *ucx;  /* set before it listens, if links move to UCX once they are open */
 
     uint32_t hubs_open;
     void (*closed)(struct mesh *mesh);

@@ -1,5 +1,5 @@
-/* A non-blocking connection to another daemon: plain TCP (stream.c) or TLS (tls_stream.c). One
- * thread uses it at a time. */
+/* A non-blocking connection to another daemon: plain TCP (stream.c), TLS (tls_stream.c) or UCX
+ * (ucx_stream.c). One thread uses it at a time. */
 #ifndef NET_STREAM_H
 #define NET_STREAM_H
 
@@ -20,6 +20,9 @@ struct stream_kind {
 struct stream {
     const struct stream_kind *kind;
     int fd;
+    /* The fd is no socket. It turns readable for input and for room alike, and must then be read.
+     */
+    bool indirect;
     /* Input has left the socket and not been read yet, so polling will not announce it. */
     bool holds_input;
 

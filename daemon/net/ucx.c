@@ -1,0 +1,83 @@
+#include <dlfcn.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "daemon/base/util.h"
+#include "daemon/net/ucx_library.h"
+
+#ifdef HAVE_UCX
+
+static bool load(struct ucx *ucx, struct text *why)
+{
+#define ROW(name) {#name, (void **)&ucx->name},
+    const struct {
+        const char *name;
+        void **field;
+    } functions[] = {UCX_FUNCTIONS(ROW)};
+
+    /* It starts a thread, so it is never unloaded. */
+    void *library = dlopen("libucp.so.0", RTLD_NOW | RTLD_GLOBAL);
+    bool found = library;
+    for (size_t i = 0; found && i < COUNT_OF(functions); i++)
+        found = (*functions[i].field = dlsym(library, functions[i].name)) != NULL;
+    if (!found)
+        text_set(why, "transport = ucx needs UCX (Debian's libucx0): %s", dlerror());
+    return found;
+}
+
+static bool start(struct ucx *ucx, struct text *why)
+{
+    ucp_params_t parameters = {.field_mask =
+                                   UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
+                               .features = UCP_FEATURE_STREAM | UCP_FEATURE_WAKEUP,
+                               .mt_workers_shared = 1};
+    ucs_status_t status =
+        ucx->ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &parameters, NULL, &ucx->context);
+    if (status)
+        text_set(why, "cannot start UCX: %s; check UCX_TLS and UCX_NET_DEVICES",
+                 ucx->ucs_status_string(status));
+    return !status;
+}
+
+struct ucx *ucx_open(struct text *why)
+{
+    struct ucx *ucx = xcalloc(1, sizeof(*ucx));
+    /* Loading UCX takes SIGHUP over, to turn its debug log on. */
+    struct sigaction reload;
+    sigaction(SIGHUP, NULL, &reload);
+    bool ready = load(ucx, why) && start(ucx, why);
+    sigaction(SIGHUP, &reload, NULL);
+    if (ready)
+        return ucx;
+    free(ucx);
+    return NULL;
+}
+
+void ucx_close(struct ucx *ucx)
+{
+    if (ucx)
+        ucx->ucp_cleanup(ucx->context);
+    free(ucx);
+}
+
+#else
+
+struct ucx *ucx_open(struct text *why)
+{
+    text_set(why, "this colld was built without UCX; install libucx-dev and build it afresh");
+    return NULL;
+}
+
+void ucx_close(struct ucx *ucx)
+{
+    (void)ucx;
+}
+
+struct stream *ucx_stream_new(struct ucx *ucx, struct stream *connection)
+{
+    (void)ucx;
+    (void)connection;
+    abort(); /* there is no `ucx` to call it with */
+}
+
+#endif

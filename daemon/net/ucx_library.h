@@ -1,0 +1,27 @@
+/* What ucx.c loads for ucx_stream.c. */
+#ifndef NET_UCX_LIBRARY_H
+#define NET_UCX_LIBRARY_H
+
+#include "daemon/net/ucx.h"
+
+#if __has_include(<ucp/api/ucp.h>)
+#define HAVE_UCX 1
+#include <ucp/api/ucp.h>
+
+#define UCX_FUNCTIONS(each)                                                                        \
+    each(ucp_init_version) each(ucp_cleanup) each(ucp_worker_create) each(ucp_worker_destroy)      \
+        each(ucp_worker_get_efd) each(ucp_worker_get_address) each(ucp_worker_release_address)     \
+            each(ucp_worker_progress) each(ucp_worker_arm) each(ucp_ep_create)                     \
+                each(ucp_ep_close_nbx) each(ucp_stream_send_nbx) each(ucp_stream_recv_data_nb)     \
+                    each(ucp_stream_data_release) each(ucp_request_check_status)                   \
+                        each(ucp_request_free) each(ucs_status_string)
+
+#define UCX_FIELD(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
+
+struct ucx {
+    ucp_context_h context;
+    UCX_FUNCTIONS(UCX_FIELD)
+};
+#endif
+
+#endif
