@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "tests/gpu/rig.h"
+#include "tests/support/usage.h"
 
 #define COUNT 100000
 
@@ -141,6 +142,31 @@ START_TEST(slots_are_reused)
 }
 END_TEST
 
+/* Polling without a pause would take all of the time. */
+static void wait_long(struct rank *rank)
+{
+    pid_t daemon = rank->cluster->daemons[0].pid;
+    colld_request *request;
+    rig_open(rank, 0);
+    gate_close();
+    colld_call call = on_stream(&request);
+    EXPECT_OK(colld_barrier(rank->group, &call));
+    uint64_t used = usage_cpu_ns(daemon);
+    EXPECT_STATUS(colld_wait(request, 400), COLLD_PENDING);
+    used = usage_cpu_ns(daemon) - used;
+    EXPECT_MSG(used < 100 * MILLISECOND, "the daemon used %d ms", (int)(used / MILLISECOND));
+    gate_open();
+    EXPECT_OK(colld_wait(request, -1));
+    colld_release(request);
+    rig_close(rank);
+}
+
+START_TEST(waiting_for_a_stream_takes_little_cpu)
+{
+    run_job("", (struct job_spec){.layout = "0", .run = wait_long});
+}
+END_TEST
+
 static void use_host_memory(struct rank *rank)
 {
     EXPECT_OK(checked_sum(rank->group, COUNT, 0));
@@ -222,6 +248,7 @@ SUITE(resources)
     tcase_add_loop_test(tests, each_channel_of_a_ring_has_a_copy_stream, 0, 2);
     tcase_add_test(tests, repeated_calls_create_nothing);
     tcase_add_test(tests, slots_are_reused);
+    tcase_add_test(tests, waiting_for_a_stream_takes_little_cpu);
     tcase_add_test(tests, host_buffers_make_no_context_anywhere);
     tcase_add_test(tests, registered_memory_is_staged_only_if_it_cannot_be_shared);
     tcase_add_test(tests, gpu_memory_counts_against_its_users_quota);

@@ -140,20 +140,20 @@ START_TEST(ordered_calls_match_in_the_order_of_submission)
 }
 END_TEST
 
+/* Rank 0 uses host memory, so that it is never late itself. It calls last, and times out. */
 static void stay_late(struct rank *rank)
 {
     int variant = stage_of(rank)->variant;
-    const struct test_memory *memory = memories[variant % 2];
-    rig_open(rank, rank->rank);
-    EXPECT_OK(sum_on_gpu(rank, memory, COUNT));
-    void *buffer = numbers_new(rank, memory, COUNT);
+    const struct test_memory *memory = rank->rank ? memories[variant % 2] : &plain_memory;
     colld_request *request;
+    rig_open(rank, rank->rank);
+    EXPECT_OK(sum_on_gpu(rank, memories[variant % 2], COUNT));
+    void *buffer = numbers_new(rank, memory, COUNT);
     colld_call call = on_stream(&request);
-    /* The late rank calls first, and leaves the timing out to the other. */
     if (rank->rank == 1) {
         gate_close();
     } else {
-        call.timeout_ms = 50;
+        call = (colld_call){.request = &request, .timeout_ms = 50};
         EXPECT_OK(colld_barrier(rank->group, &(colld_call){.key = "called"}));
     }
     if (variant < 2)
@@ -163,9 +163,11 @@ static void stay_late(struct rank *rank)
         EXPECT_OK(colld_send(rank->group, buffer, COUNT, COLLD_I32, 0, 0, &call));
     else
         EXPECT_OK(colld_recv(rank->group, buffer, COUNT, COLLD_I32, 1, 0, &call));
-    if (rank->rank == 1) /* which the timeout may overtake */
-        colld_barrier(rank->group, &(colld_call){.key = "called"});
-    EXPECT_OK(colld_stream_wait(request, rig.stream));
+    if (rank->rank == 1) {
+        EXPECT_OK(colld_stream_wait(request, rig.stream));
+        colld_barrier(rank->group,
+                      &(colld_call){.key = "called"}); /* the timeout may overtake it */
+    }
     EXPECT_STATUS(colld_wait(request, -1), COLLD_ERR_TIMEOUT);
     EXPECT_ERROR_HAS("50 ms: rank 1 (pid");
     EXPECT_ERROR_HAS("its CUDA stream is still busy");
