@@ -252,13 +252,14 @@ def test_a_dropped_tensor_is_kept_until_its_call_ends(one_daemon):
 def test_a_barrier_and_a_shutdown_wait_for_earlier_collectives(one_daemon):
     def check(rank):
         tensor = torch.ones(1 << 23)
-        dist.all_reduce(tensor, async_op=True)
+        parts = [torch.zeros(1 << 23), torch.zeros(1 << 23)]
+        dist.all_gather(parts, tensor, async_op=True)
         dist.barrier()
-        assert tensor[-1] == 2
+        assert parts[1][-1] == 1
         dist.all_reduce(tensor, async_op=True)
         group = dist.group.WORLD
         dist.destroy_process_group()
-        assert tensor[-1] == 4
+        assert tensor[-1] == 2
         with pytest.raises(dist.DistBackendError, match="shut down"):
             group.barrier()
 

@@ -114,12 +114,6 @@ def load() -> ModuleType:
     spec = importlib.util.spec_from_file_location(_MODULE, build())
     assert spec is not None
     assert spec.loader is not None
-    # Lazily: only CUDA tensors need colld_stream_wait.
-    flags = sys.getdlopenflags()
-    sys.setdlopenflags(os.RTLD_LAZY)
-    try:
-        module = importlib.util.module_from_spec(spec)
-    finally:
-        sys.setdlopenflags(flags)
+    module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -75,8 +75,8 @@ at::Tensor Backend::allocateTensor(long count, at::TensorOptions options)
 
 void Backend::waitForPendingWorks()
 {
-    for (const auto &requests : group_->collectives_in_flight())
-        requests->wait(never);
+    for (const auto &work : group_->collectives_in_flight())
+        work->settle();
 }
 
 void Backend::abort()

@@ -316,8 +316,8 @@ Backend::Result Backend::barrier(const c10d::BarrierOptions &options)
     return run(describe(OpType::BARRIER, "colld:barrier", options), {}, {}, [&](Work &work) {
         /* Programs take a barrier to mean that earlier collectives have ended, too. */
         work.afterwards([earlier = group_->collectives_in_flight()] {
-            for (const auto &requests : earlier)
-                requests->drain();
+            for (const auto &call : earlier)
+                call->settle();
         });
         work.submit(colld_barrier);
     });

@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "work.h"
+
 namespace colld
 {
 
@@ -71,30 +73,33 @@ std::shared_ptr<Membership> Group::membership()
     return membership_;
 }
 
-void Group::track(const std::shared_ptr<Requests> &requests, bool is_collective)
+void Group::track(const c10::intrusive_ptr<Work> &work)
 {
     std::lock_guard lock(mutex_);
     if (tracked_.size() >= prune_at_) {
-        std::erase_if(tracked_, [](const Tracked &call) { return call.requests.expired(); });
+        std::erase_if(tracked_, [](const auto &other) { return other.expired(); });
         prune_at_ = 2 * tracked_.size() + 16;
     }
-    tracked_.push_back({requests, is_collective});
+    tracked_.emplace_back(work);
 }
 
-Group::Calls Group::in_flight(bool only_collectives)
+Group::Calls Group::in_flight()
 {
-    std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    auto tracked = tracked_;
+    lock.unlock(); /* what follows may need the GIL */
     Calls calls;
-    for (const Tracked &call : tracked_)
-        if (auto requests = call.requests.lock())
-            if ((call.is_collective || !only_collectives) && !requests->ended())
-                calls.push_back(std::move(requests));
+    for (const auto &call : tracked)
+        if (auto work = call.lock(); work && !work->isCompleted())
+            calls.push_back(std::move(work));
     return calls;
 }
 
 Group::Calls Group::collectives_in_flight()
 {
-    return in_flight(true);
+    Calls calls = in_flight();
+    std::erase_if(calls, [](const auto &work) { return c10d::isP2POp(work->retrieveOpType()); });
+    return calls;
 }
 
 void Group::abort()
@@ -114,7 +119,7 @@ void Group::close()
     if (!membership)
         return;
     /* Another user of the membership is a thread in a blocking call. */
-    auto is_busy = [&] { return membership.use_count() > 1 || !in_flight(false).empty(); };
+    auto is_busy = [&] { return membership.use_count() > 1 || !in_flight().empty(); };
     for (auto deadline = Clock::now() + closing_grace; is_busy() && Clock::now() < deadline;)
         std::this_thread::sleep_for(milliseconds(1));
     if (is_busy())

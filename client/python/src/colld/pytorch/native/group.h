@@ -1,7 +1,6 @@
 /* A colld group that any thread may use, abort or close at any time. */
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -12,6 +11,8 @@
 
 namespace colld
 {
+
+class Work;
 
 /* Leaves when its last user lets go. */
 struct Membership {
@@ -32,7 +33,7 @@ struct Identity {
 class Group
 {
   public:
-    using Calls = std::vector<std::shared_ptr<Requests>>;
+    using Calls = std::vector<c10::intrusive_ptr<Work>>;
 
     /* Asks `still_wanted` now and then, and returns null if it says no. */
     static std::shared_ptr<Group> join(std::shared_ptr<Connection> connection,
@@ -45,23 +46,18 @@ class Group
 
     /* Throws once the group is closed. */
     std::shared_ptr<Membership> membership();
-    void track(const std::shared_ptr<Requests> &requests, bool is_collective);
+    void track(const c10::intrusive_ptr<Work> &work);
     Calls collectives_in_flight();
     void abort();
     /* Gives what is in flight a moment to end, aborts the group if it does not, and leaves. */
     void close();
 
   private:
-    struct Tracked {
-        std::weak_ptr<Requests> requests;
-        bool is_collective;
-    };
-
-    Calls in_flight(bool only_collectives);
+    Calls in_flight();
 
     std::mutex mutex_;
     std::shared_ptr<Membership> membership_;
-    std::deque<Tracked> tracked_;
+    std::vector<c10::weak_intrusive_ptr<Work>> tracked_;
     size_t prune_at_ = 0;
 };
 

@@ -65,6 +65,13 @@ Work::Work(int rank, const Description &description, const Tensors &inputs, Tens
 {
 }
 
+/* The group's weak reference puts the destructor off, and must not keep tensors. */
+void Work::release_resources()
+{
+    outputs_.clear();
+    future_.reset();
+}
+
 bool Work::on_gpu() const
 {
     return !stream_.device().is_cpu();
@@ -123,7 +130,7 @@ void Work::submit(Call call)
         unfinished_--;
         throw;
     }
-    requests_->add(request);
+    requests_.add(request);
     if (blocking_)
         await_blocking();
 }
@@ -132,13 +139,13 @@ void Work::submit(Call call)
 void Work::await_blocking()
 {
     try {
-        requests_->wait(never);
+        requests_.wait(never);
     } catch (...) {
         colld_abort(group_, "it was interrupted");
-        requests_->drain();
+        requests_.drain();
         throw;
     }
-    requests_->check_all();
+    requests_.check_all();
 }
 
 void Work::start(Group &group, c10::function_ref<void(Work &)> body)
@@ -157,11 +164,11 @@ void Work::start(Group &group, c10::function_ref<void(Work &)> body)
         body(*this);
     } catch (...) {
         steps_.clear(); /* the calls before the refused one still run, and need their buffers */
-        group.track(requests_, false);
+        group.track(self_);
         seal();
         throw;
     }
-    group.track(requests_, !c10d::isP2POp(opType_));
+    group.track(self_);
     seal();
 }
 
@@ -189,7 +196,7 @@ void Work::unpack()
     c10::OptionalStreamGuard stream;
     if (on_gpu()) {
         stream.reset_stream(stream_);
-        requests_->order_before(stream_.native_handle());
+        requests_.order_before(stream_.native_handle());
     }
     for (const auto &step : std::exchange(steps_, {}))
         step();
@@ -205,7 +212,7 @@ void Work::order_current_stream()
     if (unpacked_)
         unpacked_->block(current);
     else if (!concluded_)
-        requests_->order_before(current.native_handle());
+        requests_.order_before(current.native_handle());
 }
 
 /* Whichever thread is first to see that the colld calls have ended does this for all. */
@@ -216,7 +223,7 @@ void Work::conclude()
         return;
     std::exception_ptr failure;
     try {
-        requests_->check_all();
+        requests_.check_all();
         unpack();
     } catch (const std::exception &) {
         failure = std::current_exception();
@@ -242,13 +249,19 @@ void Work::announce()
     future_->markCompleted(c10::IValue(outputs_));
 }
 
+void Work::settle()
+{
+    requests_.wait(never);
+    conclude();
+}
+
 bool Work::wait(milliseconds timeout)
 {
     WithoutGil released;
     bool has_limit = to_timeout(timeout) > 0;
-    if (!concluded_ && (has_limit || !on_gpu() || requests_->ended())) {
+    if (!concluded_ && (has_limit || !on_gpu() || requests_.ended())) {
         TORCH_CHECK_WITH(DistBackendError,
-                         requests_->wait(has_limit ? Clock::now() + timeout : never),
+                         requests_.wait(has_limit ? Clock::now() + timeout : never),
                          "colld: ", c10d::opTypeToString(opType_), " has not ended within the ",
                          timeout.count(), " ms given to wait(); it is still in flight");
         conclude();
@@ -276,7 +289,7 @@ void Work::blockCurrentStream()
 bool Work::isCompleted()
 {
     WithoutGil released;
-    if (!concluded_ && requests_->ended())
+    if (!concluded_ && requests_.ended())
         conclude();
     return concluded_;
 }
@@ -306,10 +319,8 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture()
             future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
     }
     /* A callback that went on to wait for this future would block the thread that completes it. */
-    if (Completer::is_current_thread()) {
-        requests_->drain();
-        conclude();
-    }
+    if (Completer::is_current_thread())
+        settle();
     if (concluded_)
         announce();
     return future_;

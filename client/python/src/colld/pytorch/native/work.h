@@ -40,6 +40,9 @@ class Work : public c10d::Work
     /* Adds a step between the success of the colld calls and that of this one. */
     void afterwards(std::function<void()> step);
 
+    /* Blocks until the call has ended and its outputs are in place, but does not report on it. */
+    void settle();
+
     bool wait(milliseconds timeout) override;
     void synchronize() override;
     void blockCurrentStream() override;
@@ -47,6 +50,7 @@ class Work : public c10d::Work
     int sourceRank() const override;
     Tensors result() override;
     c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+    void release_resources() override;
 
   private:
     static void on_done(void *user, colld_status status);
@@ -58,11 +62,11 @@ class Work : public c10d::Work
     void conclude();
     void announce();
 
-    const Tensors outputs_;
+    Tensors outputs_;
     const c10::Stream stream_;
     const int timeout_ms_;
     const bool blocking_;
-    const std::shared_ptr<Requests> requests_ = std::make_shared<Requests>();
+    Requests requests_;
     colld_group *group_ = nullptr; /* only within start() */
     colld_stats stats_{};
     Tensors buffers_;
