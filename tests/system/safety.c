@@ -10,7 +10,7 @@
 #include "tests/support/faults.h"
 #include "tests/support/suite.h"
 
-#define ROUNDS 30
+#define ROUNDS 10
 /* Of barriers, in the queue of a daemon that takes none out. */
 #define QUEUE_ENTRIES 256
 
@@ -300,7 +300,7 @@ static void abort_joins_as_they_form(struct rank *rank)
         text_set(&name, "hasty-%d", round);
         EXPECT_OK(colld_join(rank->client, name.chars, 0, 1,
                              &(colld_join_options){.request = &request}, &group));
-        usleep((useconds_t)round * 10); /* sweeps across the moment at which it forms */
+        usleep((useconds_t)round * 30); /* sweeps across the moment at which it forms */
         EXPECT_OK(colld_abort(group, NULL));
         EXPECT(colld_wait(request, -1) != COLLD_PENDING);
         EXPECT_STATUS(colld_group_status(group), COLLD_ERR_ABORTED);

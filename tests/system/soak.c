@@ -399,14 +399,15 @@ static long setting(const char *name, long usual)
 
 static void set_up(struct soak *soak, bool is_long)
 {
+    /* Each worker has caches, so their number decides how much memory may stay. */
+    const char *flags = is_long ? "--workers 2 " SHORT_PEER_TIMEOUT : "--workers 2";
     const char *only = getenv("SOAK_ONLY");
     const char *obstacle = is_long ? islands_obstacle() : NULL;
     if (obstacle)
         printf("SKIPPED partitions: %s\n", obstacle);
     if (is_long && !obstacle)
-        soak->islands = islands_new(DAEMONS, SHORT_PEER_TIMEOUT);
-    soak->cluster = soak->islands ? soak->islands->cluster
-                                  : cluster_new(DAEMONS, is_long ? SHORT_PEER_TIMEOUT : "");
+        soak->islands = islands_new(DAEMONS, flags);
+    soak->cluster = soak->islands ? soak->islands->cluster : cluster_new(DAEMONS, flags);
     for (struct fault *fault = faults; fault < faults + COUNT_OF(faults); fault++)
         if ((fault->slow && !is_long) || (fault->partitions && !soak->islands) ||
             (only && *only && strcmp(only, fault->name) != 0))
