@@ -47,7 +47,8 @@ static colld_status check_options(const struct arguments *arguments, const colld
         text_set(&why, "channels is %d, and must be 0 (automatic) to %d", call->channels,
                  CHANNELS_MAX);
     else if (algorithm < 0)
-        text_set(&why, "algorithm \"%s\" is unknown; there are direct, ring, tree and doubling",
+        text_set(&why,
+                 "algorithm \"%s\" is unknown; there are direct, ring, tree, doubling and nccl",
                  call->algorithm);
     else if ((unsigned)arguments->type > UINT8_MAX || (unsigned)arguments->op > UINT8_MAX)
         text_set(&why, "the type (%d) or the op (%d) is not valid", arguments->type, arguments->op);

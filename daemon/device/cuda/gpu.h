@@ -68,6 +68,9 @@ struct gpu *fleet_find(struct fleet *fleet, struct gpu_uuid uuid, struct text *w
 bool gpu_check(struct gpu *gpu, CUresult result, const char *call, struct text *why);
 /* Makes its context current, unless the fleet has failed. */
 bool gpu_enter(struct gpu *gpu, struct text *why);
+/* The same, for freeing. After a failure, memory stays until the process exits: a kernel that never
+ * ends may still use it, and freeing it could block. */
+bool gpu_enter_to_free(struct gpu *gpu);
 
 /* context.c */
 bool gpu_open(struct gpu *gpu, struct text *why);

@@ -51,6 +51,12 @@ bool gpu_enter(struct gpu *gpu, struct text *why)
            gpu_check(gpu, gpu->fleet->cuda->CtxSetCurrent(gpu->context), "cuCtxSetCurrent", why);
 }
 
+bool gpu_enter_to_free(struct gpu *gpu)
+{
+    struct text why;
+    return gpu_enter(gpu, &why);
+}
+
 static bool list_gpus(struct fleet *fleet, struct text *why)
 {
     if (fleet->cuda)

@@ -104,12 +104,11 @@ void gpu_release(struct gpus *gpus, const struct gpu_memory *memory)
 {
     struct gpu *gpu = &fleet_of(gpus)->gpus[memory->place - 1];
     const struct cuda_driver *cuda = gpu->fleet->cuda;
-    cuda->CtxSetCurrent(gpu->context);
-    if (memory->imported) {
-        cuda->IpcCloseMemHandle(device_address(memory->base));
-        gpu->imported_bytes -= memory->bytes;
-    } else {
-        cuda_unmap(cuda, device_address(memory->base), memory->bytes);
-        gpu->allocated_bytes -= memory->bytes;
+    if (gpu_enter_to_free(gpu)) {
+        if (memory->imported)
+            cuda->IpcCloseMemHandle(device_address(memory->base));
+        else
+            cuda_unmap(cuda, device_address(memory->base), memory->bytes);
     }
+    *(memory->imported ? &gpu->imported_bytes : &gpu->allocated_bytes) -= memory->bytes;
 }

@@ -130,8 +130,8 @@ static void *scratch_new(struct device *device, size_t bytes, struct text *why)
 static void scratch_free(struct device *device, void *scratch, size_t bytes)
 {
     struct gpu *gpu = handle_of(device)->gpu;
-    gpu->fleet->cuda->CtxSetCurrent(gpu->context);
-    gpu->fleet->cuda->MemFree(device_address(scratch));
+    if (gpu_enter_to_free(gpu))
+        gpu->fleet->cuda->MemFree(device_address(scratch));
     gpu->scratch_bytes -= bytes;
 }
 
@@ -148,8 +148,8 @@ static bool pin(struct device *device, void *scratch, size_t bytes, struct text 
 static void unpin(struct device *device, void *scratch)
 {
     struct gpu *gpu = handle_of(device)->gpu;
-    gpu->fleet->cuda->CtxSetCurrent(gpu->context);
-    gpu->fleet->cuda->MemHostUnregister(scratch);
+    if (gpu_enter_to_free(gpu))
+        gpu->fleet->cuda->MemHostUnregister(scratch);
 }
 
 void runners_new(struct fleet *fleet)
