@@ -20,7 +20,7 @@ $(BUILD)/tests/emulator: $(call objects,$(wildcard tests/emulator/*.c tests/supp
                          $(BUILD)/libdaemon.a $(LIBCOLLD)
 	$(call link,$(TEST_LIBS))
 
-test-emulator: all $(EMULATOR) $(BUILD)/tests/emulator
+test-emulator: all emulator $(BUILD)/tests/emulator
 	$(BUILD)/tests/emulator
 else
 TIDY_SKIP += $(wildcard tests/support/cuda/*.c tests/emulator/*.c)

@@ -24,6 +24,15 @@ START_TEST(each_check_of_selftest_passes)
 }
 END_TEST
 
+#ifdef COLLD_NCCL
+START_TEST(selftest_checks_nccl)
+{
+    expect_run("collctl selftest --quick nccl", 0, "12 calls on 4 ranks\n  ok");
+    expect_run("EMULATOR_GPUS=1 collctl selftest --quick nccl", 0, "12 calls on 1 ranks\n  ok");
+}
+END_TEST
+#endif
+
 /* A driver that refuses a call, or that only pretends to carry it out. */
 static const struct {
     const char *fault, *check, *complaint;
@@ -87,6 +96,11 @@ SUITE(cuda_tools)
             tcase_add_loop_test(tests, each_check_of_selftest_passes, i, i + 1);
     }
     free(output.text);
+#ifdef COLLD_NCCL
+    tcase_add_test(tests, selftest_checks_nccl);
+#else
+    suite_skip("selftest nccl", "built without nccl.h");
+#endif
     tcase_add_loop_test(tests, selftest_fails_on_a_broken_driver, 0,
                         sizeof(faults) / sizeof(faults[0]));
     tcase_add_test(tests, selftest_refuses_an_unknown_check);

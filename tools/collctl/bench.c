@@ -26,7 +26,7 @@ static const char usage[] =
     "  -d, --type TYPE      (default f32)\n"
     "  -o, --op OP          (default sum)\n"
     "  --algorithm NAME, --channels N, --reproducible\n"
-    "  --cuda               put the buffers on GPU number (rank modulo GPUs)\n"
+    "  --cuda               put the buffers on the GPUs, taken in PCI order\n"
     "  --heap               use malloc's or cuMemAlloc's memory, not colld_alloc's\n"
     "  --registered         with --cuda: use cuMemAlloc's memory, and register it\n"
     "  --in-place\n";

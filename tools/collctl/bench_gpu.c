@@ -5,6 +5,27 @@
 
 #ifdef COLLD_CUDA_TOOLKIT
 
+static uint64_t pci_place(const struct cuda_driver *cuda, int ordinal)
+{
+    int domain = 0, bus = 0;
+    cuda->DeviceGetAttribute(&domain, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, ordinal);
+    cuda->DeviceGetAttribute(&bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, ordinal);
+    return (uint64_t)domain << 32 | (uint64_t)bus << 16 | (uint64_t)ordinal;
+}
+
+/* Unlike ordinals, this order is the same in every process. */
+static int nth_on_bus(const struct cuda_driver *cuda, int count, int n)
+{
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        int before = 0;
+        for (int other = 0; other < count; other++)
+            before += pci_place(cuda, other) < pci_place(cuda, ordinal);
+        if (before == n % count)
+            return ordinal;
+    }
+    return 0;
+}
+
 bool bench_gpu_open(struct bench_gpu *gpu, int rank)
 {
     const struct cuda_driver *cuda = cuda_driver(&gpu->why);
@@ -12,7 +33,7 @@ bool bench_gpu_open(struct bench_gpu *gpu, int rank)
     int count;
     if (!cuda || !cuda_succeeded(cuda->DeviceGetCount(&count), "cuDeviceGetCount", &gpu->why))
         return false;
-    gpu->ordinal = count ? rank % count : 0;
+    gpu->ordinal = nth_on_bus(cuda, count, rank);
     if (!cuda_succeeded(cuda->DevicePrimaryCtxRetain(&context, gpu->ordinal),
                         "cuDevicePrimaryCtxRetain", &gpu->why))
         return false;

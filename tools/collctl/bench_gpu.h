@@ -10,7 +10,7 @@ struct bench_gpu {
     struct text why;
 };
 
-/* Makes the primary context of GPU (rank modulo GPUs) current. */
+/* Makes the primary context of GPU (rank modulo GPUs), in PCI order, current. */
 bool bench_gpu_open(struct bench_gpu *gpu, int rank);
 void bench_gpu_close(struct bench_gpu *gpu);
 bool bench_gpu_alloc(struct bench_gpu *gpu, size_t bytes, char **buffer);

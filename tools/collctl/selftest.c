@@ -19,8 +19,8 @@ static const char usage[] =
     "Usage: collctl selftest [OPTION]... [CHECK]...\n\n"
     "Checks colld on this host's GPUs, with private daemons. The checks are release, users, "
     "parked,\n"
-    "client-death, daemon-death, values, network and speed; by default all of them run.\n\n"
-    "  -n, --ranks N        for the last three (default: one for each GPU, from 2 to 8)\n"
+    "client-death, daemon-death, values, network, speed and nccl. By default all run.\n\n"
+    "  -n, --ranks N        for values, network and speed (default: one a GPU, 2 to 8)\n"
     "  --quick              small buffers and few rounds\n";
 
 struct selftest {
@@ -31,22 +31,30 @@ struct selftest {
 
 #ifdef COLLD_CUDA_TOOLKIT
 
+/* Besides a number of ranks. A bare check is one process, which does not use colld. */
+enum { AS_ASKED = 0, EACH_GPU = -1, BARE = 1 };
+
 static const struct check {
     const char *name;
     bool (*run)(struct bench *bench, bool quick);
-    uint32_t ranks, daemons; /* zero ranks: as many as asked for */
+    int ranks;
+    uint32_t daemons;
     const char *claim;
+    const char *(*obstacle)(void);
 } checks[] = {
-    {"release", check_release, 1, 1, "another process releases a stream, which then sees its data"},
-    {"users", check_users, 1, 1, "so it does when the two belong to different users"},
+    {"release", check_release, BARE, 1,
+     "another process releases a stream, which then sees its data"},
+    {"users", check_users, BARE, 1, "so it does when the two belong to different users",
+     users_obstacle},
     {"parked", check_parked, 2, 1, "the daemon's kernels run while the clients' streams wait"},
     {"client-death", check_client_death, 2, 1,
      "a dead client frees the stream, with no late write"},
     {"daemon-death", check_daemon_death, 2, 1,
      "a dead daemon frees the stream, with no late write"},
-    {"values", check_values, 0, 1, "every collective, type and kind of memory is exact"},
-    {"network", check_values, 0, 2, "so they are across two daemons"},
-    {"speed", check_speed, 0, 1, "all_reduce is timed beside a plain device copy"},
+    {"values", check_values, AS_ASKED, 1, "every collective, type and kind of memory is exact"},
+    {"network", check_values, AS_ASKED, 2, "so they are across two daemons"},
+    {"speed", check_speed, AS_ASKED, 1, "all_reduce is timed beside a plain device copy"},
+    {"nccl", check_nccl, EACH_GPU, 1, "the NCCL engine is exact on the same memory", nccl_obstacle},
 };
 
 #define CHECKS_END (checks + sizeof(checks) / sizeof(checks[0]))
@@ -75,7 +83,7 @@ static int run_rank(const struct check *check, bool quick)
                           .max_bytes = quick ? 2 << 20 : 128 << 20};
     signal(SIGALRM, give_up);
     alarm(LIMIT_SECONDS);
-    if (check->ranks == 1)
+    if (check->ranks == BARE)
         return !check->run(NULL, quick);
     bool passed = bench_open(&bench, NULL) && check->run(&bench, quick);
     bench_close(&bench);
@@ -110,13 +118,14 @@ static bool is_wanted(const struct selftest *test, const struct check *check)
     return !*test->names;
 }
 
-static int run_job(const struct selftest *test, const struct check *check)
+static int run_job(const struct selftest *test, const struct check *check, int gpus)
 {
+    int ranks = check->ranks == AS_ASKED ? (int)test->ranks : check->ranks;
     char self[PATH_MAX];
     sibling_path("collctl", self);
     char *words[] = {
         self, "selftest", "--as-rank", (char *)check->name, test->quick ? "--quick" : NULL, NULL};
-    return launch(&(struct job){.ranks = check->ranks ? check->ranks : (uint32_t)test->ranks,
+    return launch(&(struct job){.ranks = (uint32_t)(ranks == EACH_GPU ? gpus : ranks),
                                 .daemons = check->daemons,
                                 .argv = words});
 }
@@ -133,12 +142,13 @@ static int run_checks(struct selftest *test)
         if (!is_wanted(test, check))
             continue;
         printf("\n%s: %s\n", check->name, check->claim);
-        if (check->run == check_users && !can_change_user()) {
-            puts("  skipped: only root can act as another user");
+        const char *obstacle = check->obstacle ? check->obstacle() : NULL;
+        if (obstacle) {
+            printf("  skipped: %s\n", obstacle);
             skipped++;
             continue;
         }
-        int status = run_job(test, check);
+        int status = run_job(test, check, gpus);
         if (status == 128 + SIGINT || status == 128 + SIGTERM || status == 128 + SIGHUP)
             return status;
         puts(status ? "  FAILED" : "  ok");

@@ -8,7 +8,8 @@
 /* release.c: on the bare driver, so these take no bench. */
 bool check_release(struct bench *bench, bool quick);
 bool check_users(struct bench *bench, bool quick);
-bool can_change_user(void);
+/* Why that check cannot run here, or NULL. */
+const char *users_obstacle(void);
 
 /* streams.c */
 bool check_parked(struct bench *bench, bool quick);
@@ -17,6 +18,9 @@ bool check_daemon_death(struct bench *bench, bool quick);
 
 /* values.c */
 bool check_values(struct bench *bench, bool quick);
+bool check_nccl(struct bench *bench, bool quick);
+/* Why that check cannot run here, or NULL. */
+const char *nccl_obstacle(void);
 bool check_speed(struct bench *bench, bool quick);
 
 #endif

@@ -27,7 +27,6 @@
 
 struct page {
     struct gpu_slot slot;
-    CUuuid uuid;
     size_t bytes;
 };
 
@@ -82,8 +81,7 @@ static bool be_owner(struct side *side)
     if (!bench_gpu_open(gpu, 0))
         return false;
     CUmemAllocationProp properties = cuda_shareable(gpu->ordinal);
-    bool ok = GPU_CALL(gpu, DeviceGetUuid, &page->uuid, gpu->ordinal) &&
-              GPU_CALL(gpu, MemGetAllocationGranularity, &page->bytes, &properties,
+    bool ok = GPU_CALL(gpu, MemGetAllocationGranularity, &page->bytes, &properties,
                        CU_MEM_ALLOC_GRANULARITY_MINIMUM) &&
               GPU_CALL(gpu, MemCreate, &handle, page->bytes, &properties, 0) &&
               GPU_CALL(gpu, MemExportToShareableHandle, &fd, handle,
@@ -99,19 +97,6 @@ static bool be_owner(struct side *side)
     if (ok)
         cuda_unmap(gpu->cuda, side->memory, page->bytes);
     return ok;
-}
-
-static bool open_owners_gpu(struct side *side)
-{
-    struct bench_gpu *gpu = &side->gpu;
-    const struct cuda_driver *cuda = cuda_driver(&gpu->why);
-    CUuuid uuid;
-    for (int ordinal = 0; cuda && cuda->DeviceGetUuid(&uuid, ordinal) == CUDA_SUCCESS; ordinal++)
-        if (memcmp(&uuid, &side->page->uuid, sizeof(uuid)) == 0)
-            return bench_gpu_open(gpu, ordinal);
-    if (cuda)
-        text_set(&gpu->why, "the two processes see different GPUs");
-    return false;
 }
 
 static bool run_round(struct side *side, CUdeviceptr slot, uint32_t round, uint32_t *seen)
@@ -139,7 +124,7 @@ static bool be_client(struct side *side, int fd)
     CUmemGenericAllocationHandle handle;
     CUdeviceptr slot;
     uint32_t *seen;
-    if (!open_owners_gpu(side) ||
+    if (!bench_gpu_open(gpu, 0) ||
         !GPU_CALL(gpu, MemImportFromShareableHandle, &handle, (void *)(uintptr_t)fd,
                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) ||
         !map_and_release(side, handle) ||
@@ -162,13 +147,14 @@ static bool become_nobody(void)
     return !setgroups(0, NULL) && !setgid(NOBODY) && !setuid(NOBODY);
 }
 
-bool can_change_user(void)
+const char *users_obstacle(void)
 {
     int how = 0;
     pid_t child = geteuid() == 0 ? fork_child(SIGKILL) : -1;
     if (child == 0)
         _exit(!become_nobody());
-    return child > 0 && waitpid(child, &how, 0) == child && how == 0;
+    bool can = child > 0 && waitpid(child, &how, 0) == child && how == 0;
+    return can ? NULL : "only root can act as another user";
 }
 
 /* The driver loads first, as the other user may not be able to read it. Contexts come after. */

@@ -1,4 +1,5 @@
 /* Results and speed, by the benchmark's own checks and timer. */
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -78,6 +79,40 @@ bool check_values(struct bench *bench, bool quick)
             return false;
     if (colld_rank(bench->group) == 0)
         printf("  %d calls on %d ranks\n", calls, colld_size(bench->group));
+    return true;
+}
+
+const char *nccl_obstacle(void)
+{
+#ifdef COLLD_NCCL
+    return dlopen("libnccl.so.2", RTLD_LAZY | RTLD_LOCAL) ? NULL : "libnccl.so.2 does not load";
+#else
+    return "this build has no NCCL engine";
+#endif
+}
+
+bool check_nccl(struct bench *bench, bool quick)
+{
+    static const enum call_kind kinds[] = {CALL_REDUCE, CALL_BROADCAST, CALL_ALL_GATHER,
+                                           CALL_REDUCE_SCATTER, CALL_ALL_REDUCE};
+    uint64_t bytes = quick ? 64 << 10 : 1 << 20;
+    int calls = 0, size = colld_size(bench->group);
+    bench->algorithm = algorithm_name(ALGORITHM_NCCL);
+    for (int floats = 0; floats < 2; floats++) {
+        bench->type = floats ? COLLD_F32 : COLLD_I32;
+        bench->op = COLLD_SUM;
+        for (size_t i = 0; i < sizeof(kinds) / sizeof(kinds[0]); i++) {
+            bench->kind = kinds[i];
+            if (!is_exact(bench, bytes, &calls))
+                return false;
+        }
+        /* NCCL scales floats before it adds them, which is exact only by a power of two. */
+        bench->op = COLLD_AVG;
+        if (!(floats && size & (size - 1)) && !is_exact(bench, bytes, &calls))
+            return false;
+    }
+    if (colld_rank(bench->group) == 0)
+        printf("  %d calls on %d ranks\n", calls, size);
     return true;
 }
 
