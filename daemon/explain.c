@@ -108,7 +108,7 @@ static void explain(const struct question *question)
 {
     const struct call_spec *spec = &question->spec;
     const struct layout *layout = &question->layout;
-    struct answer answer = {.choice = cost_choose(spec, layout, question->tuning, spec->keyed)};
+    struct answer answer = {.choice = cost_choose(spec, layout, question->tuning)};
     if (answer.choice.algorithm == ALGORITHM_RING)
         add_rings(&answer, question);
     add_links(&answer, question);

@@ -130,19 +130,17 @@ struct choice cost_estimate(const struct call_spec *spec, const struct layout *l
     return choice;
 }
 
-static bool is_candidate(const struct call_spec *spec, const struct layout *layout, bool keyed,
+static bool is_candidate(const struct call_spec *spec, const struct layout *layout,
                          enum algorithm algorithm)
 {
     if (!spec_allows(spec, algorithm))
         return false;
-    if (algorithm == ALGORITHM_DOUBLING)
-        return !keyed || spec_doubling_bytes(spec) <= KEYED_DOUBLING_MAX_BYTES;
     return algorithm != ALGORITHM_DIRECT || layout->hosts <= DIRECT_MAX_HOSTS ||
            !spec_allows(spec, ALGORITHM_RING);
 }
 
 struct choice cost_choose(const struct call_spec *spec, const struct layout *layout,
-                          const struct tuning *tuning, bool keyed)
+                          const struct tuning *tuning)
 {
     /* The first of equals wins. */
     static const enum algorithm order[] = {ALGORITHM_DOUBLING, ALGORITHM_RING, ALGORITHM_DIRECT,
@@ -155,7 +153,7 @@ struct choice cost_choose(const struct call_spec *spec, const struct layout *lay
         return cost_estimate(spec, layout, tuning, ALGORITHM_DIRECT);
     struct choice best = {.nanoseconds = UINT64_MAX};
     for (size_t i = 0; i < COUNT_OF(order); i++) {
-        if (!is_candidate(spec, layout, keyed, order[i]))
+        if (!is_candidate(spec, layout, order[i]))
             continue;
         struct choice choice = cost_estimate(spec, layout, tuning, order[i]);
         if (choice.nanoseconds < best.nanoseconds)

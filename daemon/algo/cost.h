@@ -17,6 +17,6 @@ struct choice cost_estimate(const struct call_spec *spec, const struct layout *l
                             const struct tuning *tuning, enum algorithm algorithm);
 /* The algorithm that the call names, or else the cheapest. */
 struct choice cost_choose(const struct call_spec *spec, const struct layout *layout,
-                          const struct tuning *tuning, bool keyed);
+                          const struct tuning *tuning);
 
 #endif

@@ -294,7 +294,7 @@ static void matched(struct op *op)
     group->rendezvous.ordered_matched += !op->name.key;
     if (spec.shape.kind == CALL_ALL_TO_ALL_V && !mismatch_check_local_counts(op))
         return;
-    op->choice = cost_choose(&spec, &roster->layout, &roster->tuning, spec.keyed);
+    op->choice = cost_choose(&spec, &roster->layout, &roster->tuning);
     op->announced = handoff_vote(op) || op->name.key;
     if (op->agreement.stopped)
         return;
