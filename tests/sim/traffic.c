@@ -93,7 +93,7 @@ START_TEST(a_small_all_reduce_takes_logarithmic_steps_and_links)
     ck_assert(sim_job_succeeded(job));
     ck_assert_uint_eq(job->ranks[0].script[0].call.outcome.steps, scales[_i].hops);
     ck_assert_uint_le(sim->now, scales[_i].hops * hop);
-    ck_assert_uint_ge(sim->now, (scales[_i].hops - 1) * hop);
+    ck_assert_uint_ge(sim->now, scales[_i].links * hop);
 
     /* An abort reaches everyone over the same links. */
     member_abort(job->ranks[size - 1].member, "the test is over");
