@@ -139,8 +139,12 @@ static void lose_a_host(struct rank *rank)
         arrive(rank);
     if (way != MIDWAY)
         await_cue(rank, 1);
-    colld_status status = rank->rank == 2 && way != MIDWAY ? colld_barrier(rank->group, NULL)
-                                                           : need_rank_two(rank, way, -1);
+    /* Rank 2 sends what nobody receives, which cannot disagree with the others if it gets across.
+     */
+    colld_status status =
+        rank->rank == 2 && way != MIDWAY
+            ? colld_send(rank->group, pages_new(MEDIUM_BYTES), MEDIUM_BYTES, COLLD_U8, 0, 1, NULL)
+            : need_rank_two(rank, way, -1);
     EXPECT_STATUS(status, rank->rank == 2 && frozen ? COLLD_ERR_UNAVAILABLE : COLLD_ERR_LOST);
     if (frozen) {
         EXPECT_ERROR_HAS(rank->rank == 2 ? "is frozen" : "lost rank 2 (pid ");
