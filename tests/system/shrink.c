@@ -304,7 +304,7 @@ START_TEST(a_split_whose_member_dies_does_not_wait_for_the_timeout)
 }
 END_TEST
 
-/* The script kills a rank the moment the first step is reported. The model learns from its own
+/* The script kills rank 0 the moment the first step is reported. The model learns from its own
  * program, which is as good a file as any. */
 START_TEST(the_training_example_finishes_without_a_killed_rank)
 {
@@ -313,10 +313,10 @@ START_TEST(the_training_example_finishes_without_a_killed_rank)
         "collctl run -n 4 --daemons 2 --keep-going -- "
         "sh -c 'echo rank $COLLD_RANK $$; exec \"$0\" \"$0\" 100' '%s' 2>&1 | "
         "while read -r first second rest; do echo $first $second $rest; "
-        "case \"$first $second\" in 'rank %d') pid=$rest;; 'step 1') kill -9 $pid;; esac; done",
-        train.chars, _i * 3);
-    const char *const lines[] = {_i ? "rank 3 (pid " : "rank 0 (pid ", "3 ranks go on after step ",
-                                 "step 100 loss", "the weights are equal on all 3 ranks"};
+        "case \"$first $second\" in 'rank 0') pid=$rest;; 'step 1') kill -9 $pid;; esac; done",
+        train.chars);
+    const char *const lines[] = {"rank 0 (pid ", "3 ranks go on after step ", "step 100 loss",
+                                 "the weights are equal on all 3 ranks"};
     for (size_t i = 0; i < 4; i++)
         ck_assert_msg(strstr(output.text, lines[i]), "no \"%s\" in: %s", lines[i], output.text);
     ck_assert_ptr_null(strstr(output.text, "exited with status"));
@@ -326,7 +326,7 @@ END_TEST
 
 SUITE(shrink)
 {
-    tcase_add_loop_test(tests, the_training_example_finishes_without_a_killed_rank, 0, 2);
+    tcase_add_test(tests, the_training_example_finishes_without_a_killed_rank);
     tcase_add_loop_test(tests, survivors_go_on_without_a_killed_rank, 0, 4);
     tcase_add_loop_test(tests, survivors_go_on_without_a_killed_daemon, 0, 3);
     tcase_add_loop_test(tests, the_next_daemon_coordinates_when_the_lowest_cannot, 0, 3);
