@@ -36,7 +36,8 @@ static void on_counted(struct census *census)
     struct drain *drain = container_of(census, struct drain, census);
     if (drain->closed)
         return;
-    bool waiting = drain->settling || (census->calls && clock_now() < drain->deadline);
+    bool busy = census->calls || census->service->streams_owing;
+    bool waiting = drain->settling || (busy && clock_now() < drain->deadline);
     if (drain->settling) {
         drain->settling--;
         census->before = clock_now();
