@@ -3,6 +3,7 @@ set -eu
 unset COLLD_SOCKET LD_LIBRARY_PATH DESTDIR PREFIX
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+trap 'exit 1' INT TERM
 
 fail() {
     echo "FAILED: $*" >&2
