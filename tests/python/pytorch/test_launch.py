@@ -64,6 +64,7 @@ idle = dist.new_group([0, 2])
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(512, 512))
 loss = model(torch.ones(512)).sum()
 if rank == 0:
+    threading.excepthook = lambda failure: None  # Python may abort if a thread prints at exit
     dist.irecv(torch.ones(9), 2, idle).get_future().then(lambda future: None)
     threading.Thread(target=dist.barrier, args=[idle], daemon=True).start()
 if rank == 1:

@@ -6,6 +6,8 @@ Nothing here may fail or be slow on import, since that happens within everyone's
 import atexit
 import dataclasses
 import os
+import sys
+import time
 from types import ModuleType
 from typing import Any
 
@@ -52,3 +54,14 @@ def _create(group: Any, options: object) -> object:
 def _close_all() -> None:
     if _native is not None:
         _native.close_all()
+        _let_woken_threads_return()
+
+
+def _let_woken_threads_return() -> None:
+    """A daemon thread that came back from C++ into a finalising interpreter would abort it."""
+    deadline = time.monotonic() + 5
+    while time.monotonic() < deadline and any(
+        frame.f_globals.get("__name__") == "torch.distributed.distributed_c10d"
+        for frame in sys._current_frames().values()
+    ):
+        time.sleep(0.001)
