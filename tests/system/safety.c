@@ -416,6 +416,10 @@ START_TEST(every_kind_of_wait_ends_when_the_daemon_dies_or_freezes)
         cluster_end_daemon(cluster, 0, SIGKILL);
     for (int i = 0; i < MOMENTS; i++)
         job_wait(&scenes[i].job);
+    if (_i) {
+        kill(cluster->daemons[0].pid, SIGCONT);
+        AWAIT(cluster_status(cluster, 0, "clients") == 0);
+    }
     cluster_free(cluster);
 }
 END_TEST
