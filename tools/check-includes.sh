@@ -14,13 +14,13 @@ forbid() {
     fi
 }
 
-outer='daemon/(loop|link|device|service)/|daemon/[a-z_]*\.h'
+outer='daemon/(loop|net|link|device|service)/|daemon/[a-z_]*\.h'
 io='uv\.h|grpc/|cuda|nccl|ucp/|openssl/|proto/rpc/|proto/clock\.h'
 forbid "daemon/(algo|core)/|$outer|$io" daemon/base
 forbid "daemon/core/|$outer|$io" daemon/algo
 forbid "daemon/diagnosis/|$outer|$io" daemon/core
 forbid "$outer|$io" daemon/diagnosis
-forbid 'daemon/(link|device|service)/' daemon/loop
+forbid 'daemon/(link|device|service)/' daemon/loop daemon/net
 forbid 'daemon/(device|service)/' daemon/link
 forbid 'daemon/(link|service)/' daemon/device
 forbid 'daemon/(link|device)/' daemon/service

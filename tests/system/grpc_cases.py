@@ -90,9 +90,7 @@ def every_kind():
             ), result
 
     zero, one = ranks
-    zero.submit(
-        C(kind=C.ALL_TO_ALL_V, type=C.U8, counts=[1, 2], out_counts=[1, 3]), b"abc"
-    )
+    zero.submit(C(kind=C.ALL_TO_ALL_V, type=C.U8, counts=[1, 2], out_counts=[1, 3]), b"abc")
     call = C(kind=C.ALL_TO_ALL_V, type=C.U8, counts=[3, 0], out_counts=[2, 0])
     assert one.call(call, b"xyz") == b"bc" and zero.collect()[1] == b"axyz"
 
@@ -190,9 +188,7 @@ def bad_requests():
     (alone,) = group("whole", 1)
     data = os.urandom(30 << 20)
     for _ in range(2):
-        assert (
-            alone.call(C(kind=C.ALL_GATHER, type=C.U8, count=len(data)), data) == data
-        )
+        assert alone.call(C(kind=C.ALL_GATHER, type=C.U8, count=len(data)), data) == data
 
 
 def endless_request():
@@ -214,9 +210,7 @@ def endless_request():
     )
     peer = socket.socket(socket.AF_UNIX)
     peer.connect(os.environ["COLLD_SOCKET"] + ".grpc")
-    peer.sendall(
-        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0) + frame(1, 4, 1, headers)
-    )
+    peer.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0) + frame(1, 4, 1, headers))
     peer.sendall(frame(0, 0, 1, struct.pack(">BI", 0, 1 << 30)))
     windows, incoming, sent = [65530, 65530], peer.makefile("rb"), 0
     initial = 65535
@@ -237,9 +231,7 @@ def endless_request():
         if header[3] == 8:
             windows[header[8]] += int.from_bytes(body, "big")
         elif header[3] in (4, 6) and not header[4]:
-            for key, value in struct.iter_unpack(
-                ">HI", body if header[3] == 4 else b""
-            ):
+            for key, value in struct.iter_unpack(">HI", body if header[3] == 4 else b""):
                 if key == 4:
                     windows[1], initial = windows[1] + value - initial, value
             peer.sendall(frame(header[3], 1, 0, body if header[3] == 6 else b""))
@@ -276,6 +268,4 @@ if __name__ == "__main__":
     globals()[sys.argv[1]]()
     channel.close()
     print("passed", flush=True)
-    os._exit(
-        0
-    )  # grpcio's threads still wait on the request queues of ranks that never left
+    os._exit(0)  # grpcio's threads still wait on the request queues of ranks that never left
