@@ -7,6 +7,9 @@ import torch.distributed as dist
 
 from ranks import PATIENCE
 
+# Gloo aborts if the last reference to a group goes on one of its own threads, as a hook's may.
+gloo_groups = []
+
 
 def run_job(cluster, size, function, backend="colld", killed=(), **options):
     def rank_main(rank):
@@ -15,6 +18,8 @@ def run_job(cluster, size, function, backend="colld", killed=(), **options):
         dist.init_process_group(
             backend, store=store, rank=rank, world_size=size, timeout=timeout, **options
         )
+        if backend == "gloo":
+            gloo_groups.append(dist.group.WORLD)
         result = function(rank)
         if dist.is_initialized():
             dist.destroy_process_group()
