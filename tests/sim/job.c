@@ -33,15 +33,17 @@ struct sim_job *sim_job_new(struct sim *sim, const uint32_t *host_of, uint32_t s
     struct sim_job *job = xmalloc(sizeof(*job));
     *job = (struct sim_job){.sim = sim,
                             .roster = make_roster(sim, host_of, size, flags),
-                            .views = xcalloc(sim->host_count, sizeof(struct roster)),
                             .size = size,
                             .ranks = xcalloc(size, sizeof(struct sim_rank)),
                             .timeout_ms = -1};
+    struct sim_roster *kept = xmalloc(sizeof(*kept) + sim->host_count * sizeof(struct roster));
+    *kept = (struct sim_roster){sim->rosters, job->roster};
+    sim->rosters = kept;
     for (uint32_t host = 0; host < sim->host_count; host++) {
-        /* The views share the roster's arrays, and keep a reference so that none frees them. */
-        job->views[host] = *job->roster;
-        job->views[host].self = host;
-        struct group *group = group_new(&sim->hosts[host].engine, &job->views[host]);
+        /* The copied reference is never released, so no view frees the arrays. */
+        kept->views[host] = *job->roster;
+        kept->views[host].self = host;
+        struct group *group = group_new(&sim->hosts[host].engine, &kept->views[host]);
         for (uint32_t slot = 0; slot < group->member_count; slot++) {
             uint32_t rank = group->members[slot].rank;
             job->ranks[rank] =
@@ -67,9 +69,7 @@ void sim_job_free(struct sim_job *job)
         model_fini(&job->ops[i]->model);
         free(job->ops[i]);
     }
-    roster_release(job->roster);
     free(job->ops);
-    free(job->views);
     free(job->ranks);
     free(job);
 }

@@ -38,7 +38,7 @@ struct sim_rank {
 
 struct sim_job {
     struct sim *sim;
-    struct roster *roster, *views; /* one view for each host */
+    struct roster *roster;
     uint32_t size;
     struct sim_rank *ranks;
     struct sim_op **ops;

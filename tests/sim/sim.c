@@ -144,6 +144,10 @@ void sim_free(struct sim *sim)
         sim_network_fini(host);
         engine_fini(&host->engine);
     }
+    for (struct sim_roster *roster; (roster = sim->rosters); free(roster)) {
+        sim->rosters = roster->next;
+        roster_release(roster->shared);
+    }
     free(sim->hosts);
     free(sim->heap);
     free(sim);

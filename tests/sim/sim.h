@@ -45,6 +45,13 @@ struct sim_host {
     uint64_t alarm;
 };
 
+/* A group's roster, with a view of it for each host that shares its arrays. */
+struct sim_roster {
+    struct sim_roster *next;
+    struct roster *shared;
+    struct roster views[];
+};
+
 struct sim {
     struct sim_options options;
     uint64_t state, now, events_run, scheduled;
@@ -52,6 +59,7 @@ struct sim {
     size_t heap_count, heap_capacity;
     uint32_t host_count;
     struct sim_host *hosts;
+    struct sim_roster *rosters; /* engines remember broken groups, so these outlive their jobs */
 };
 
 struct sim *sim_new(uint32_t hosts, struct sim_options options);
