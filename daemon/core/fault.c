@@ -80,6 +80,11 @@ void fault_raise(struct group *group, colld_status status, const struct text *ca
     apply(group, status, cause->chars, spared, NO_HOST);
 }
 
+void fault_spare_nothing(struct group *group)
+{
+    apply(group, group->fault.status, group->fault.cause, SPARE_NONE, NO_HOST);
+}
+
 bool fault_on_message(struct group *group, uint32_t from, struct reader *reader)
 {
     struct message_fault message;

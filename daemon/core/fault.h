@@ -14,6 +14,8 @@
 /* On a group that is broken already, this only spares less. Calls fail in a later task. */
 void fault_raise(struct group *group, colld_status status, const struct text *cause,
                  struct spared spared);
+/* On a group that is broken already. */
+void fault_spare_nothing(struct group *group);
 void fault_sweep_soon(struct group *group);
 
 void fault_device(const struct call *call, const char *error);

@@ -128,10 +128,13 @@ void group_flood(struct group *group, uint32_t except, enum message_kind kind, s
             group_send(group, group->contacts[i], kind, parts, count);
 }
 
-/* A daemon whose own ranks have gone still passes on the news of departures and faults. */
+/* A daemon whose own ranks have gone still passes on the news of departures and faults, for as
+ * long as any call may be running. */
 static bool is_relay(const struct group *group)
 {
-    if (group->fault.status || group->departed_count == group_layout(group)->size)
+    const struct spared *spared = &group->fault.spared;
+    bool over = group->fault.status && !spared->ordered && !spared->keyed && spared->sender < 0;
+    if (over || group->departed_count == group_layout(group)->size)
         return false;
     for (size_t i = 0; i < group->contact_count; i++)
         if (!group->peers[group->contacts[i]].gone)

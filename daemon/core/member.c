@@ -101,8 +101,11 @@ void member_submit(struct member *member, struct call *call)
 void member_ready(struct call *call)
 {
     call->held = false;
-    for (struct call *next; call && held_take(call, &next); call = next)
+    for (struct call *next; call && held_take(call, &next); call = next) {
+        if (call->member->group->departed_count)
+            fault_check_call(call); /* a send that waited here was passed over at the departure */
         arrive(call);
+    }
 }
 
 void member_copy(struct member *member, struct client_copy *copy)

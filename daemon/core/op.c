@@ -368,8 +368,29 @@ static bool is_spared(const struct op *op)
            (op->agreement.done || op->group->rendezvous.keyed_agreed < spared->keyed);
 }
 
+/* Ordered and keyed operations share one line of announcements, but are spared by separate rules.
+ * So the ticket of one that fails may stand before that of one that is spared, and block it for
+ * good. */
+static bool may_block_announcements(const struct group *group)
+{
+    bool spared = false;
+    bool failing = false;
+    bool ordered = false;
+    list_each (node, &group->rendezvous.ops) {
+        const struct op *op = container_of(node, struct op, node);
+        if (!op->announced || rides_agreement(op) || op->run.active ||
+            (op->handed && op->handed->started))
+            continue;
+        *(is_spared(op) ? &spared : &failing) = true;
+        ordered |= !op->name.key;
+    }
+    return spared && failing && ordered;
+}
+
 bool rendezvous_sweep(struct group *group)
 {
+    if (may_block_announcements(group))
+        fault_spare_nothing(group);
     bool any_spared = false;
     list_each (node, &group->rendezvous.ops) {
         struct op *op = container_of(node, struct op, node);

@@ -244,6 +244,80 @@ START_TEST(an_uneven_exchange_names_the_pair_that_disagrees)
 }
 END_TEST
 
+static struct sim_job *three_hosts(uint64_t seed)
+{
+    return sim_job_new(sim_new(3, SIM_TIGHT(seed)), (const uint32_t[]){0, 1, 2}, 3, 0);
+}
+
+static void finish_job(struct sim_job *job)
+{
+    struct sim *sim = job->sim;
+    sim_run_until_idle(sim);
+    run_free((struct run){.sim = sim, .job = job});
+}
+
+/* Hosts 1 and 2 hear of each other only through host 0. */
+START_TEST(a_second_fault_passes_through_a_host_whose_ranks_have_left)
+{
+    for (uint64_t seed = 0; seed < 50; seed++) {
+        struct sim_job *job = three_hosts(seed);
+        struct shape shape = {.kind = CALL_BROADCAST,
+                              .type = COLLD_U32,
+                              .count = 64,
+                              .algorithm = ALGORITHM_RING,
+                              .channels = 1};
+        sim_job_add(job, (struct model){.shape = shape, .size = 3}, "");
+        sim_job_add(job, (struct model){.shape = {.kind = CALL_BARRIER}, .size = 3}, "");
+        job->ranks[0].length = job->ranks[2].length = 1;
+        sim_job_start(job);
+        while (!job->ranks[0].released || (!job->ranks[1].status && job->sim->heap_count))
+            ck_assert(sim_step(job->sim));
+        for (uint64_t events = 0; events < seed % 10; events++)
+            sim_step(job->sim);
+        sim_rank_kill(&job->ranks[1]);
+        finish_job(job);
+    }
+}
+END_TEST
+
+static void fire(void *subject)
+{
+    member_ready(subject);
+}
+
+START_TEST(a_held_send_fails_if_its_receiver_left_meanwhile)
+{
+    struct sim_job *job = sim_job_new(sim_new(1, SIM_TIGHT(0)), (const uint32_t[]){0, 0}, 2, 0);
+    sim_job_add_message(job, 0, 1, 0, 5, false);
+    struct call *send = &job->ranks[0].script[0].call;
+    send->held = job->ranks[1].stopped = true;
+    sim_job_start(job);
+    sim_run_until_idle(job->sim);
+    sim_rank_kill(&job->ranks[1]);
+    sim_run_until_idle(job->sim);
+    sim_schedule(job->sim->hosts, 0, fire, send);
+    sim_run_until_idle(job->sim);
+    ck_assert_int_eq(send->outcome.status, COLLD_ERR_LOST);
+    finish_job(job);
+}
+END_TEST
+
+START_TEST(a_balance_on_a_call_without_counts_is_malformed)
+{
+    struct sim_job *job = three_hosts(0);
+    struct {
+        struct message_header header;
+        struct message_agree agree;
+    } message = {{job->roster->id, MESSAGE_AGREE, 1}, {.shape.kind = CALL_BARRIER, .balance = 1}};
+    struct engine *engine = &job->sim->hosts[0].engine;
+    ck_assert(!engine_deliver(engine, 2, &message, sizeof(message)));
+    message.agree.balance = 0;
+    ck_assert(engine_deliver(engine, 2, &message, sizeof(message)));
+    sim_job_start(job);
+    finish_job(job);
+}
+END_TEST
+
 SUITE(faults)
 {
     tcase_add_loop_test(tests, a_killed_rank_is_named_and_fails_nothing_that_it_completed, 0,
@@ -252,5 +326,8 @@ SUITE(faults)
     tcase_add_loop_test(tests, a_cut_link_never_leaves_a_rank_waiting, 0, SEEDS);
     tcase_add_loop_test(tests, a_stopped_rank_is_named_by_the_timeout, 0, SEEDS);
     tcase_add_loop_test(tests, calls_that_differ_in_any_field_succeed_on_no_rank, 0, 6);
+    tcase_add_test(tests, a_second_fault_passes_through_a_host_whose_ranks_have_left);
+    tcase_add_test(tests, a_held_send_fails_if_its_receiver_left_meanwhile);
+    tcase_add_test(tests, a_balance_on_a_call_without_counts_is_malformed);
     tcase_add_test(tests, an_uneven_exchange_names_the_pair_that_disagrees);
 }
