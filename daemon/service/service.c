@@ -1,6 +1,7 @@
 #include "daemon/service/service.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -117,6 +118,9 @@ void service_release(struct service *service)
 {
     if (--service->busy == 0)
         service->closed(service);
+    else if (service->busy == 1 && !service->closed)
+        malloc_trim(
+            0); /* the last rank has gone, so what the jobs took can go back to the system */
 }
 
 void service_close(struct service *service, void (*closed)(struct service *service))

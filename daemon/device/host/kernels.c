@@ -288,10 +288,11 @@ INLINE void reduce_bits(const struct pass *pass, bool streaming, colld_type type
         reduce(pass, streaming, type, COLLD_BXOR);
 }
 
+/* clang-format off */
 #define EACH_TYPE(X)                                                                               \
-    X(BOOL)                                                                                        \
-    X(I8) X(U8) X(I16) X(U16) X(I32) X(U32) X(I64) X(U64) X(F8E4M3) X(F8E5M2) X(F16) X(BF16)       \
-        X(F32) X(F64)
+    X(BOOL) X(I8) X(U8) X(I16) X(U16) X(I32) X(U32) X(I64) X(U64) X(F8E4M3) X(F8E5M2) X(F16)       \
+    X(BF16) X(F32) X(F64)
+/* clang-format on */
 
 #define DEFINE_REDUCTION(name)                                                                     \
     static void reduce_##name(const struct pass *pass, bool streaming)                             \
