@@ -40,6 +40,11 @@ static struct link_totals link_totals(const struct service *service)
     return mesh_totals(&daemon_of(service)->mesh);
 }
 
+static void probe_links(const struct service *service)
+{
+    mesh_probe(&daemon_of(service)->mesh);
+}
+
 static void identify(struct host *self, const struct config *config)
 {
     random_bytes(&self->id, sizeof(self->id));
@@ -166,6 +171,7 @@ int daemon_run(struct loaded_config *settings)
                                       .gpus = daemon.gpus,
                                       .started = clock_now(),
                                       .link_totals = link_totals,
+                                      .probe_links = probe_links,
                                       .stop = stop};
     service_init(&daemon.service);
 

@@ -151,6 +151,14 @@ void hub_links_changed(struct hub *hub)
     }
 }
 
+void hub_probe(struct task *task)
+{
+    struct hub *hub = container_of(task, struct hub, prober);
+    hub->probing = false;
+    list_each (node, &hub->links)
+        link_ping(container_of(node, struct link, node));
+}
+
 void hub_close(struct task *task)
 {
     struct hub *hub = container_of(task, struct hub, closer);

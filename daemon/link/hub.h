@@ -16,6 +16,8 @@ struct hub {
     uint64_t closing_until; /* zero while the daemon runs */
     struct task closer;
     bool reported_closed;
+    struct task prober;
+    atomic_bool probing; /* `prober` is posted */
 
     /* Others may read these. */
     _Atomic uint32_t open_links;
@@ -73,6 +75,7 @@ void link_detach(struct link *link);
 void link_open(struct link *link);
 void link_mark_dirty(struct link *link);
 void link_flush(struct link *link);
+void link_ping(struct link *link);
 void link_tick(struct link *link, uint64_t now);
 
 /* dial.c */
@@ -87,8 +90,9 @@ extern const struct door_protocol link_door_protocol;
 
 /* hub.c */
 void hub_init(struct hub *hub, struct mesh *mesh, struct worker *worker);
-/* A task for the hub's worker. */
+/* Tasks for the hub's worker. */
 void hub_close(struct task *task);
+void hub_probe(struct task *task);
 void hub_transfer_finished(struct hub *hub, struct transfer *transfer);
 void hub_links_changed(struct hub *hub);
 

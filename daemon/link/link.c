@@ -250,6 +250,14 @@ static bool has_unread(const struct link *link)
     return link->stream && poll(&(struct pollfd){link->stream->fd, POLLIN}, 1, 0) > 0;
 }
 
+void link_ping(struct link *link)
+{
+    if (link->state != LINK_OPEN || wire_has_output(&link->wire))
+        return;
+    wire_post(&link->wire, FRAME_PING, NULL, 0);
+    link_mark_dirty(link);
+}
+
 void link_tick(struct link *link, uint64_t now)
 {
     const struct hub *hub = link->hub;
@@ -264,9 +272,7 @@ void link_tick(struct link *link, uint64_t now)
         link_fail(link);
     } else if (link->state == LINK_WAITING) {
         link_mark_dirty(link);
-    } else if (link->state == LINK_OPEN && !wire_has_output(&link->wire) &&
-               now - link->spoke >= link->peer_timeout / PINGS_PER_TIMEOUT) {
-        wire_post(&link->wire, FRAME_PING, NULL, 0);
-        link_mark_dirty(link);
+    } else if (now - link->spoke >= link->peer_timeout / PINGS_PER_TIMEOUT) {
+        link_ping(link);
     }
 }

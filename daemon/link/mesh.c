@@ -36,6 +36,13 @@ bool mesh_listen(struct mesh *mesh, struct address *address, struct tls *tls, st
     return door_open(&mesh->door, mesh->control->wake.loop, address, why);
 }
 
+void mesh_probe(struct mesh *mesh)
+{
+    for (struct hub *hub = mesh->hubs; hub < mesh->hubs + mesh->hub_count; hub++)
+        if (hub->open_links && !atomic_exchange(&hub->probing, true))
+            mailbox_post(&hub->worker->mailbox, &hub->prober, hub_probe);
+}
+
 void mesh_on_hub_closed(struct task *task)
 {
     struct mesh *mesh = container_of(task, struct hub, closer)->mesh;

@@ -237,6 +237,7 @@ struct join *join_start(struct service *service, const struct join_request *requ
     }
     struct join *join = xcalloc(1, sizeof(*join));
     join->charge = charge;
+    service->probe_links(service);
     join->owner = owner;
     join->user = user;
     join->service = service;

@@ -20,6 +20,7 @@ struct service {
     struct gpus *gpus; /* NULL in a build for host memory only */
     uint64_t started;
     struct link_totals (*link_totals)(const struct service *service);
+    void (*probe_links)(const struct service *service);
     void (*stop)(struct service *service); /* the daemon, at once */
     struct activation activation;
 

@@ -118,6 +118,11 @@ static int unused_door(void)
     return fd;
 }
 
+static void probe_no_links(const struct service *service)
+{
+    (void)service;
+}
+
 struct service *rig_service(void)
 {
     if (rig.service.loop)
@@ -134,6 +139,7 @@ struct service *rig_service(void)
     start_worker();
     rig.service =
         (struct service){.loop = &rig.loop,
+                         .probe_links = probe_no_links,
                          .mailbox = &rig.mailbox,
                          .config = &rig.config,
                          .self = &rig.self,

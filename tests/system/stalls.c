@@ -203,6 +203,9 @@ START_TEST(a_link_that_is_reset_or_silent_is_lost_on_both_sides)
     islands_set_weather(islands, 1, _i ? WEATHER_RESETTING : WEATHER_SILENT);
     expect_end_within(scenes, _i ? 0 : SHORT_PEER_TIMEOUT_MS);
     bystander_stop(&bystander);
+    /* Silence ends each link on its own clock. A reset leaves the ends that wrote nothing open. */
+    for (int daemon = 0; !_i && daemon < 2; daemon++)
+        AWAIT(cluster_status(islands->cluster, daemon, "links") == 0);
     islands_set_weather(islands, 1, WEATHER_CLEAR);
     expect_service(islands->cluster);
     cluster_free(islands->cluster);
