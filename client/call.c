@@ -223,7 +223,7 @@ static colld_status submit(colld_request *request, const struct checked *checked
     atomic_fetch_add(&group->calls, 1);
     if (asynchronous) {
         atomic_fetch_add(&group->asynchronous, 1);
-        helpers_begin(group->client);
+        helpers_begin(group->client, request->done);
     }
     /* Once it is listed, a daemon's death may finish it, so nothing of it is touched afterwards. */
     pthread_mutex_lock(&group->lock);

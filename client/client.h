@@ -33,6 +33,8 @@ struct helpers {
     pthread_t progress, callbacks;
     bool has_progress, has_callbacks, stopping;
     _Atomic uint32_t in_flight; /* asynchronous calls and joins */
+    uint32_t bursts;            /* how often that has left zero */
+    bool urgent, asleep;
     TAILQ_HEAD(, colld_request) due;
 };
 
@@ -100,8 +102,9 @@ bool client_wait(const struct waiter *waiter, int timeout_ms);
 /* helpers.c */
 /* Makes sure that the threads for one more asynchronous call exist. */
 colld_status helpers_prepare(colld_client *client, bool with_callback);
-/* An asynchronous call or join has begun, or ended. */
-void helpers_begin(colld_client *client);
+/* An asynchronous call or join has begun, or ended. An urgent one gets the progress thread at once.
+ */
+void helpers_begin(colld_client *client, bool urgent);
 void helpers_end(colld_client *client);
 void helpers_call_back(colld_client *client, colld_request *request);
 bool helpers_is_callback_thread(const colld_client *client);

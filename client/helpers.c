@@ -4,6 +4,9 @@
 #include "client/error.h"
 #include "client/group.h"
 #include "client/process.h"
+#include "proto/clock.h"
+
+#define DOZE_NS 500000
 
 static _Thread_local const colld_client *calling_back_for;
 
@@ -12,20 +15,37 @@ static bool nothing_in_flight(const void *subject)
     return !((const colld_client *)subject)->helpers.in_flight;
 }
 
+static void doze(colld_client *client)
+{
+    uint64_t until = clock_now() + DOZE_NS;
+    pthread_cond_clockwait(
+        &client->helpers.work, &client->lock, CLOCK_MONOTONIC,
+        &(struct timespec){(time_t)(until / 1000000000), (long)(until % 1000000000)});
+}
+
+/* A call's submitter often waits for it at once, and a second thread would then only compete for
+ * the core. So unless a callback is due to run, this steps in only when calls outlast a doze. */
 static void *run_progress(void *argument)
 {
     colld_client *client = argument;
     struct helpers *helpers = &client->helpers;
     struct waiter waiter = {client, NULL, true, nothing_in_flight, client};
+    uint32_t bursts_seen = 0;
     pthread_mutex_lock(&client->lock);
     while (!helpers->stopping) {
-        if (!helpers->in_flight) {
+        bool new_burst = helpers->bursts != bursts_seen;
+        bursts_seen = helpers->bursts;
+        if (helpers->in_flight && (helpers->urgent || !new_burst)) {
+            pthread_mutex_unlock(&client->lock);
+            client_wait(&waiter, -1);
+            pthread_mutex_lock(&client->lock);
+        } else if (new_burst) {
+            doze(client);
+        } else {
+            helpers->asleep = true;
             pthread_cond_wait(&helpers->work, &client->lock);
-            continue;
+            helpers->asleep = false;
         }
-        pthread_mutex_unlock(&client->lock);
-        client_wait(&waiter, -1);
-        pthread_mutex_lock(&client->lock);
     }
     pthread_mutex_unlock(&client->lock);
     return NULL;
@@ -73,12 +93,17 @@ colld_status helpers_prepare(colld_client *client, bool with_callback)
                  : COLLD_OK;
 }
 
-void helpers_begin(colld_client *client)
+void helpers_begin(colld_client *client, bool urgent)
 {
-    if (atomic_fetch_add(&client->helpers.in_flight, 1))
-        return;
+    struct helpers *helpers = &client->helpers;
     pthread_mutex_lock(&client->lock);
-    pthread_cond_signal(&client->helpers.work);
+    if (atomic_fetch_add(&helpers->in_flight, 1) == 0) {
+        helpers->bursts++;
+        helpers->urgent = false;
+    }
+    if (helpers->asleep || (urgent && !helpers->urgent))
+        pthread_cond_signal(&helpers->work);
+    helpers->urgent |= urgent;
     pthread_mutex_unlock(&client->lock);
 }
 

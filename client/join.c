@@ -64,7 +64,7 @@ colld_status group_new(colld_client *client, const colld_group *parent,
     pthread_mutex_init(&made->lock, NULL);
     pthread_mutex_init(&made->queue.submitting, NULL);
     TAILQ_INIT(&made->requests);
-    helpers_begin(client);
+    helpers_begin(client, false);
     pthread_mutex_lock(&client->lock);
     bool listed = made->listed = !client->closing;
     if (listed)
