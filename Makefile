@@ -43,7 +43,7 @@ LIBCOLLD := $(BUILD)/lib/libcolld.so
 PROGRAMS := $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD) $(EXAMPLES)
 
 .DEFAULT_GOAL := all
-.PHONY: all packages demo clean
+.PHONY: all packages demo clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -96,10 +96,17 @@ $(BUILD)/gen/proto/%.pb-c.c $(BUILD)/gen/proto/%.pb-c.h: proto/%.proto | package
 	@mkdir -p $(BUILD)/gen
 	$(Q)protoc-c --c_out=$(BUILD)/gen $<
 
-$(BUILD)/obj/gen/%.o: $(BUILD)/gen/proto/%.c | $(GENERATED)
+$(BUILD)/obj/gen/%.o: $(BUILD)/gen/proto/%.c $(BUILD)/features | $(GENERATED)
 	$(call compile,-w)
 
-$(BUILD)/obj/%.o: %.c | $(GENERATED)
+# Everything is built again when an optional package comes or goes. Installing takes the build as it
+# is, since sudo's PATH may hide the CUDA Toolkit.
+FEATURES := $(strip $(filter -D%,$(PROJECT_CPPFLAGS)) $(SANITIZE))
+$(BUILD)/features: $(if $(filter install,$(MAKECMDGOALS)),,FORCE)
+	@mkdir -p $(@D)
+	$(Q)echo '$(FEATURES)' | cmp -s - $@ || echo '$(FEATURES)' >$@
+
+$(BUILD)/obj/%.o: %.c $(BUILD)/features | $(GENERATED)
 	$(call compile)
 
 # The kernels are built once for each instruction set, and chosen at run time. Instrumented, they

@@ -9,7 +9,7 @@ TIDY_SKIP += tools/bench/with_mpi.c
 .PHONY: bench bench-programs
 
 bench:
-	@sh tools/packages.sh install build peers
+	@sh tools/packages.sh install build launchers peers
 	+@$(SUBMAKE) bench-programs
 	python3 tools/bench/compare.py --build $(BUILD) $(BENCH_FLAGS)
 

@@ -23,7 +23,7 @@ $(STANDARD)/descriptors.c: $(PUBLIC_PROTOS) | packages
 	    od -An -v -tu1 $@.set | sed 's/[0-9][0-9]*/&,/g'; echo '};'; \
 	    echo 'const size_t reflection_descriptors_bytes = sizeof(reflection_descriptors);'; } >$@
 
-$(BUILD)/obj/standard/%.o: $(STANDARD)/%.c | $(GENERATED)
+$(BUILD)/obj/standard/%.o: $(STANDARD)/%.c $(BUILD)/features | $(GENERATED)
 	$(call compile,-w)
 
 # The Python example and its test, beside the module that they import.

@@ -77,6 +77,7 @@ uninstall:
 
 deb:
 	@sh tools/packages.sh install build deb
+	+@$(SUBMAKE) all
 	$(Q)rm -rf $(BUILD)/deb
 	+@$(SUBMAKE) install DESTDIR=$(abspath $(BUILD))/deb/debian/colld PREFIX=/usr \
 	    LIBDIR=/usr/lib/$$(dpkg-architecture -qDEB_HOST_MULTIARCH) >/dev/null

@@ -8,6 +8,7 @@ TEST_TARGETS += $(if $(SANITIZE),,test-install)
 
 test-install: all
 	+sh tests/service/install.sh '$(MAKE)' $(BUILD)
+	+sh tests/service/rebuild.sh '$(MAKE)'
 
 test-release:
 	@sh tools/packages.sh install build test deb

@@ -5,7 +5,7 @@
 #include "daemon/base/util.h"
 #include "daemon/net/ucx_library.h"
 
-#ifdef HAVE_UCX
+#ifdef COLLD_UCX
 
 static bool load(struct ucx *ucx, struct text *why)
 {
@@ -64,7 +64,7 @@ void ucx_close(struct ucx *ucx)
 
 struct ucx *ucx_open(struct text *why)
 {
-    text_set(why, "this colld was built without UCX; install libucx-dev and build it afresh");
+    text_set(why, "this colld was built without UCX; install libucx-dev and build it again");
     return NULL;
 }
 

@@ -4,8 +4,7 @@
 
 #include "daemon/net/ucx.h"
 
-#if __has_include(<ucp/api/ucp.h>)
-#define HAVE_UCX 1
+#ifdef COLLD_UCX
 #include <ucp/api/ucp.h>
 
 #define UCX_FUNCTIONS(each)                                                                        \

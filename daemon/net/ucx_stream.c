@@ -2,7 +2,7 @@
  * other link. A write is copied, since the caller's bytes may move while UCX still sends them. */
 #include "daemon/net/ucx_library.h"
 
-#ifdef HAVE_UCX
+#ifdef COLLD_UCX
 
 #include <errno.h>
 #include <stdlib.h>

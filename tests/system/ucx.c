@@ -2,7 +2,6 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "daemon/net/ucx_library.h"
 #include "tests/support/hosts.h"
 #include "tests/support/suite.h"
 
@@ -93,7 +92,7 @@ END_TEST
 SUITE(ucx)
 {
     bool built = false;
-#ifdef HAVE_UCX
+#ifdef COLLD_UCX
     built = true;
 #endif
     tcase_add_test(tests, ucx_refuses_to_promise_encryption);
