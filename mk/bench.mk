@@ -2,7 +2,7 @@
 # and results.svg. BENCH_FLAGS go to tools/bench/compare.py. The peers are needed for nothing else.
 
 BENCH_PROGRAMS := $(addprefix $(BUILD)/bench/,with_colld with_openmpi with_mpich with_gloo \
-                    copy_limit tcp_limit scenario)
+                    copy_limit handoff_limit tcp_limit scenario)
 HARNESS := $(call objects,tools/bench/harness.c)
 TIDY_SKIP += tools/bench/with_mpi.c
 

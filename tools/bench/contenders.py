@@ -94,14 +94,19 @@ def daemons(
         ]
 
 
+def with_colld(
+    build: Path, layout: Layout, ranks: Sequence[Mapping[str, str]], arguments: Sequence[str]
+) -> Times:
+    """Runs the harness on daemons that are up already."""
+    words = [str(build / "bench/with_colld"), *arguments]
+    return _times([(layout.host_of(i).command(words), rank) for i, rank in enumerate(ranks)])
+
+
 def colld(*switches: str, flags: Sequence[str] = (), apart: bool = False) -> Contender:
     def run(build: Path, layout: Layout, arguments: Sequence[str]) -> Times:
-        words = [str(build / "bench/with_colld"), *arguments]
         with daemons(build, layout, flags, apart) as ranks:
             on = dict.fromkeys(switches, "1")
-            return _times(
-                [(layout.host_of(i).command(words), rank | on) for i, rank in enumerate(ranks)]
-            )
+            return with_colld(build, layout, [rank | on for rank in ranks], arguments)
 
     return run
 
@@ -170,7 +175,10 @@ def gloo(build: Path, layout: Layout, arguments: Sequence[str]) -> Times:
 
 def limit(build: Path, layout: Layout, arguments: Sequence[str]) -> Times:
     if len(layout.hosts) == 1:
-        return _times([([str(build / "bench/copy_limit"), str(layout.size), *arguments[1:]], {})])
+        ranks = str(layout.size)
+        handoff = float(run_all([([str(build / "bench/handoff_limit"), ranks], {})]))
+        copies = _times([([str(build / "bench/copy_limit"), ranks, *arguments[1:]], {})])
+        return {size: max(handoff, copy) for size, copy in copies.items()}
     words = [str(build / "bench/tcp_limit"), *arguments[1:]]
     return _times(
         [

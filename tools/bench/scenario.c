@@ -2,12 +2,15 @@
  *
  *     scenario idle                       an 8-byte all-reduce after 10 ms of idleness
  *     scenario loop BYTES WEIGHT SECONDS  all-reduces for that long, in a group of that weight
+ *     scenario stall                      the last rank stops itself within a staged 256 MiB call
  *
  * Rank 0 prints "LABEL MEDIAN_MICROSECONDS CALLS", where the label is the size or the weight. */
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "colld.h"
 #include "proto/clock.h"
@@ -15,6 +18,7 @@
 #define IDLE_NS UINT64_C(10000000)
 #define IDLE_CALLS 101
 #define CALLS_MAX 1000000
+#define STALL_BYTES ((size_t)256 << 20)
 
 static uint64_t times[CALLS_MAX];
 
@@ -62,6 +66,25 @@ static size_t call_for(colld_client *client, colld_group *group, size_t bytes, u
     return calls;
 }
 
+static void stop_here(int signal)
+{
+    (void)signal;
+    raise(SIGSTOP);
+}
+
+static void stall(colld_group *group)
+{
+    char *data =
+        mmap(NULL, STALL_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (data == MAP_FAILED)
+        exit(EXIT_FAILURE);
+    if (colld_rank(group) == colld_size(group) - 1) {
+        signal(SIGSEGV, stop_here);
+        mprotect(data + STALL_BYTES / 4, 1, PROT_NONE);
+    }
+    check(colld_all_reduce(group, data, data, STALL_BYTES, COLLD_U8, COLLD_MAX, NULL));
+}
+
 static int compare(const void *a, const void *b)
 {
     return (*(const uint64_t *)a > *(const uint64_t *)b) -
@@ -71,13 +94,18 @@ static int compare(const void *a, const void *b)
 int main(int argc, char **argv)
 {
     bool loops = argc == 5 && strcmp(argv[1], "loop") == 0;
-    if (!loops && (argc != 2 || strcmp(argv[1], "idle") != 0))
+    bool stalls = argc == 2 && strcmp(argv[1], "stall") == 0;
+    if (!loops && !stalls && (argc != 2 || strcmp(argv[1], "idle") != 0))
         return EXIT_FAILURE;
     colld_client *client;
     colld_group *group;
     colld_join_options options = {.weight = loops ? (int)strtol(argv[3], NULL, 10) : 0};
     check(colld_connect(NULL, &client));
     check(colld_join_env(client, &options, &group));
+    if (stalls) {
+        stall(group);
+        return EXIT_FAILURE; /* it is killed before this */
+    }
     size_t calls =
         loops ? call_for(client, group, strtoull(argv[2], NULL, 10), strtoull(argv[4], NULL, 10))
               : call_after_idling(group);

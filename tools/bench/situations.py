@@ -1,6 +1,8 @@
 """colld away from the tight loop: after idling, on a busy machine, and shared between jobs."""
 
+import contextlib
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -8,7 +10,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from contenders import Contender, Layout, colld, daemons, gloo, run_all
+from contenders import Contender, Layout, Times, colld, daemons, gloo, run_all, with_colld
 from hosts import LOCAL, Host
 from plot import size_label
 
@@ -78,6 +80,28 @@ def _sharing(build: Path) -> Iterator[Row]:
     yield "Two bulk jobs with weights 30 and 10", f"share {bulk[10][0] / bulk[30][0]:.1f} to 1"
 
 
+def _beside_a_stopped_rank(build: Path, layout: Layout, arguments: Sequence[str]) -> Times:
+    with daemons(build, layout) as ranks, contextlib.ExitStack() as stack:
+        for i, rank in enumerate(ranks):
+            words = layout.host_of(i).command([str(build / "bench/scenario"), "stall"])
+            variables = {**os.environ, **rank, "COLLD_GROUP": "stalled"}
+            last = subprocess.Popen(words, env=variables, stderr=subprocess.DEVNULL)
+            stack.enter_context(last)
+            stack.callback(last.kill)
+        if not os.WIFSTOPPED(os.waitpid(last.pid, os.WUNTRACED)[1]):
+            raise RuntimeError("the rank that was to stop has ended")
+        return with_colld(build, layout, ranks, arguments)
+
+
+def _isolation(build: Path, hosts: Sequence[Host], rounds: int) -> Iterator[Row]:
+    layout = Layout(hosts, 1) if hosts else PAIR
+    alone, beside = _medians(build, layout, 16 * MIB, rounds, colld(), _beside_a_stopped_rank)
+    yield (
+        f"16 MiB beside a rank that stopped within a staged 256 MiB call, {layout}",
+        f"{beside / alone:.2f} of the time alone",
+    )
+
+
 def _options(build: Path, hosts: Sequence[Host], rounds: int) -> Iterator[Row]:
     for layout in [Layout([LOCAL], 4), *([Layout(hosts, 2)] if hosts else [])]:
         plain, exact = _medians(
@@ -99,4 +123,5 @@ def measure(build: Path, hosts: Sequence[Host], rounds: int) -> Iterator[Row]:
     yield from _narrow_floats(build, rounds)
     yield from _latency(build, rounds)
     yield from _sharing(build)
+    yield from _isolation(build, hosts, rounds)
     yield from _options(build, hosts, rounds)
