@@ -109,7 +109,7 @@ static const char *parse_bandwidth(void *field, const char *value)
 static uint64_t cache_sized_chunk(void)
 {
     long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    uint64_t chunk = 128 << 10;
+    uint64_t chunk = 256 << 10;
     while (chunk < 512 << 10 && 8 * chunk <= (uint64_t)(cache > 0 ? cache : 1 << 20))
         chunk *= 2;
     return chunk;
@@ -253,7 +253,7 @@ static const struct setting settings[] = {
      "With nccl, GPU calls that name no algorithm go to NCCL where it can serve them. From the "
      "coordinator."},
     {"chunk_size", "SIZE", "auto", AT(tuning.chunk_bytes), parse_chunk,
-     "The unit of pipelining: by default a quarter of the L2 cache, from 128K to 512K. From the "
+     "The unit of pipelining: by default a quarter of the L2 cache, from 256K to 512K. From the "
      "coordinator."},
     {"channels", "N", "2", AT(tuning.channels), parse_channels,
      "The most links that a call uses to one host, unless it says. From the coordinator."},
