@@ -40,7 +40,7 @@ $(FATBIN): daemon/device/cuda/kernels.cu $(addprefix daemon/device/cuda/kernel_,
 	    2>$(@D)/ptxas.log || { cat $(@D)/ptxas.log; exit 1; }
 
 $(call objects,daemon/device/cuda/kernel_launch.c): $(FATBIN)
-$(call objects,daemon/device/cuda/kernel_launch.c): private ALL_CFLAGS += -Wa,-I$(CUDA_BUILD)
+$(call objects,daemon/device/cuda/kernel_launch.c): private ALL_CFLAGS += -Wa,-I$(CUDA_BUILD) -fno-lto
 
 # The disassembler is not part of every toolkit; NVIDIA also publishes it on PyPI.
 .PHONY: check-kernels
