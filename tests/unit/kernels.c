@@ -171,6 +171,28 @@ START_TEST(every_pair_of_bytes_reduces_like_the_reference)
 }
 END_TEST
 
+/* Each code meets some that leave it alone, round it, tie, cancel it or overflow. */
+START_TEST(every_16_bit_float_sums_like_the_reference)
+{
+    static const uint16_t steps[] = {0,      1,      0x0400, 0x0480, 0x2c00, 0x3001,
+                                     0x8000, 0x8001, 0xd400, 0xfb80, 0xfc00};
+    static uint16_t left[1 << 16], right[1 << 16], found[1 << 16], expected[1 << 16];
+    for (size_t round = 0; round < 4 * COUNT_OF(steps); round++) {
+        colld_type type = round & 1 ? COLLD_F16 : COLLD_BF16;
+        colld_op op = round & 2 ? COLLD_AVG : COLLD_SUM;
+        for (size_t i = 0; i < COUNT_OF(left); i++) {
+            left[i] = (uint16_t)i;
+            right[i] = (uint16_t)(i + steps[round / 4]);
+        }
+        struct job_operand operands[] = {{left}, {right}, {found}};
+        struct pass pass = pass_of(type, op, 2, 1, COUNT_OF(left), operands);
+        levels[_i].run(&pass, false);
+        reference_reduce(type, op, (const void *[]){left, right}, 2, pass.count, expected);
+        expect_bits(&levels[_i], &pass, type, found, expected);
+    }
+}
+END_TEST
+
 START_TEST(a_partial_result_in_f32_loses_nothing)
 {
     static const colld_op ops[] = {COLLD_SUM, COLLD_PROD, COLLD_AVG};
@@ -235,6 +257,7 @@ SUITE(kernels)
     tcase_add_loop_test(tests, every_narrow_float_widens_exactly_and_comes_back, 0, count);
     tcase_add_loop_test(tests, every_float_rounds_to_the_nearest_narrow_one, 0, count);
     tcase_add_loop_test(tests, every_pair_of_bytes_reduces_like_the_reference, 0, count);
+    tcase_add_loop_test(tests, every_16_bit_float_sums_like_the_reference, 0, count);
     tcase_add_loop_test(tests, a_partial_result_in_f32_loses_nothing, 0, count);
 #ifdef __x86_64__
     if (count < SIMD_LEVELS_MAX)

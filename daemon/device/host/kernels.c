@@ -161,6 +161,10 @@ INLINE vec canonical(vec value, colld_type type)
         return (vec)_mm512_mask_mov_epi32(
             (__m512i)value, _mm512_cmp_ps_mask((__m512)value, (__m512)value, _CMP_UNORD_Q),
             (__m512i)vec_splat(0x7fc00000));
+#elif defined(__AVX2__)
+    if (type != COLLD_F64)
+        return (vec)_mm256_blendv_ps((__m256)value, (__m256)vec_splat(0x7fc00000),
+                                     _mm256_cmp_ps((__m256)value, (__m256)value, _CMP_UNORD_Q));
 #endif
     vec nan =
         type == COLLD_F64 ? (vec)((vu64){0} + UINT64_C(0x7ff8000000000000)) : vec_splat(0x7fc00000);
@@ -255,11 +259,48 @@ INLINE void reduce_block(const struct pass *pass, size_t at, size_t count, bool 
         store_block(pass, sum, UNROLL, at * size, count * size, streaming);
 }
 
+/* Gradients are mostly summed in 16 bits. Where no operand is wide the order of the lanes is free,
+ * and a block can be as many bytes as one of f32. */
+INLINE void sum_pairs(const struct pass *pass, size_t offset, bool streaming, colld_type type)
+{
+    struct pair sum[UNROLL];
+    vec block[UNROLL];
+    const char *from = (const char *)pass->operands[0].data + offset;
+    UNROLLED for (size_t i = 0; i < UNROLL; i++) sum[i] = pair_load(from + i * VECTOR_BYTES, type);
+    for (uint32_t source = 1; source < pass->sources; source++) {
+        from = (const char *)pass->operands[source].data + offset;
+        UNROLLED for (size_t i = 0; i < UNROLL; i++)
+        {
+            struct pair next = pair_load(from + i * VECTOR_BYTES, type);
+            sum[i] = (struct pair){apply(sum[i].first, next.first, type, COLLD_SUM),
+                                   apply(sum[i].second, next.second, type, COLLD_SUM)};
+        }
+    }
+    if (pass->divisor) {
+        UNROLLED for (size_t i = 0; i < UNROLL; i++) sum[i] = (struct pair){
+            divide(sum[i].first, type, pass->divisor), divide(sum[i].second, type, pass->divisor)};
+    }
+    UNROLLED for (size_t i = 0; i < UNROLL; i++) block[i] = pair_narrow(
+        (struct pair){canonical(sum[i].first, type), canonical(sum[i].second, type)}, type);
+    store_block(pass, block, UNROLL, offset, BLOCK_BYTES, streaming);
+}
+
+static bool has_wide_operand(const struct pass *pass)
+{
+    bool wide = false;
+    for (uint32_t i = 0; i < pass->sources + pass->targets; i++)
+        wide |= pass->operands[i].wide;
+    return wide;
+}
+
 INLINE void reduce(const struct pass *shared, bool streaming, colld_type type, colld_op op)
 {
     const struct pass pass = *shared; /* which no store can change */
     const size_t block = UNROLL * lanes(type);
     size_t at = 0;
+    if (op == COLLD_SUM && is_narrow(type) && stored_size(type) == 2 && !has_wide_operand(shared))
+        for (; at + 2 * block <= pass.count; at += 2 * block)
+            sum_pairs(&pass, 2 * at, streaming, type);
     for (; at + block <= pass.count; at += block)
         reduce_block(&pass, at, block, streaming, type, op);
     if (at < pass.count)

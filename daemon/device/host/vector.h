@@ -180,6 +180,12 @@ INLINE vec vec_load_narrow(const void *from, colld_type type)
     return widen(type == COLLD_F16 ? vec_load_u16(from) : vec_load_u8(from), format_of(type));
 }
 
+/* Leaves the result in the high half of each lane. */
+INLINE vec round_to_bf16(vec value)
+{
+    return value + 0x7fffU + (value >> 16 & 1);
+}
+
 /* `value` has no NaN but the canonical one. */
 INLINE half_u16 vec_to_16_bits(vec value, colld_type type)
 {
@@ -190,14 +196,48 @@ INLINE half_u16 vec_to_16_bits(vec value, colld_type type)
     if (type == COLLD_F16)
         return (half_u16)_mm256_cvtps_ph((__m256)value, _MM_FROUND_TO_NEAREST_INT);
 #endif
-    vec code = type == COLLD_F16 ? narrow(value, format_of(type))
-                                 : (value + 0x7fffU + (value >> 16 & 1)) >> 16;
+    vec code = type == COLLD_F16 ? narrow(value, format_of(type)) : round_to_bf16(value) >> 16;
     return __builtin_convertvector(code, half_u16);
+}
+
+/* A whole vector of 16-bit floats, as f32, in whatever order is quickest to get and to undo. */
+struct pair {
+    vec first, second;
+};
+
+INLINE struct pair pair_load(const char *from, colld_type type)
+{
+    if (type == COLLD_BF16)
+        return (struct pair){vec_load(from) << 16, vec_load(from) & 0xffff0000U};
+    return (struct pair){vec_load_narrow(from, type),
+                         vec_load_narrow(from + VECTOR_BYTES / 2, type)};
+}
+
+INLINE vec pair_narrow(struct pair pair, colld_type type)
+{
+    if (type == COLLD_BF16)
+        return round_to_bf16(pair.first) >> 16 | (round_to_bf16(pair.second) & 0xffff0000U);
+    union {
+        half_u16 halves[2];
+        vec whole;
+    } joined = {{vec_to_16_bits(pair.first, type), vec_to_16_bits(pair.second, type)}};
+#if VECTOR_BYTES == 32 /* where the compiler would go through memory, and stall */
+    return (vec)_mm256_setr_m128i((__m128i)joined.halves[0], (__m128i)joined.halves[1]);
+#else
+    return joined.whole;
+#endif
 }
 
 INLINE quarter_u8 vec_to_8_bits(vec value, colld_type type)
 {
-    return __builtin_convertvector(narrow(value, format_of(type)), quarter_u8);
+    vec code = narrow(value, format_of(type));
+#if VECTOR_BYTES == 32 /* where the compiler would go lane by lane */
+    __m128i words = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)code),
+                                     _mm256_extracti128_si256((__m256i)code, 1));
+    return (quarter_u8)_mm_cvtsi128_si64(_mm_packus_epi16(words, words));
+#else
+    return __builtin_convertvector(code, quarter_u8);
+#endif
 }
 
 #endif
