@@ -91,7 +91,8 @@ static void start_workers(struct daemon *daemon)
     daemon->gpus = gpus_new((struct gpus_setup){daemon->workers, count, config->copy_streams});
     daemon->nccl = nccl_engine_new(daemon->gpus, daemon->workers, count, config->peer_timeout);
     for (uint32_t i = 0; i < count; i++)
-        must(worker_start(&daemon->workers[i], &config->affinity),
+        must(worker_start(&daemon->workers[i], i ? &daemon->workers[i - 1] : NULL,
+                          &config->affinity),
              CPU_COUNT(&config->affinity) ? "start a worker on the CPUs in affinity"
                                           : "start a worker");
 }

@@ -124,6 +124,7 @@ static void sleep_until_needed(struct worker *worker, uint64_t now)
         if (deadline != NEVER)
             uv_timer_start(&worker->timer, on_timer,
                            div_up(deadline - min_u64(deadline, now), MILLISECOND), 0);
+        affinity_sleep(&worker->affinity);
         uv_run(&worker->loop, UV_RUN_ONCE);
         uv_timer_stop(&worker->timer);
         worker->io_due = clock_now() + IO_INTERVAL;
@@ -141,6 +142,8 @@ static void *run(void *argument)
         if (was_busy)
             idle_since = now;
         was_busy = turn(worker, now);
+        if (now >= worker->affinity.due)
+            affinity_look(&worker->affinity, now);
         if (was_busy || (!worker->engine.told_client && now - idle_since < HOLD))
             continue;
         worker->engine.told_client = false;
@@ -154,27 +157,21 @@ static void *run(void *argument)
     return NULL;
 }
 
-static int pin(const struct worker *worker, const cpu_set_t *cpus)
+int worker_start(struct worker *worker, const struct worker *previous, const cpu_set_t *cpus)
 {
-    uint32_t skip = worker->index % (uint32_t)CPU_COUNT(cpus);
-    size_t cpu = 0;
-    while (!CPU_ISSET(cpu, cpus) || skip--)
-        cpu++;
-    cpu_set_t one;
-    CPU_ZERO(&one);
-    CPU_SET(cpu, &one);
-    return pthread_setaffinity_np(worker->thread, sizeof(one), &one);
-}
-
-int worker_start(struct worker *worker, const cpu_set_t *cpus)
-{
-    int error = pthread_create(&worker->thread, NULL, run, worker);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    worker->affinity = (struct affinity){previous ? &previous->affinity : NULL, AFFINITY_ASLEEP};
+    int error = CPU_COUNT(cpus) ? affinity_pin(&attributes, worker->index, cpus) : 0;
+    if (!error)
+        error = pthread_create(&worker->thread, &attributes, run, worker);
+    pthread_attr_destroy(&attributes);
     if (error)
         return error;
     char name[16];
     snprintf(name, sizeof(name), "colld-worker%u", worker->index % 1000);
     pthread_setname_np(worker->thread, name);
-    return CPU_COUNT(cpus) ? pin(worker, cpus) : 0;
+    return 0;
 }
 
 static void on_stop(struct task *task)

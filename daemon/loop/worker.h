@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "daemon/core/engine.h"
+#include "daemon/loop/affinity.h"
 #include "daemon/loop/mailbox.h"
 
 /* Something that the worker looks at on every turn. */
@@ -28,6 +29,7 @@ struct worker {
     uint32_t index;
     uint64_t spin; /* how long to poll before sleeping */
     pthread_t thread;
+    struct affinity affinity;
     uv_loop_t loop;
     struct engine engine;
 
@@ -49,8 +51,9 @@ struct worker {
 
 /* The caller sets the engine up, and adds pollers, before worker_start(). Returns an errno. */
 int worker_init(struct worker *worker, uint32_t index, uint64_t spin);
-/* Pins it to one of `cpus`, by its index, unless that is empty. Returns an errno. */
-int worker_start(struct worker *worker, const cpu_set_t *cpus);
+/* `previous` is the worker started before it, if any. Pins it to one of `cpus`, by its index,
+ * unless that is empty. Returns an errno. */
+int worker_start(struct worker *worker, const struct worker *previous, const cpu_set_t *cpus);
 /* Stop every worker before freeing any, since they post to each other. */
 void worker_stop(struct worker *worker);
 void worker_fini(struct worker *worker);
