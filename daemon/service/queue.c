@@ -65,7 +65,20 @@ static bool park(struct poller *poller)
 
 static void on_doorbell(struct doorbell *doorbell)
 {
-    unpark(container_of(doorbell, struct queue, doorbell));
+    struct queue *queue = container_of(doorbell, struct queue, doorbell);
+    queue->just_woken = true;
+    unpark(queue);
+}
+
+/* The other ranks are about to make this collective too, and then need not ring. */
+static void unpark_group(const struct queue *queue)
+{
+    const struct group *group = queue->seat.member->group;
+    for (uint32_t slot = 0; slot < group->member_count; slot++) {
+        struct port *port = group->members[slot].port;
+        if (port && port->complete == queue->port.complete)
+            unpark(queue_of(port));
+    }
 }
 
 static void detach(struct seat *seat)
@@ -231,6 +244,9 @@ static const char *take_entry(struct queue *queue)
     if (entry.flags == ENTRY_ABORT) {
         member_abort(queue->seat.member, call->tail + counts_bytes);
     } else if (!(wrong = queue_decode(queue, &entry, call))) {
+        if (queue->just_woken && !kind_is_p2p(entry.shape.kind))
+            unpark_group(queue);
+        queue->just_woken = false;
         if (call->slot)
             ready_watch(queue, call);
         member_submit(queue->seat.member, &call->call);

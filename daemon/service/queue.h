@@ -25,7 +25,7 @@ struct queue {
     /* The worker's. */
     struct port port;
     struct poller poller;
-    bool closed;
+    bool closed, just_woken;
     uint64_t active_at;
     uint32_t submit_head, copies_done, event_tail, event_head;
     struct buffer backlog; /* events that found the ring full */
