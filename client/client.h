@@ -33,6 +33,7 @@ struct helpers {
     pthread_t progress, callbacks;
     bool has_progress, has_callbacks, stopping;
     _Atomic uint32_t in_flight; /* asynchronous calls and joins */
+    _Atomic uint32_t attended;  /* those that a thread is waiting for */
     uint32_t bursts;            /* how often that has left zero */
     bool urgent, asleep;
     TAILQ_HEAD(, colld_request) due;
@@ -106,6 +107,9 @@ colld_status helpers_prepare(colld_client *client, bool with_callback);
  */
 void helpers_begin(colld_client *client, bool urgent);
 void helpers_end(colld_client *client);
+/* A thread starts, or stops, to wait for one of them that no other thread waits for. */
+void helpers_attend(colld_client *client);
+void helpers_unattend(colld_client *client);
 void helpers_call_back(colld_client *client, colld_request *request);
 bool helpers_is_callback_thread(const colld_client *client);
 void helpers_stop(colld_client *client);

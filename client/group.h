@@ -21,6 +21,7 @@ struct colld_request {
     TAILQ_ENTRY(colld_request) node; /* in flight, then due for its callback */
     _Atomic uint32_t references;     /* zero for a blocking call's, which is on the stack */
     _Atomic colld_status status;     /* stored last */
+    _Atomic bool attended;           /* by a thread that has told the helpers so */
     colld_group *group;
     const char *error; /* the group or its client keeps it */
 

@@ -10,9 +10,10 @@
 
 static _Thread_local const colld_client *calling_back_for;
 
-static bool nothing_in_flight(const void *subject)
+static bool all_attended(const void *subject)
 {
-    return !((const colld_client *)subject)->helpers.in_flight;
+    const struct helpers *helpers = &((const colld_client *)subject)->helpers;
+    return helpers->in_flight <= helpers->attended;
 }
 
 static void doze(colld_client *client)
@@ -24,18 +25,19 @@ static void doze(colld_client *client)
 }
 
 /* A call's submitter often waits for it at once, and a second thread would then only compete for
- * the core. So unless a callback is due to run, this steps in only when calls outlast a doze. */
+ * the core. So this steps in only for calls that nobody waits for, and unless a callback is due to
+ * run, only when they outlast a doze. */
 static void *run_progress(void *argument)
 {
     colld_client *client = argument;
     struct helpers *helpers = &client->helpers;
-    struct waiter waiter = {client, NULL, true, nothing_in_flight, client};
+    struct waiter waiter = {client, NULL, true, all_attended, client};
     uint32_t bursts_seen = 0;
     pthread_mutex_lock(&client->lock);
     while (!helpers->stopping) {
         bool new_burst = helpers->bursts != bursts_seen;
         bursts_seen = helpers->bursts;
-        if (helpers->in_flight && (helpers->urgent || !new_burst)) {
+        if (!all_attended(client) && (helpers->urgent || !new_burst)) {
             pthread_mutex_unlock(&client->lock);
             client_wait(&waiter, -1);
             pthread_mutex_lock(&client->lock);
@@ -104,6 +106,22 @@ void helpers_begin(colld_client *client, bool urgent)
     if (helpers->asleep || (urgent && !helpers->urgent))
         pthread_cond_signal(&helpers->work);
     helpers->urgent |= urgent;
+    pthread_mutex_unlock(&client->lock);
+}
+
+void helpers_attend(colld_client *client)
+{
+    atomic_fetch_add(&client->helpers.attended, 1);
+}
+
+void helpers_unattend(colld_client *client)
+{
+    atomic_fetch_sub(&client->helpers.attended, 1);
+    if (all_attended(client))
+        return;
+    pthread_mutex_lock(&client->lock);
+    if (client->helpers.asleep)
+        pthread_cond_signal(&client->helpers.work);
     pthread_mutex_unlock(&client->lock);
 }
 

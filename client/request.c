@@ -120,7 +120,15 @@ static bool has_ended(const void *subject)
 colld_status request_await(colld_request *request, int timeout_ms)
 {
     colld_group *group = request->group;
+    bool attends = timeout_ms && request->references && !has_ended(request) &&
+                   !atomic_exchange(&request->attended, true);
+    if (attends)
+        helpers_attend(group->client);
     client_wait(&(struct waiter){group->client, group, false, has_ended, request}, timeout_ms);
+    if (attends) {
+        helpers_unattend(group->client);
+        request->attended = false;
+    }
     return report(request);
 }
 

@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-ROUNDS = 7
+ROUNDS = 21
 
 Action = Callable[[], object]
 

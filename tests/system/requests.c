@@ -70,6 +70,45 @@ START_TEST(a_released_call_goes_on_by_itself_and_leaving_waits_for_it)
 }
 END_TEST
 
+/* Rank 1 makes its staged call only once rank 0 has stopped waiting for that one. Then rank 0
+ * either looks away, or waits for a call in another group, which rank 1 makes last. */
+static void give_up_waiting(struct rank *rank)
+{
+    atomic_int *stage = rank->argument;
+    int32_t *data = xcalloc(STAGED_COUNT, sizeof(int32_t));
+    colld_group *other;
+    colld_request *staged;
+    colld_request *barrier;
+    EXPECT_OK(colld_split(rank->group, 0, 0, NULL, &other));
+    for (int round = 0; round < 2; round++) {
+        data[STAGED_COUNT - 1] = 1 + rank->rank;
+        if (rank->rank == 1)
+            AWAIT(*stage == 2 * round + 1);
+        EXPECT_OK(colld_all_reduce(rank->group, data, data, STAGED_COUNT, COLLD_I32, COLLD_SUM,
+                                   &(colld_call){.request = &staged}));
+        EXPECT_STATUS(colld_wait(staged, rank->rank ? -1 : 20),
+                      rank->rank ? COLLD_OK : COLLD_PENDING);
+        ++*stage;
+        if (round == 0)
+            AWAIT(*stage >= 2);
+        EXPECT_OK(colld_barrier(other, &(colld_call){.request = &barrier}));
+        EXPECT_OK(colld_wait(barrier, -1));
+        EXPECT_OK(colld_wait(staged, -1));
+        EXPECT(data[STAGED_COUNT - 1] == 3);
+        colld_release(barrier);
+        colld_release(staged);
+    }
+    free(data);
+}
+
+START_TEST(a_call_goes_on_once_nobody_waits_for_it)
+{
+    run_job("", (struct job_spec){.layout = pairs[_i],
+                                  .run = give_up_waiting,
+                                  .argument = shared_memory(sizeof(atomic_int))});
+}
+END_TEST
+
 struct chain {
     colld_group *group;
     pthread_t caller;
@@ -200,6 +239,7 @@ SUITE(requests)
 {
     tcase_add_loop_test(tests, a_wait_can_be_repeated_and_its_timeout_does_not_end_the_call, 0, 2);
     tcase_add_loop_test(tests, a_released_call_goes_on_by_itself_and_leaving_waits_for_it, 0, 2);
+    tcase_add_loop_test(tests, a_call_goes_on_once_nobody_waits_for_it, 0, 2);
     tcase_add_loop_test(tests, a_callback_runs_once_on_another_thread_and_may_submit, 0, 2);
     tcase_add_loop_test(tests, a_slow_callback_delays_no_call, 0, 2);
     tcase_add_loop_test(tests, a_callback_gets_the_error_and_a_refused_call_gets_no_callback, 0, 2);
