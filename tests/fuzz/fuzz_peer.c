@@ -248,9 +248,9 @@ static void seed_rpc(const char *path)
     seed_byte((uint8_t)mock_rpc_method(path));
 }
 
-static void seed_forming(uint32_t claimed)
+/* Begins an input in which the rank gets a seat in a group that its coordinator has not formed. */
+static void seed_install(void)
 {
-    uint8_t packed[256];
     struct host other = host_of(1);
     PeerHost hosts[] = {peer_host_from(rig_service()->self), peer_host_from(&other)};
     PeerTuning tuning = peer_tuning_from(&rig_service()->config->tuning);
@@ -269,6 +269,12 @@ static void seed_forming(uint32_t claimed)
     seed_begin(SETUP_UNFORMED);
     seed_rpc(PEER_INSTALL);
     seed_message(&install);
+}
+
+static void seed_forming(uint32_t claimed)
+{
+    uint8_t packed[256];
+    seed_install();
     seed_step(ANSWER);
     seed_rpc(PEER_JOIN);
     seed_add(packed, pack_claim(claimed, 2, packed).size);
@@ -321,6 +327,8 @@ static void write_seeds(void)
     seed_failure(MESSAGE_PROBE, &(struct message_probe){.origin = 1, .peer = PROBE_UNCALLED},
                  sizeof(struct message_probe));
     seed_failure(MESSAGE_MISSING, &(struct message_missing){1, 1}, sizeof(struct message_missing));
+    seed_install();
+    seed_end(); /* its client goes, and no answer ever comes */
     seed_forming(0);
     seed_forming(1);
     seed_inquiry(CALL_BARRIER, 0);
