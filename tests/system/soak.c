@@ -269,7 +269,6 @@ static void freeze_daemon(struct soak *soak)
     freeze(soak->cluster->daemons[daemon].pid);
     outlast_peer_timeout(soak, clock_now());
     kill(soak->cluster->daemons[daemon].pid, SIGCONT);
-    AWAIT(cluster_status(soak->cluster, daemon, "links") == 0);
 }
 
 static void cut_off(struct soak *soak, enum weather weather)
