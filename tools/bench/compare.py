@@ -87,7 +87,7 @@ def other_rows(build: Path, rounds: int) -> Iterator[list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--only", choices=PARTS, action="append")
     options = parser.parse_args()
     build, parts = options.build.resolve(), options.only or PARTS

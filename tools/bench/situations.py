@@ -57,7 +57,7 @@ def _narrow_floats(build: Path, rounds: int) -> Iterator[Row]:
 
 def _latency(build: Path, rounds: int) -> Iterator[Row]:
     together, apart = _medians(build, PAIR, 8, rounds, colld(), colld(apart=True))
-    idle = _jobs(build, [["idle"]])[8][0]
+    idle = statistics.median(_jobs(build, [["idle"]])[8][0] for _ in range(rounds))
     yield "8 B after 10 ms of idleness", f"{idle:.0f} µs, against {together:.1f} in a loop"
     yield "8 B with the daemon in its own session", f"{apart:.1f} µs"
     hog = "import time\nend = time.monotonic() + 120\nwhile time.monotonic() < end: pass"
