@@ -280,8 +280,11 @@ INLINE void sum_pairs(const struct pass *pass, size_t offset, bool streaming, co
         UNROLLED for (size_t i = 0; i < UNROLL; i++) sum[i] = (struct pair){
             divide(sum[i].first, type, pass->divisor), divide(sum[i].second, type, pass->divisor)};
     }
-    UNROLLED for (size_t i = 0; i < UNROLL; i++) block[i] = pair_narrow(
-        (struct pair){canonical(sum[i].first, type), canonical(sum[i].second, type)}, type);
+    UNROLLED for (size_t i = 0; i < UNROLL; i++)
+    {
+        struct pair tidy = {canonical(sum[i].first, type), canonical(sum[i].second, type)};
+        block[i] = type == COLLD_BF16 ? pair_to_bf16(sum[i]) : pair_to_f16(tidy);
+    }
     store_block(pass, block, UNROLL, offset, BLOCK_BYTES, streaming);
 }
 

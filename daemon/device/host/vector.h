@@ -180,12 +180,6 @@ INLINE vec vec_load_narrow(const void *from, colld_type type)
     return widen(type == COLLD_F16 ? vec_load_u16(from) : vec_load_u8(from), format_of(type));
 }
 
-/* Leaves the result in the high half of each lane. */
-INLINE vec round_to_bf16(vec value)
-{
-    return value + 0x7fffU + (value >> 16 & 1);
-}
-
 /* `value` has no NaN but the canonical one. */
 INLINE half_u16 vec_to_16_bits(vec value, colld_type type)
 {
@@ -196,7 +190,8 @@ INLINE half_u16 vec_to_16_bits(vec value, colld_type type)
     if (type == COLLD_F16)
         return (half_u16)_mm256_cvtps_ph((__m256)value, _MM_FROUND_TO_NEAREST_INT);
 #endif
-    vec code = type == COLLD_F16 ? narrow(value, format_of(type)) : round_to_bf16(value) >> 16;
+    vec code = type == COLLD_F16 ? narrow(value, format_of(type))
+                                 : (value + 0x7fffU + (value >> 16 & 1)) >> 16;
     return __builtin_convertvector(code, half_u16);
 }
 
@@ -213,10 +208,31 @@ INLINE struct pair pair_load(const char *from, colld_type type)
                          vec_load_narrow(from + VECTOR_BYTES / 2, type)};
 }
 
-INLINE vec pair_narrow(struct pair pair, colld_type type)
+/* The low half of each lane from `low`, and the high half from `high`. */
+INLINE vi16 vec_halves(vec low, vec high)
 {
-    if (type == COLLD_BF16)
-        return round_to_bf16(pair.first) >> 16 | (round_to_bf16(pair.second) & 0xffff0000U);
+#if VECTOR_BYTES == 32
+    return (vi16)_mm256_blend_epi16((__m256i)low, (__m256i)high, 0xaa);
+#else
+    return (vi16)((low & 0xffffU) | (high & 0xffff0000U));
+#endif
+}
+
+/* Rounds both at once, in 16-bit lanes. A NaN that comes from bf16 values shows in its high half,
+ * and is made the canonical one. */
+INLINE vec pair_to_bf16(struct pair pair)
+{
+    vi16 kept = vec_halves(pair.first >> 16, pair.second);
+    vi16 dropped = vec_halves(pair.first, pair.second << 16);
+    vi16 rounds_up = ((dropped ^ INT16_MIN) | (kept & 1)) > 0;
+    return vec_select((vec)((kept & INT16_MAX) > 0x7f80), vec_splat(0x7fc07fc0),
+                      (vec)((vu16)kept - (vu16)rounds_up));
+}
+
+/* It has no NaN but the canonical one. */
+INLINE vec pair_to_f16(struct pair pair)
+{
+    const colld_type type = COLLD_F16;
     union {
         half_u16 halves[2];
         vec whole;
