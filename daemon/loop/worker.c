@@ -11,6 +11,7 @@
 
 /* How often a busy worker looks at its sockets and doorbells when it expects nothing from them. */
 #define IO_INTERVAL (30 * MICROSECOND)
+#define IO_INTERVAL_WITH_NONE MILLISECOND
 /* After work that gave no client anything to do, those on this core would only yield it back, at
  * the price of two context switches. So the worker holds on to it for this long. */
 #define HOLD (10 * MICROSECOND)
@@ -88,8 +89,9 @@ static bool turn(struct worker *worker, uint64_t now)
 {
     struct engine *engine = &worker->engine;
     engine->now = now;
-    if (engine->expecting || worker->transfers || now >= worker->io_due) {
-        worker->io_due = now + IO_INTERVAL;
+    uint64_t interval = worker->listening ? IO_INTERVAL : IO_INTERVAL_WITH_NONE;
+    if (engine->expecting || worker->transfers || now - worker->io_at >= interval) {
+        worker->io_at = now;
         uv_run(&worker->loop, UV_RUN_NOWAIT);
     }
     bool busy = worker->stirred;
@@ -127,7 +129,7 @@ static void sleep_until_needed(struct worker *worker, uint64_t now)
         affinity_sleep(&worker->affinity);
         uv_run(&worker->loop, UV_RUN_ONCE);
         uv_timer_stop(&worker->timer);
-        worker->io_due = clock_now() + IO_INTERVAL;
+        worker->io_at = clock_now();
     }
     mailbox_wake(&worker->mailbox);
 }

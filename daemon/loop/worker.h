@@ -37,10 +37,11 @@ struct worker {
     struct list inputs;  /* polled before the engine runs */
     struct list outputs; /* and after */
     uint32_t transfers;  /* in flight on this worker's links */
+    uint32_t listening;  /* links and parked queues, whose news comes only through the loop */
     uint32_t watching;   /* outputs that wait for what cannot wake the worker, such as a GPU */
     bool stirred;        /* by a callback of the loop */
     bool stopping;
-    uint64_t io_due;
+    uint64_t io_at; /* the last look at the loop */
 
     int doorbells; /* an epoll set */
     uv_poll_t doorbell_poll;

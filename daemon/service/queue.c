@@ -44,6 +44,7 @@ static void unpark(struct queue *queue)
         return;
     atomic_store_explicit(&queue->header->parked, 0, memory_order_relaxed);
     list_push(&queue->seat.worker->inputs, &queue->poller.node);
+    queue->seat.worker->listening--;
 }
 
 static bool park(struct poller *poller)
@@ -60,6 +61,7 @@ static bool park(struct poller *poller)
         return false;
     }
     list_remove(&poller->node);
+    queue->seat.worker->listening++;
     return true;
 }
 
@@ -87,6 +89,7 @@ static void detach(struct seat *seat)
     if (queue->closed)
         return;
     queue->closed = true;
+    seat->worker->listening -= list_empty(&queue->poller.node);
     list_remove(&queue->poller.node);
     worker_remove_doorbell(seat->worker, &queue->doorbell);
 }
@@ -299,6 +302,7 @@ static uint64_t windows_offset(const struct queue *queue)
 static void attach(struct seat *seat)
 {
     struct queue *queue = container_of(seat, struct queue, seat);
+    seat->worker->listening++;
     member_attach(seat->member, &queue->port, queue->base + windows_offset(queue));
     if (worker_add_doorbell(seat->worker, &queue->doorbell))
         violate(queue, "the daemon cannot watch any more queues");

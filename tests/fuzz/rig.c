@@ -249,7 +249,7 @@ void rig_reset(void)
     } while (rig_finish_transfer("end"));
     REQUIRE(mock_rpc_is_idle());
     REQUIRE(list_empty(&service->joins) && list_empty(&service->formations));
-    REQUIRE(list_empty(&engine->groups) && !engine->expecting);
+    REQUIRE(list_empty(&engine->groups) && !engine->expecting && !rig.worker.listening);
     REQUIRE(service->busy == 1 && !service->mapped_bytes);
     rig.skew = 0;
     engine->next_deadline = NEVER;
