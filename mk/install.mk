@@ -37,7 +37,7 @@ $(call $(1),$(DATADIR)/man/man5/colld.conf.5,644,$(BUILD)/bin/colld --defaults=r
 $(call $(1),$(DATADIR)/man/man1/collctl.1,644,sh packaging/man/commands.sh $(BUILD)/bin/collctl | $(FILL_BODY) packaging/man/collctl.1.in)
 $(foreach name,colld collctl,$(call $(1),$(DATADIR)/bash-completion/completions/$(name),644,cat packaging/completion.bash))
 $(foreach file,$(PUBLIC_PROTOS),$(call $(1),$(DATADIR)/colld/$(file),644,cat $(file)))
-$(foreach file,$(wildcard docs/*.md),$(call $(1),$(DOCDIR)/$(notdir $(file)),644,cat $(file)))
+$(foreach file,$(wildcard docs/*),$(call $(1),$(DOCDIR)/$(notdir $(file)),644,cat $(file)))
 endef
 
 FILL_IN = sed $(foreach name,PREFIX BINDIR LIBDIR INCLUDEDIR DOCDIR SYSCONFDIR VERSION,-e 's|@$(name)@|$($(name))|g') \

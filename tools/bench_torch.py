@@ -24,6 +24,13 @@ def all_reduce(size: int, group: dist.ProcessGroup) -> Action:
     return partial(dist.all_reduce, torch.zeros(size // 4), group=group)
 
 
+def pooled_all_reduce(size: int) -> Action:
+    cpu = torch.device("cpu")
+    backend = dist.group.WORLD._get_backend(cpu)
+    tensor = backend.allocate_tensor(size // 4, dtype=torch.float32, device=cpu)
+    return partial(dist.all_reduce, tensor.zero_())
+
+
 def training_step(group: dist.ProcessGroup | None) -> Action:
     """32 MiB of gradients for a batch of 8, so that communication matters."""
     model: nn.Module = nn.Sequential(*(nn.Linear(1024, 1024) for _ in range(8)))
@@ -78,7 +85,7 @@ def main() -> None:
         ("25 MiB", 25 << 20, 8),
     ):
         actions = {name: all_reduce(length, group) for name, group in groups.items()}
-        compare(f"all_reduce {title}", repeats, **actions)
+        compare(f"all_reduce {title}", repeats, **actions, colld_pooled=pooled_all_reduce(length))
     steps = {name: training_step(group) for name, group in groups.items()}
     compare("DDP step", 4, **steps, no_communication=training_step(None))
     dist.destroy_process_group()
