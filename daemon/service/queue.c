@@ -113,6 +113,9 @@ static void violate(struct queue *queue, const char *how)
 static void publish(struct queue *queue, const void *event)
 {
     struct queue_event *ring = (struct queue_event *)(queue->base + queue->layout.event_offset);
+    uint32_t kind; /* the backlog does not align events */
+    memcpy(&kind, (const char *)event + offsetof(struct queue_event, kind), sizeof(kind));
+    queue->copies_asked += kind != EVENT_DONE;
     memcpy(&ring[queue->event_tail++ % EVENT_COUNT], event, sizeof(*ring));
     atomic_store_explicit(&queue->header->event_tail, queue->event_tail, memory_order_release);
 }
@@ -270,8 +273,11 @@ static bool poll_queue(struct poller *poller)
                       queue->copies_done;
     if (copies) {
         busy = true;
+        /* Each copy may bring another. So a client that could report those that it has not been
+         * shown would keep this thread to itself, and fill the backlog without end. */
+        bool shown = copies <= queue->copies_asked - queue->copies_done;
         queue->copies_done += copies;
-        if (!member_copied(member, copies))
+        if (!shown || !member_copied(member, copies))
             wrong = "its queue is corrupt";
     }
     if (has_entries(queue)) {

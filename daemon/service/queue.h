@@ -27,7 +27,7 @@ struct queue {
     struct poller poller;
     bool closed, just_woken;
     uint64_t active_at;
-    uint32_t submit_head, copies_done, event_tail, event_head;
+    uint32_t submit_head, copies_asked, copies_done, event_tail, event_head;
     struct buffer backlog; /* events that found the ring full */
     struct list spare_calls;
     uint32_t spare_count;

@@ -99,6 +99,33 @@ START_TEST(a_client_that_abuses_its_queue_is_dropped)
 }
 END_TEST
 
+static void report_copies_unseen(struct rank *rank)
+{
+    struct queue *queue = &rank->group->queue;
+    struct queue_entry entry = {
+        .bytes = queue_entry_bytes(0, 0),
+        .shape = {.kind = CALL_ALL_REDUCE, .type = COLLD_U8, .op = COLLD_SUM, .count = 1UL << 50},
+        .timeout_ms = -1};
+    ring_write(queue->submit_ring, queue->submit_bytes, 0, &entry, sizeof(entry));
+    queue->header->submit_tail = entry.bytes;
+    EXPECT(eventfd_write(queue->doorbell, 1) == 0);
+    AWAIT(queue->header->event_tail);
+    queue->header->copies_done = 2 * queue->event_count;
+    EXPECT(eventfd_write(queue->doorbell, 1) == 0);
+    expect_hang_up(rank->client->fd);
+    _exit(EXIT_SUCCESS);
+}
+
+/* The call has that many copies to come, so only their not having been asked for is wrong. */
+START_TEST(a_client_that_reports_copies_ahead_of_the_daemon_is_dropped)
+{
+    struct scene scene = scene_start("", "0", report_copies_unseen);
+    job_wait(&scene.job);
+    ck_assert_int_eq(count_in_log(scene.cluster, 0, "its queue is corrupt"), 1);
+    cluster_free(scene.cluster);
+}
+END_TEST
+
 static int connect_to(const void *address, socklen_t bytes)
 {
     int fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -193,6 +220,7 @@ END_TEST
 SUITE(hostile)
 {
     tcase_add_test(tests, a_client_that_abuses_its_queue_is_dropped);
+    tcase_add_test(tests, a_client_that_reports_copies_ahead_of_the_daemon_is_dropped);
     tcase_add_test(tests, a_client_that_floods_the_socket_is_dropped);
     tcase_add_test(tests, a_stranger_that_sends_garbage_or_nothing_to_a_port_is_dropped);
 }
