@@ -80,7 +80,7 @@ bool engine_deliver(struct engine *engine, uint64_t daemon, const void *message,
 }
 
 void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_worker,
-                      const char *reason)
+                      const char *reason, bool said_goodbye)
 {
     list_each (node, &engine->groups) {
         struct group *group = container_of(node, struct group, node);
@@ -88,7 +88,7 @@ void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_wo
             uint32_t host = group->contacts[i];
             if (group->roster->hosts[host].id == daemon &&
                 roster_worker(group->roster, host, 0) == remote_worker)
-                fault_link_lost(group, host, reason);
+                fault_link_lost(group, host, reason, said_goodbye);
         }
     }
 }

@@ -45,7 +45,7 @@ bool engine_run(struct engine *engine, uint64_t now);
 /* Returns false if the message is malformed. One for an unknown group is dropped. */
 bool engine_deliver(struct engine *engine, uint64_t daemon, const void *message, size_t bytes);
 void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_worker,
-                      const char *reason);
+                      const char *reason, bool said_goodbye);
 
 struct group *engine_find(struct engine *engine, uint64_t id);
 

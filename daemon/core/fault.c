@@ -125,13 +125,24 @@ void fault_host_lost(struct group *group, uint32_t host, const char *reason)
     fault_raise(group, COLLD_ERR_LOST, &cause, SPARE_NONE);
 }
 
-void fault_link_lost(struct group *group, uint32_t host, const char *reason)
+static bool is_partner(const struct group *group, uint32_t host)
+{
+    for (uint32_t i = 0; i < group->overlay.count; i++)
+        if (group->overlay.stages[i].peer == host)
+            return true;
+    return false;
+}
+
+/* A partner matters even after its ranks have gone. Unless it said goodbye, its last messages may
+ * be lost, and it may have broken the group with no way left to say so. */
+void fault_link_lost(struct group *group, uint32_t host, const char *reason, bool said_goodbye)
 {
     struct peer *peer = &group->peers[host];
     if (peer->gone)
         return;
     peer->gone = true;
-    if (peer->departed < layout_count(group_layout(group), host))
+    if (peer->departed < layout_count(group_layout(group), host) ||
+        (!said_goodbye && is_partner(group, host)))
         fault_host_lost(group, host, reason);
     else
         p2p_check_gone(group);

@@ -20,8 +20,8 @@ void fault_sweep_soon(struct group *group);
 
 void fault_device(const struct call *call, const char *error);
 void fault_host_lost(struct group *group, uint32_t host, const char *reason);
-/* The message link to a host has closed, which is harmless if its ranks had all gone. */
-void fault_link_lost(struct group *group, uint32_t host, const char *reason);
+/* The message link to a host has closed. */
+void fault_link_lost(struct group *group, uint32_t host, const char *reason, bool said_goodbye);
 
 void fault_member_departed(struct member *member);
 /* Breaks the group if the call needs a rank that has gone. */

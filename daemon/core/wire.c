@@ -302,6 +302,7 @@ static bool parse(struct wire *wire)
             break;
         memcpy(&header, data, sizeof(header));
         if (header.kind == FRAME_GOODBYE) {
+            wire->heard_goodbye = true;
             wire_set_failure(wire, "its daemon has stopped");
             return false;
         }

@@ -25,6 +25,7 @@ struct wire_hooks {
 struct wire {
     const struct wire_hooks *hooks;
     bool carries_chunks;
+    bool heard_goodbye;
     char failure[400];
 
     struct list waiting;        /* sends with no credit yet, and receives */

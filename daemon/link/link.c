@@ -135,7 +135,8 @@ void link_fail(struct link *link)
     wire_fini(&link->wire);
     if (link->name.index == LINK_INDEX_MESSAGES)
         engine_link_lost(&hub->worker->engine, link->name.daemon,
-                         (uint16_t)link->name.remote_worker, link->wire.failure);
+                         (uint16_t)link->name.remote_worker, link->wire.failure,
+                         link->wire.heard_goodbye);
     free(link);
     hub_links_changed(hub);
 }

@@ -146,7 +146,8 @@ static void transfers(struct bytes argument)
 
 static void lose_link(struct bytes argument)
 {
-    engine_link_lost(engine(), host_of(take_byte(&argument)).id, 0, "it was reset");
+    uint64_t daemon = host_of(take_byte(&argument)).id;
+    engine_link_lost(engine(), daemon, 0, "it was reset", take_byte(&argument));
     rig_settle();
 }
 

@@ -242,7 +242,8 @@ void rig_reset(void)
     list_each (node, &engine->groups) {
         const struct roster *roster = container_of(node, struct group, node)->roster;
         for (uint32_t host = 0; host < roster->layout.hosts; host++)
-            engine_link_lost(engine, roster->hosts[host].id, roster_worker(roster, host, 0), "end");
+            engine_link_lost(engine, roster->hosts[host].id, roster_worker(roster, host, 0), "end",
+                             true);
     }
     do {
         rig_settle();

@@ -30,6 +30,35 @@ static struct run run_new(uint64_t seed, uint32_t calls)
     return run;
 }
 
+static struct run mixed_run(uint64_t seed)
+{
+    return run_new(seed, 7);
+}
+
+/* Ordered calls for NCCL take their turn with keyed ones, for NCCL or not. */
+static struct run nccl_run(uint64_t seed)
+{
+    struct sim_options options = SIM_TIGHT(seed);
+    options.chunk_bytes = 512;
+    options.pipe_bytes = 700;
+    options.places = 2;
+    uint32_t size = 2 + (uint32_t)(seed % 3);
+    struct run run = {.sim = sim_new(size, options)};
+    run.job = sim_job_new(run.sim, (const uint32_t[]){0, 1, 2, 3}, size, 0);
+    run.victim = &run.job->ranks[seed / 3 % size];
+    for (uint32_t call = 0; call < 5; call++) {
+        static const char *const keys[] = {"", "a", "", "b", ""};
+        struct shape shape = {.kind = CALL_ALL_REDUCE,
+                              .type = COLLD_U32,
+                              .op = COLLD_SUM,
+                              .count = 10 + call,
+                              .algorithm = call == 1 ? ALGORITHM_RING : ALGORITHM_NCCL};
+        sim_job_add(run.job, (struct model){.shape = shape, .size = size}, keys[call]);
+    }
+    sim_job_add_traffic(run.job, 0, 0); /* which shuffles them */
+    return run;
+}
+
 static void run_free(struct run run)
 {
     sim_job_free(run.job);
@@ -47,13 +76,13 @@ static bool reach_event(struct run run, uint64_t event)
 }
 
 /* `inject` runs the rest of the run, and checks it. */
-static void at_every_event(uint64_t seed, void (*inject)(struct run run, uint64_t event),
-                           int32_t timeout_ms)
+static void at_every_event(struct run (*make)(uint64_t seed), uint64_t seed,
+                           void (*inject)(struct run run, uint64_t event), int32_t timeout_ms)
 {
     uint32_t broken = 0;
     bool going = true;
     for (uint64_t event = 0; going; event++) {
-        struct run run = run_new(seed, 7);
+        struct run run = make(seed);
         run.job->exits_on_error = event % 2;
         run.job->timeout_ms = timeout_ms;
         going = reach_event(run, event);
@@ -148,7 +177,7 @@ static void kill_rank(struct run run, uint64_t event)
 
 START_TEST(a_killed_rank_is_named_and_fails_nothing_that_it_completed)
 {
-    at_every_event((uint64_t)_i, kill_rank, -1);
+    at_every_event(mixed_run, (uint64_t)_i, kill_rank, -1);
 }
 END_TEST
 
@@ -161,7 +190,7 @@ static void kill_daemon(struct run run, uint64_t event)
 
 START_TEST(a_killed_daemon_has_its_ranks_named)
 {
-    at_every_event((uint64_t)_i, kill_daemon, -1);
+    at_every_event(mixed_run, (uint64_t)_i, kill_daemon, -1);
 }
 END_TEST
 
@@ -174,7 +203,14 @@ static void cut_link(struct run run, uint64_t event)
 
 START_TEST(a_cut_link_never_leaves_a_rank_waiting)
 {
-    at_every_event((uint64_t)_i, cut_link, -1);
+    at_every_event(mixed_run, (uint64_t)_i, cut_link, -1);
+}
+END_TEST
+
+/* In these runs a host's only partner has no ranks left when their link is cut. */
+START_TEST(a_link_to_a_host_whose_ranks_have_left_still_matters)
+{
+    at_every_event(mixed_run, _i ? 139 : 71, cut_link, -1);
 }
 END_TEST
 
@@ -189,7 +225,22 @@ static void stop_rank(struct run run, uint64_t event)
 
 START_TEST(a_stopped_rank_is_named_by_the_timeout)
 {
-    at_every_event((uint64_t)_i, stop_rank, 1000);
+    at_every_event(mixed_run, (uint64_t)_i, stop_rank, 1000);
+}
+END_TEST
+
+/* NCCL is aborted as a whole, so here a call that the victim completed may fail too. */
+static void kill_rank_under_nccl(struct run run, uint64_t event)
+{
+    sim_rank_kill(run.victim);
+    sim_run_until_idle(run.sim);
+    expect_blame(run, event, COLLD_ERR_LOST, name_of(run.victim).chars);
+}
+
+START_TEST(no_fault_leaves_a_call_waiting_for_nccl_or_for_its_turn)
+{
+    for (uint64_t seed = 0; seed < 120; seed++)
+        at_every_event(nccl_run, seed, _i ? cut_link : kill_rank_under_nccl, -1);
 }
 END_TEST
 
@@ -324,7 +375,9 @@ SUITE(faults)
                         SEEDS);
     tcase_add_loop_test(tests, a_killed_daemon_has_its_ranks_named, 0, SEEDS);
     tcase_add_loop_test(tests, a_cut_link_never_leaves_a_rank_waiting, 0, SEEDS);
+    tcase_add_loop_test(tests, a_link_to_a_host_whose_ranks_have_left_still_matters, 0, 2);
     tcase_add_loop_test(tests, a_stopped_rank_is_named_by_the_timeout, 0, SEEDS);
+    tcase_add_loop_test(tests, no_fault_leaves_a_call_waiting_for_nccl_or_for_its_turn, 0, 2);
     tcase_add_loop_test(tests, calls_that_differ_in_any_field_succeed_on_no_rank, 0, 6);
     tcase_add_test(tests, a_second_fault_passes_through_a_host_whose_ranks_have_left);
     tcase_add_test(tests, a_held_send_fails_if_its_receiver_left_meanwhile);

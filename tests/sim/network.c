@@ -30,7 +30,8 @@ static void close_end(void *subject)
     wire_set_failure(&end->wire, "the link was reset");
     wire_fini(&end->wire);
     if (end->index == LINK_INDEX_MESSAGES)
-        engine_link_lost(&end->host->engine, end->other->host->index + 1, 0, "the link was reset");
+        engine_link_lost(&end->host->engine, end->other->host->index + 1, 0, "the link was reset",
+                         false);
 }
 
 /* What is on its way is lost. Each end finds out in its own time. */

@@ -133,7 +133,9 @@ static void prepare(struct sim_rank *rank, struct sim_call *call)
     struct party *party = &call->call.party;
     model.shape = call->call.shape;
     call->buffers = model_place(&model, rank->rank, &sim->state, sim->options.places, party);
-    if (!sim->options.jitter)
+    if (model.shape.algorithm == ALGORITHM_NCCL)
+        party->place = 1;
+    if (!sim->options.jitter || party->place != PLACE_HOST)
         party->in_staged = party->out_staged = false;
     call->memory = xcalloc(call->buffers.total, sizeof(uint32_t));
     for (uint64_t i = 0; i < call->buffers.total; i++)

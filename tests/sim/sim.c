@@ -129,6 +129,7 @@ struct sim *sim_new(uint32_t hosts, struct sim_options options)
                                            .depth = options.depth,
                                            .window_slots = options.slots,
                                            .scratch_slots = options.slots});
+        sim_fabric_init(host);
         for (uint8_t place = 1; place < options.places; place++)
             host->engine.devices[place] = &host->device;
     }

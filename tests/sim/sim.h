@@ -3,6 +3,7 @@
 #ifndef TESTS_SIM_SIM_H
 #define TESTS_SIM_SIM_H
 
+#include "daemon/core/fabric.h"
 #include "daemon/core/group.h"
 #include "daemon/core/wire.h"
 #include "tests/sim/model.h"
@@ -40,6 +41,8 @@ struct sim_host {
     struct engine engine;
     struct network network;
     struct device device;
+    struct fabric fabric;
+    struct team *team;
     struct list ends;
     bool dead;
     uint64_t alarm;
@@ -70,6 +73,9 @@ void sim_schedule(struct sim_host *host, uint64_t delay, void (*run)(void *), vo
 /* Runs the next event. Returns false when there is none. */
 bool sim_step(struct sim *sim);
 void sim_run_until_idle(struct sim *sim);
+
+/* fabric.c */
+void sim_fabric_init(struct sim_host *host);
 
 /* network.c */
 void sim_network_init(struct sim_host *host);
