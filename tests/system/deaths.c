@@ -293,8 +293,45 @@ START_TEST(a_full_dev_shm_is_no_obstacle_and_nothing_is_left_there)
 }
 END_TEST
 
+static void outlive_daemon_zero(struct rank *rank)
+{
+    int value = rank->rank;
+    EXPECT_OK(colld_barrier(rank->group, NULL));
+    if (rank->rank == 0) {
+        EXPECT_OK(colld_leave(rank->group));
+        arrive(rank);
+        return;
+    }
+    arrive(rank);
+    await_cue(rank, 1);
+    if (stage_of(rank)->variant == SIGKILL) {
+        EXPECT_STATUS(colld_recv(rank->group, &value, 1, COLLD_I32, 3 - rank->rank, 0, NULL),
+                      COLLD_ERR_LOST);
+        EXPECT_ERROR_HAS("lost rank 0 (pid ");
+    } else if (rank->rank == 1) {
+        EXPECT_OK(colld_send(rank->group, &value, 1, COLLD_I32, 2, 0, NULL));
+    } else {
+        EXPECT_OK(colld_recv(rank->group, &value, 1, COLLD_I32, 1, 0, NULL));
+        EXPECT(value == 1);
+    }
+}
+
+/* Daemons 1 and 2 hear of each other's faults through daemon 0. */
+START_TEST(a_daemon_whose_ranks_have_left_may_stop_but_not_die)
+{
+    int signal = _i ? SIGKILL : SIGTERM;
+    struct scene scene = scene_start_on(
+        cluster_new(3, ""), (struct job_spec){.layout = "012", .run = outlive_daemon_zero}, signal);
+    await_arrivals(&scene, 3);
+    cluster_end_daemon(scene.cluster, 0, signal);
+    give_cue(&scene, 1);
+    scene_end(&scene);
+}
+END_TEST
+
 SUITE(deaths)
 {
+    tcase_add_loop_test(tests, a_daemon_whose_ranks_have_left_may_stop_but_not_die, 0, 2);
     tcase_add_loop_test(tests, a_rank_killed_midway_is_named_and_other_groups_go_on, 0, 2 * WAYS);
     tcase_add_loop_test(tests, a_daemon_killed_midway_has_its_rank_named_and_other_groups_go_on, 0,
                         WAYS);
