@@ -84,7 +84,7 @@ struct inline_seat *inline_seat_new(struct service *service, const struct roster
 static void submit_on_worker(struct task *task)
 {
     struct inline_call *call = container_of(task, struct inline_call, task);
-    member_submit(call->seat->seat.member, &call->call);
+    seat_submit(&call->seat->seat, &call->call);
 }
 
 void inline_seat_submit(struct inline_seat *seat, struct inline_call *call)

@@ -255,7 +255,7 @@ static const char *take_entry(struct queue *queue)
         queue->just_woken = false;
         if (call->slot)
             ready_watch(queue, call);
-        member_submit(queue->seat.member, &call->call);
+        seat_submit(&queue->seat, &call->call);
         return NULL;
     }
     call_give(queue, call);

@@ -4,6 +4,7 @@
 
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
+#include "proto/clock.h"
 
 void seat_init(struct seat *seat, const struct seat_kind *kind, struct service *service,
                const struct roster *roster)
@@ -22,6 +23,14 @@ static void on_start(struct task *task)
 void seat_start(struct seat *seat)
 {
     mailbox_post(&seat->worker->mailbox, &seat->start, on_start);
+}
+
+void seat_submit(struct seat *seat, struct call *call)
+{
+    /* The turn may have begun long before the call was made, and its timeout must not. */
+    struct engine *engine = &seat->worker->engine;
+    engine->now = max_u64(engine->now, clock_now());
+    member_submit(seat->member, call);
 }
 
 /* Other hosts may have formed the group all the same, so they are told. */

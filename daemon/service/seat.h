@@ -39,5 +39,7 @@ void seat_discard(struct seat *seat);
 
 /* On the worker, from the port's `released`. */
 void seat_released(struct seat *seat);
+/* On the worker. */
+void seat_submit(struct seat *seat, struct call *call);
 
 #endif
