@@ -32,7 +32,8 @@ PROTO := $(call objects,$(wildcard proto/*.c))
 RPC := $(call objects,$(wildcard proto/rpc/*.c))
 KERNEL_LEVELS := $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512)
 KERNELS := $(KERNEL_LEVELS:%=$(BUILD)/obj/kernels-%.o)
-DAEMON := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c daemon/device/host/*.c))) \
+DAEMON := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c daemon/clients/queue/*.c \
+            daemon/device/host/*.c))) \
           $(KERNELS) $(PROTO) $(RPC) $(MESSAGES)
 DAEMON_LIBS := $(RPC_LIBS) -lssl -lcrypto -ljansson -linih -lsystemd
 LIBRARY := $(call objects,$(wildcard client/*.c)) $(PROTO) $(call messages,client)

@@ -1,4 +1,4 @@
-/* A shrink is a join whose members the daemons decide; see daemon/service/lineage.h. */
+/* A shrink is a join whose members the daemons decide; see daemon/forming/parent.h. */
 #include <stdlib.h>
 
 #include "client/error.h"

@@ -3,7 +3,7 @@
 #ifndef DAEMON_EXPLAIN_H
 #define DAEMON_EXPLAIN_H
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 /* `words` ends in NULL. Returns the exit status. */
 int explain_plan(struct config *config, char **words);

@@ -2,7 +2,7 @@
 #ifndef DAEMON_EXPLAIN_OPTIONS_H
 #define DAEMON_EXPLAIN_OPTIONS_H
 
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 
 struct question {
     struct call_spec spec;

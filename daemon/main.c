@@ -1,10 +1,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/config_print.h"
-#include "daemon/daemon.h"
+#include "daemon/config/print.h"
 #include "daemon/explain.h"
-#include "daemon/ports.h"
+#include "daemon/process/daemon.h"
+#include "daemon/process/ports.h"
 #include "proto/rpc/log.h"
 #include "proto/version.h"
 

@@ -18,7 +18,7 @@ $(STANDARD)/descriptors.c: $(PUBLIC_PROTOS) | packages
 	$(Q)protoc-c -I. -I$(GRPC_PROTO) --include_imports --include_source_info \
 	    --descriptor_set_out=$@.set $(PUBLIC_PROTOS) $(STANDARD_PROTOS) \
 	    $(GRPC_PROTO)/grpc/reflection/v1alpha/reflection.proto
-	$(Q){ echo '#include "daemon/service/reflection.h"'; \
+	$(Q){ echo '#include "daemon/api/reflection.h"'; \
 	    echo 'const uint8_t reflection_descriptors[] = {'; \
 	    od -An -v -tu1 $@.set | sed 's/[0-9][0-9]*/&,/g'; echo '};'; \
 	    echo 'const size_t reflection_descriptors_bytes = sizeof(reflection_descriptors);'; } >$@

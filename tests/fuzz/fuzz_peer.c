@@ -5,8 +5,8 @@
 #include "daemon/core/group.h"
 #include "daemon/diagnosis/reports.h"
 #include "daemon/diagnosis/verdict.h"
-#include "daemon/service/inquiry.h"
-#include "daemon/service/peer_api.h"
+#include "daemon/forming/peer_api.h"
+#include "daemon/inspect/inquiry.h"
 #include "tests/fuzz/mock_rpc.h"
 #include "tests/fuzz/rig.h"
 

@@ -4,9 +4,9 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include "daemon/clients/session.h"
 #include "daemon/core/group.h"
 #include "daemon/device/host/host.h"
-#include "daemon/service/session.h"
 #include "proto/clock.h"
 #include "tests/fuzz/mock_rpc.h"
 

@@ -3,7 +3,7 @@
 #ifndef TESTS_FUZZ_RIG_H
 #define TESTS_FUZZ_RIG_H
 
-#include "daemon/service/service.h"
+#include "daemon/context/context.h"
 #include "proto/client.pb-c.h"
 #include "tests/fuzz/script.h"
 

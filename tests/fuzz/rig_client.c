@@ -1,8 +1,8 @@
 /* What the rig's clients can do. */
 #include <string.h>
 
-#include "daemon/service/join.h"
-#include "daemon/service/queue.h"
+#include "daemon/clients/queue/queue.h"
+#include "daemon/forming/join.h"
 #include "tests/fuzz/rig.h"
 
 static void request(unsigned client, const Colld__Client__Request *message)

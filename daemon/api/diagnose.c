@@ -1,0 +1,114 @@
+#include "daemon/api/diagnose.h"
+
+#include <stdlib.h>
+
+#include "daemon/base/util.h"
+#include "daemon/core/history.h"
+#include "daemon/diagnosis/listing.h"
+#include "daemon/diagnosis/reports.h"
+#include "daemon/diagnosis/verdict.h"
+#include "daemon/inspect/inquiry.h"
+#include "daemon/inspect/snapshot.h"
+
+static void reply_with_groups(void *call, struct arena *arena, const Snapshot *snapshot)
+{
+    rpc_reply(call, list_groups(arena, snapshot, false));
+}
+
+static void reply_with_all_groups(void *call, struct arena *arena, const Snapshot *snapshot)
+{
+    rpc_reply(call, list_groups(arena, snapshot, true));
+}
+
+void diagnose_on_groups(void *context, struct rpc_incoming *call, const void *request)
+{
+    const Colld__V1__GroupsRequest *groups = request;
+    SnapshotRequest visible = snapshot_request_for(rpc_caller_uid(call));
+    snapshot_take(context, &visible, groups->gone ? reply_with_all_groups : reply_with_groups,
+                  call);
+}
+
+void diagnose_refuse_unknown(struct rpc_incoming *call, const char *group)
+{
+    struct text error;
+    text_set(&error, "this host has no group \"%s\" that you may see; try `collctl groups --all`",
+             group);
+    text_clean(error.chars);
+    rpc_refuse(call, RPC_NOT_FOUND, error.chars);
+}
+
+typedef const void *report_fn(struct arena *arena, const struct findings *findings);
+
+struct pending {
+    struct rpc_incoming *call;
+    const char *group;
+    report_fn *report;
+};
+
+static void reply_with_report(void *user, struct arena *arena, const struct findings *findings)
+{
+    struct pending *pending = user;
+    const Snapshot *subjects = findings->subjects;
+    if (*pending->group && !subjects->n_groups && !subjects->n_joins && !subjects->n_formations)
+        diagnose_refuse_unknown(pending->call, pending->group);
+    else
+        rpc_reply(pending->call, pending->report(arena, findings));
+    free(pending);
+}
+
+static void inquire(struct service *service, struct rpc_incoming *call, struct question question,
+                    report_fn *report)
+{
+    struct pending pending = {call, question.group, report};
+    question.caller = rpc_caller_uid(call);
+    question.done = reply_with_report;
+    question.user = xmemdup(&pending, sizeof(pending));
+    inquiry_start(service, &question);
+}
+
+static const void *ops_of(struct arena *arena, const struct findings *findings)
+{
+    return report_ops(arena, findings);
+}
+
+void diagnose_on_ops(void *context, struct rpc_incoming *call, const void *request)
+{
+    const Colld__V1__OpsRequest *ops = request;
+    inquire(context, call, (struct question){.group = ops->group}, ops_of);
+}
+
+static const void *peers_of(struct arena *arena, const struct findings *findings)
+{
+    return report_peers(arena, findings);
+}
+
+void diagnose_on_peers(void *context, struct rpc_incoming *call, const void *request)
+{
+    (void)request;
+    inquire(context, call, (struct question){.group = ""}, peers_of);
+}
+
+static const void *verdicts_of(struct arena *arena, const struct findings *findings)
+{
+    return judge(arena, findings);
+}
+
+void diagnose_on_why(void *context, struct rpc_incoming *call, const void *request)
+{
+    const Colld__V1__WhyRequest *why = request;
+    inquire(context, call,
+            (struct question){.group = why->group, .records = VERDICT_RECORDS, .follows = true},
+            verdicts_of);
+}
+
+static const void *trace_of(struct arena *arena, const struct findings *findings)
+{
+    return report_trace(arena, findings);
+}
+
+void diagnose_on_trace(void *context, struct rpc_incoming *call, const void *request)
+{
+    const Colld__V1__TraceRequest *trace = request;
+    inquire(context, call, (struct question){.group = trace->group, .records = HISTORY_CALLS},
+            trace_of);
+}

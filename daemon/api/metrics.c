@@ -1,0 +1,221 @@
+#include "daemon/api/metrics.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/base/util.h"
+#include "daemon/diagnosis/listing.h"
+#include "daemon/inspect/snapshot.h"
+#include "proto/clock.h"
+#include "proto/operator.pb-c.h"
+
+/* With series of their own, the oldest first. More would let one user swamp Prometheus. */
+#define GROUPS_MAX 500
+#define GROUP_FIGURES 7
+
+typedef Colld__V1__Group Group;
+
+struct rendering {
+    struct service *service;
+    int64_t whose;
+    void (*done)(void *user, char *text);
+    void *user;
+    FILE *out;
+};
+
+/* A name that ends in _total is a counter's. */
+struct figure {
+    const char *name, *help;
+    double value;
+};
+
+static void declare(FILE *out, const char *name, const char *help)
+{
+    fprintf(out, "# HELP colld_%s %s\n# TYPE colld_%s %s\n", name, help, name,
+            strstr(name, "_total") ? "counter" : "gauge");
+}
+
+static void print_label(FILE *out, const char *value)
+{
+    struct text clean;
+    text_set(&clean, "%s", value);
+    text_clean(clean.chars);
+    for (const char *at = clean.chars; *at; at++) {
+        if (*at == '"' || *at == '\\')
+            fputc('\\', out);
+        fputc(*at, out);
+    }
+}
+
+static bool may_see(const struct rendering *rendering, uint32_t uid)
+{
+    return rendering->whose == METRICS_OF_EVERYBODY || rendering->whose == uid;
+}
+
+static void print_totals(FILE *out, const struct service *service)
+{
+    struct link_totals links = service->link_totals(service);
+    uint64_t calls = 0;
+    for (uint32_t i = 0; i < service->self->workers; i++)
+        calls += service->workers[i].calls;
+    const struct figure figures[] = {
+        {"uptime_seconds", "Time since the daemon started.",
+         (double)(clock_now() - service->started) / SECOND},
+        {"draining", "1 once the daemon takes no new groups.", service->drain != NULL},
+        {"workers", "Threads that run collectives.", service->self->workers},
+        {"clients", "Connections from libcolld.", service->session_count},
+        {"mapped_bytes", "Host memory from colld_alloc.", (double)service->mapped_bytes},
+        {"calls_total", "Calls that have ended.", (double)calls},
+        {"quota_refusals_total", "Times that a quota said no.", (double)service->refusals},
+        {"links", "Open data links to other daemons.", (double)links.links},
+        {"link_sent_bytes_total", "Sent on data links, with framing.", (double)links.bytes_sent},
+        {"link_received_bytes_total", "Received on data links, with framing.",
+         (double)links.bytes_received},
+    };
+    declare(out, "build_info", "Always 1.");
+    fprintf(out, "colld_build_info{version=\"" COLLD_VERSION_STRING "\",simd=\"%s\"} 1\n",
+            service->config->simd);
+    for (size_t i = 0; i < COUNT_OF(figures); i++) {
+        declare(out, figures[i].name, figures[i].help);
+        fprintf(out, "colld_%s %.16g\n", figures[i].name, figures[i].value);
+    }
+}
+
+static void print_group_totals(FILE *out, const Colld__V1__GroupsReply *reply)
+{
+    static const char *const states[] = {[COLLD__V1__GROUP_STATE__GROUP_STATE_FORMING] = "forming",
+                                         [COLLD__V1__GROUP_STATE__GROUP_STATE_WORKING] = "working",
+                                         [COLLD__V1__GROUP_STATE__GROUP_STATE_BROKEN] = "broken"};
+    declare(out, "groups", "Groups that have ranks on this host, or are forming here.");
+    for (size_t state = 1; state < COUNT_OF(states); state++) {
+        size_t count = 0;
+        for (size_t i = 0; i < reply->n_groups; i++)
+            count += reply->groups[i]->state == state;
+        fprintf(out, "colld_groups{state=\"%s\"} %zu\n", states[state], count);
+    }
+    uint64_t in_flight = 0;
+    uint64_t oldest_ms = 0;
+    for (size_t i = 0; i < reply->n_groups; i++) {
+        in_flight += reply->groups[i]->in_flight;
+        oldest_ms = max_u64(oldest_ms, reply->groups[i]->oldest_ms);
+    }
+    declare(out, "calls_in_flight", "Calls that have been made and have not ended.");
+    fprintf(out, "colld_calls_in_flight %" PRIu64 "\n", in_flight);
+    declare(out, "oldest_call_seconds", "The age of the oldest call in flight.");
+    fprintf(out, "colld_oldest_call_seconds %.3f\n", (double)oldest_ms / 1000);
+}
+
+static void print_users(const struct rendering *rendering)
+{
+    static const struct {
+        const char *name, *help;
+    } figures[] = {
+        [QUOTA_CLIENTS] = {"user_clients", "Held against user_max_clients."},
+        [QUOTA_GROUPS] = {"user_groups", "Held against user_max_groups."},
+        [QUOTA_HOST_MEMORY] = {"user_memory_bytes", "Held against user_max_memory."},
+        [QUOTA_GPU_MEMORY] = {"user_gpu_memory_bytes", "Held against user_max_gpu_memory."},
+        [QUOTA_ALLOCATIONS] = {"user_allocations", "Held against user_max_allocations."},
+        [QUOTA_CONTROL] = {"user_control_connections", "Held against user_max_control."},
+    };
+    for (size_t quota = 0; quota < COUNT_OF(figures); quota++) {
+        declare(rendering->out, figures[quota].name, figures[quota].help);
+        list_each (node, &rendering->service->accounts) {
+            const struct account *account = container_of(node, struct account, node);
+            if (may_see(rendering, account->uid))
+                fprintf(rendering->out, "colld_%s{uid=\"%u\"} %" PRIu64 "\n", figures[quota].name,
+                        account->uid, account->used[quota]);
+        }
+    }
+}
+
+static struct figure group_figure(const Group *group, size_t index)
+{
+    const struct figure figures[GROUP_FIGURES] = {
+        {"group_broken", "1 once the group has failed.",
+         group->state == COLLD__V1__GROUP_STATE__GROUP_STATE_BROKEN},
+        {"group_calls_total", "Calls of this host's ranks that have ended.", (double)group->calls},
+        {"group_bytes_total", "The size of the buffers that the daemon worked on for them.",
+         (double)group->bytes},
+        {"group_wait_seconds_total", "Their time spent waiting for other ranks.",
+         (double)group->wait_ns / SECOND},
+        {"group_run_seconds_total", "Their time after that.", (double)group->run_ns / SECOND},
+        {"group_calls_in_flight", "Calls that have not ended.", group->in_flight},
+        {"group_oldest_call_seconds", "The age of the oldest call in flight.",
+         (double)group->oldest_ms / 1000},
+    };
+    return figures[index];
+}
+
+static void print_groups(const struct rendering *rendering, const Colld__V1__GroupsReply *reply)
+{
+    FILE *out = rendering->out;
+    const Group *shown[GROUPS_MAX];
+    size_t count = 0;
+    size_t omitted = 0;
+    for (size_t i = 0; i < reply->n_groups; i++) {
+        const Group *group = reply->groups[i];
+        if (!*group->id || !may_see(rendering, group->uid))
+            continue;
+        if (count < GROUPS_MAX)
+            shown[count++] = group;
+        else
+            omitted++;
+    }
+    declare(out, "groups_omitted", "Groups too many to have series of their own.");
+    fprintf(out, "colld_groups_omitted %zu\n", omitted);
+    for (size_t index = 0; index < GROUP_FIGURES; index++) {
+        for (size_t i = 0; i < count; i++) {
+            struct figure figure = group_figure(shown[i], index);
+            if (i == 0)
+                declare(out, figure.name, figure.help);
+            fprintf(out, "colld_%s{id=\"%s\",uid=\"%u\",name=\"", figure.name, shown[i]->id,
+                    shown[i]->uid);
+            print_label(out, shown[i]->name);
+            fprintf(out, "\"} %.16g\n", figure.value);
+        }
+    }
+}
+
+static void on_snapshot(void *user, struct arena *arena, const Snapshot *snapshot)
+{
+    struct rendering *rendering = user;
+    const Colld__V1__GroupsReply *groups = list_groups(arena, snapshot, false);
+    char *text;
+    size_t bytes;
+    rendering->out = open_memstream(&text, &bytes);
+    if (!rendering->out)
+        abort(); /* out of heap, as in xmalloc() */
+    print_totals(rendering->out, rendering->service);
+    print_group_totals(rendering->out, groups);
+    if (rendering->whose != METRICS_OF_NOBODY) {
+        print_users(rendering);
+        print_groups(rendering, groups);
+    }
+    fclose(rendering->out);
+    rendering->done(rendering->user, text);
+    free(rendering);
+}
+
+void metrics_render(struct service *service, int64_t whose, void (*done)(void *user, char *text),
+                    void *user)
+{
+    SnapshotRequest everything = snapshot_request_for(0);
+    struct rendering rendering = {service, whose, done, user};
+    snapshot_take(service, &everything, on_snapshot, xmemdup(&rendering, sizeof(rendering)));
+}
+
+static void reply_with(void *call, char *text)
+{
+    Colld__V1__MetricsReply reply = COLLD__V1__METRICS_REPLY__INIT;
+    reply.text = text;
+    rpc_reply(call, &reply);
+    free(text);
+}
+
+void metrics_on_request(void *context, struct rpc_incoming *call, const void *request)
+{
+    (void)request;
+    SnapshotRequest visible = snapshot_request_for(rpc_caller_uid(call));
+    metrics_render(context, visible.any_uid ? METRICS_OF_EVERYBODY : (int64_t)visible.uid,
+                   reply_with, call);
+}

@@ -1,0 +1,51 @@
+/* The memory that the daemon shares with one client: its bell, and its regions from colld_alloc.
+ * Workers use it too, so it lives until the session, its queues and their calls have all let go. */
+#ifndef CLIENTS_MEMORY_H
+#define CLIENTS_MEMORY_H
+
+#include <pthread.h>
+
+#include "daemon/base/map.h"
+#include "daemon/context/quota.h"
+#include "proto/queue.h"
+
+struct region {
+    struct map_node by_id;
+    _Atomic uint32_t references;
+    char *base;
+    uint64_t bytes;
+    _Atomic uint64_t *total; /* of the daemon's regions */
+    struct charge charge;
+    uint8_t place;
+    void (*drop)(struct region *region); /* after the last reference, on any thread */
+};
+
+struct client_memory {
+    _Atomic uint32_t references;
+    struct bell *bell;
+    _Atomic uint64_t *total;
+    pthread_mutex_t lock;
+    struct map regions;
+    uint32_t last_id;
+};
+
+/* Maps a new memfd that nobody can resize. Returns NULL with errno set. */
+void *shared_map(const char *name, uint64_t bytes, int *fd);
+
+/* The caller passes `bell_fd` on and closes it. Returns NULL with errno set. */
+struct client_memory *client_memory_new(_Atomic uint64_t *total, int *bell_fd);
+struct client_memory *client_memory_hold(struct client_memory *memory);
+void client_memory_release(struct client_memory *memory);
+
+/* Returns the id, or 0 with errno set. Takes the charge over. The caller passes `fd` on and closes
+ * it. */
+uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd);
+/* Takes the reference over, and returns the id. */
+uint32_t region_insert(struct client_memory *memory, struct region *region);
+/* Calls that use the region keep it mapped until they end. */
+bool region_remove(struct client_memory *memory, uint32_t id);
+/* A reference, or NULL. */
+struct region *region_find(struct client_memory *memory, uint32_t id);
+void region_release(struct region *region);
+
+#endif

@@ -1,0 +1,376 @@
+#include "daemon/clients/queue/queue.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+
+#define PAGE_BYTES 4096
+#define SUBMIT_MIN_BYTES (32U << 10)
+#define EVENT_COUNT 512
+#define ARENA_BYTES (8U << 20)
+#define ARENA_CALL_BYTES (128U << 10)
+#define ENTRIES_PER_TURN 64
+#define SPARE_CALLS_MAX 64
+/* A queue with nothing in flight stops being polled after this long, so idle ones cost nothing. */
+#define IDLE_LIMIT MILLISECOND
+
+static struct queue *queue_of(struct port *port)
+{
+    return container_of(port, struct queue, port);
+}
+
+/* ---- Polling and parking ---- */
+
+static bool has_event_room(struct queue *queue)
+{
+    if (queue->event_tail - queue->event_head >= EVENT_COUNT)
+        queue->event_head = atomic_load_explicit(&queue->header->event_head, memory_order_acquire);
+    return queue->event_tail - queue->event_head < EVENT_COUNT;
+}
+
+/* A client that does not read its events gets no more calls accepted. */
+static bool has_entries(const struct queue *queue)
+{
+    return atomic_load_explicit(&queue->header->submit_tail, memory_order_acquire) !=
+               queue->submit_head &&
+           buffer_size(&queue->backlog) <= CALLS_IN_FLIGHT_MAX * sizeof(struct queue_event);
+}
+
+static void unpark(struct queue *queue)
+{
+    queue->active_at = queue->seat.worker->engine.now;
+    if (queue->closed || !list_empty(&queue->poller.node))
+        return;
+    atomic_store_explicit(&queue->header->parked, 0, memory_order_relaxed);
+    list_push(&queue->seat.worker->inputs, &queue->poller.node);
+    queue->seat.worker->listening--;
+}
+
+static bool park(struct poller *poller)
+{
+    struct queue *queue = container_of(poller, struct queue, poller);
+    atomic_store_explicit(&queue->header->parked, 1, memory_order_relaxed);
+    /* Pairs with the client's fence between publishing and looking at `parked`. */
+    atomic_thread_fence(memory_order_seq_cst);
+    if (has_entries(queue) ||
+        atomic_load_explicit(&queue->header->copies_done, memory_order_relaxed) !=
+            queue->copies_done ||
+        (buffer_size(&queue->backlog) && has_event_room(queue))) {
+        atomic_store_explicit(&queue->header->parked, 0, memory_order_relaxed);
+        return false;
+    }
+    list_remove(&poller->node);
+    queue->seat.worker->listening++;
+    return true;
+}
+
+static void on_doorbell(struct doorbell *doorbell)
+{
+    struct queue *queue = container_of(doorbell, struct queue, doorbell);
+    queue->just_woken = true;
+    unpark(queue);
+}
+
+/* The other ranks are about to make this collective too, and then need not ring. */
+static void unpark_group(const struct queue *queue)
+{
+    const struct group *group = queue->seat.member->group;
+    for (uint32_t slot = 0; slot < group->member_count; slot++) {
+        struct port *port = group->members[slot].port;
+        if (port && port->complete == queue->port.complete)
+            unpark(queue_of(port));
+    }
+}
+
+static void detach(struct seat *seat)
+{
+    struct queue *queue = container_of(seat, struct queue, seat);
+    if (queue->closed)
+        return;
+    queue->closed = true;
+    seat->worker->listening -= list_empty(&queue->poller.node);
+    list_remove(&queue->poller.node);
+    worker_remove_doorbell(seat->worker, &queue->doorbell);
+}
+
+static void on_violation(struct task *task)
+{
+    struct queue *queue = container_of(task, struct queue, violation);
+    if (queue->owner)
+        queue->violated(queue->owner, queue->how);
+}
+
+static void violate(struct queue *queue, const char *how)
+{
+    detach(&queue->seat);
+    queue->how = how;
+    mailbox_post(queue->seat.service->mailbox, &queue->violation, on_violation);
+}
+
+/* ---- Events for the client ---- */
+
+static void publish(struct queue *queue, const void *event)
+{
+    struct queue_event *ring = (struct queue_event *)(queue->base + queue->layout.event_offset);
+    uint32_t kind; /* the backlog does not align events */
+    memcpy(&kind, (const char *)event + offsetof(struct queue_event, kind), sizeof(kind));
+    queue->copies_asked += kind != EVENT_DONE;
+    memcpy(&ring[queue->event_tail++ % EVENT_COUNT], event, sizeof(*ring));
+    atomic_store_explicit(&queue->header->event_tail, queue->event_tail, memory_order_release);
+}
+
+static void post_event(struct queue *queue, const struct queue_event *event)
+{
+    if (queue->closed)
+        return;
+    unpark(queue); /* the client is likely to answer */
+    if (buffer_size(&queue->backlog) || !has_event_room(queue)) {
+        buffer_append(&queue->backlog, event, sizeof(*event));
+        return;
+    }
+    publish(queue, event);
+    bell_ring(queue->memory->bell);
+}
+
+static bool flush_backlog(struct queue *queue)
+{
+    bool flushed = false;
+    for (; buffer_size(&queue->backlog) && has_event_room(queue); flushed = true) {
+        publish(queue, buffer_data(&queue->backlog));
+        buffer_consume(&queue->backlog, sizeof(struct queue_event));
+    }
+    if (flushed)
+        bell_ring(queue->memory->bell);
+    return flushed;
+}
+
+static void call_free(struct queue_call *call)
+{
+    free(call->tail);
+    free(call);
+}
+
+static void call_give(struct queue *queue, struct queue_call *call)
+{
+    for (size_t i = 0; i < COUNT_OF(call->regions); i++) {
+        region_release(call->regions[i]);
+        call->regions[i] = NULL;
+    }
+    if (queue->spare_count == SPARE_CALLS_MAX) {
+        call_free(call);
+        return;
+    }
+    list_push(queue->spare_calls.next, &call->call.node);
+    queue->spare_count++;
+}
+
+/* A daemon that stops makes its ranks depart. For them it is the daemon that has gone, whether they
+ * see this or the closed socket first. */
+static colld_status status_for_client(const struct queue *queue, colld_status status)
+{
+    return status == COLLD_ERR_LOST && queue->seat.service->closing ? COLLD_ERR_UNAVAILABLE
+                                                                    : status;
+}
+
+static void on_complete(struct port *port, struct call *completed)
+{
+    struct queue *queue = queue_of(port);
+    struct queue_call *call = container_of(completed, struct queue_call, call);
+    _Atomic uint64_t *calls = &queue->seat.worker->calls;
+    atomic_store_explicit(calls, atomic_load_explicit(calls, memory_order_relaxed) + 1,
+                          memory_order_relaxed);
+    completed->outcome.status = (uint8_t)status_for_client(queue, completed->outcome.status);
+    post_event(queue, &(struct queue_event){.cookie = call->cookie,
+                                            .kind = EVENT_DONE,
+                                            .outcome = completed->outcome});
+    if (call->slot)
+        ready_finish(call);
+    call_give(queue, call);
+}
+
+static void on_copy(struct port *port, const struct client_copy *copy)
+{
+    struct queue *queue = queue_of(port);
+    post_event(queue,
+               &(struct queue_event){
+                   .cookie = container_of(copy->call, struct queue_call, call)->cookie,
+                   .kind = copy->fetches ? EVENT_FETCH : EVENT_PUT,
+                   .copy = {copy->offset, (uint64_t)(copy->window - queue->base), copy->bytes}});
+}
+
+static void on_broken(struct port *port, colld_status status, const char *cause)
+{
+    struct queue *queue = queue_of(port);
+    snprintf(queue->header->cause, sizeof(queue->header->cause), "%s", cause);
+    atomic_store_explicit(&queue->header->broken, status_for_client(queue, status),
+                          memory_order_release);
+    bell_ring(queue->memory->bell);
+}
+
+static void on_released(struct port *port)
+{
+    ready_stop(queue_of(port));
+    seat_released(&queue_of(port)->seat);
+}
+
+/* ---- Entries from the client ---- */
+
+static struct queue_call *call_take(struct queue *queue)
+{
+    if (!queue->spare_count)
+        return xcalloc(1, sizeof(struct queue_call));
+    queue->spare_count--;
+    return list_take(&queue->spare_calls, struct queue_call, call.node);
+}
+
+/* Copies the next entry out before looking at it, since the client can change it at any moment. */
+static const char *take_entry(struct queue *queue)
+{
+    const char *ring = queue->base + queue->layout.submit_offset;
+    uint32_t ring_bytes = queue->layout.submit_bytes;
+    uint32_t available = atomic_load_explicit(&queue->header->submit_tail, memory_order_acquire) -
+                         queue->submit_head;
+    struct queue_entry entry;
+    ring_read(ring, ring_bytes, queue->submit_head, &entry, sizeof(entry));
+    size_t counts_bytes = queue_counts_bytes(queue, &entry);
+    if (available > ring_bytes || entry.bytes > available || entry.key_bytes > NAME_MAX_BYTES ||
+        entry.bytes != queue_entry_bytes(counts_bytes, entry.key_bytes))
+        return "its queue is corrupt";
+
+    struct queue_call *call = call_take(queue);
+    size_t tail_bytes = counts_bytes + entry.key_bytes;
+    call->tail = xreserve(call->tail, &call->tail_capacity, tail_bytes + 1, 1);
+    ring_read(ring, ring_bytes, queue->submit_head + (uint32_t)sizeof(entry), call->tail,
+              tail_bytes);
+    call->tail[tail_bytes] = '\0';
+    queue->submit_head += entry.bytes;
+
+    const char *wrong = NULL;
+    if (entry.flags == ENTRY_ABORT) {
+        member_abort(queue->seat.member, call->tail + counts_bytes);
+    } else if (!(wrong = queue_decode(queue, &entry, call))) {
+        if (queue->just_woken && !kind_is_p2p(entry.shape.kind))
+            unpark_group(queue);
+        queue->just_woken = false;
+        if (call->slot)
+            ready_watch(queue, call);
+        seat_submit(&queue->seat, &call->call);
+        return NULL;
+    }
+    call_give(queue, call);
+    return wrong;
+}
+
+static bool poll_queue(struct poller *poller)
+{
+    struct queue *queue = container_of(poller, struct queue, poller);
+    struct member *member = queue->seat.member;
+    const char *wrong = NULL;
+    bool busy = flush_backlog(queue);
+
+    uint32_t copies = atomic_load_explicit(&queue->header->copies_done, memory_order_acquire) -
+                      queue->copies_done;
+    if (copies) {
+        busy = true;
+        /* Each copy may bring another. So a client that could report those that it has not been
+         * shown would keep this thread to itself, and fill the backlog without end. */
+        bool shown = copies <= queue->copies_asked - queue->copies_done;
+        queue->copies_done += copies;
+        if (!shown || !member_copied(member, copies))
+            wrong = "its queue is corrupt";
+    }
+    if (has_entries(queue)) {
+        busy = true;
+        for (int taken = 0; !wrong && taken < ENTRIES_PER_TURN && has_entries(queue); taken++)
+            wrong = take_entry(queue);
+        atomic_store_explicit(&queue->header->submit_head, queue->submit_head,
+                              memory_order_release);
+    }
+
+    uint64_t now = queue->seat.worker->engine.now;
+    if (wrong)
+        violate(queue, wrong);
+    else if (busy)
+        queue->active_at = now;
+    else if (now - queue->active_at > IDLE_LIMIT)
+        park(poller);
+    return busy;
+}
+
+/* ---- Life ---- */
+
+static uint64_t windows_offset(const struct queue *queue)
+{
+    return queue->layout.arena_offset + queue->layout.arena_bytes;
+}
+
+static void attach(struct seat *seat)
+{
+    struct queue *queue = container_of(seat, struct queue, seat);
+    seat->worker->listening++;
+    member_attach(seat->member, &queue->port, queue->base + windows_offset(queue));
+    if (worker_add_doorbell(seat->worker, &queue->doorbell))
+        violate(queue, "the daemon cannot watch any more queues");
+}
+
+static void queue_free(struct seat *seat)
+{
+    struct queue *queue = container_of(seat, struct queue, seat);
+    while (!list_empty(&queue->spare_calls))
+        call_free(list_take(&queue->spare_calls, struct queue_call, call.node));
+    buffer_fini(&queue->backlog);
+    munmap(queue->base, queue->layout.bytes);
+    if (queue->fd >= 0)
+        close(queue->fd);
+    close(queue->doorbell.fd);
+    client_memory_release(queue->memory);
+    free(queue);
+}
+
+static void lay_out(struct queue *queue, const struct service *service, const struct roster *roster)
+{
+    Colld__Client__Joined *layout = &queue->layout;
+    uint32_t largest =
+        queue_entry_bytes(2 * sizeof(uint64_t) * roster->layout.size, NAME_MAX_BYTES);
+    colld__client__joined__init(layout);
+    layout->submit_offset = round_up(sizeof(struct queue_header), PAGE_BYTES);
+    for (layout->submit_bytes = SUBMIT_MIN_BYTES; layout->submit_bytes < 2 * largest;)
+        layout->submit_bytes *= 2;
+    layout->event_offset = layout->submit_offset + layout->submit_bytes;
+    layout->event_count = EVENT_COUNT;
+    layout->arena_offset = layout->event_offset + EVENT_COUNT * sizeof(struct queue_event);
+    layout->arena_bytes = ARENA_BYTES;
+    layout->arena_call_bytes = ARENA_CALL_BYTES;
+    layout->bytes = windows_offset(queue) +
+                    member_window_bytes(&service->workers->engine.limits, &roster->tuning);
+}
+
+struct queue *queue_new(struct service *service, const struct roster *roster,
+                        struct client_memory *memory)
+{
+    static const struct seat_kind kind = {attach, detach, queue_free};
+    struct queue *queue = xcalloc(1, sizeof(*queue));
+    lay_out(queue, service, roster);
+    queue->doorbell = (struct doorbell){eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), on_doorbell};
+    if (queue->doorbell.fd >= 0)
+        queue->base = shared_map("colld-queue", queue->layout.bytes, &queue->fd);
+    if (!queue->base) {
+        int error = errno;
+        if (queue->doorbell.fd >= 0)
+            close(queue->doorbell.fd);
+        free(queue);
+        errno = error;
+        return NULL;
+    }
+    seat_init(&queue->seat, &kind, service, roster);
+    queue->memory = client_memory_hold(memory);
+    queue->header = (struct queue_header *)queue->base;
+    queue->header->parked = 1;
+    queue->port = (struct port){on_complete, on_copy, on_broken, on_released};
+    queue->poller = (struct poller){.poll = poll_queue, .park = park};
+    list_init(&queue->poller.node);
+    list_init(&queue->spare_calls);
+    ready_init(queue);
+    return queue;
+}

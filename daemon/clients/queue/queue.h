@@ -1,0 +1,69 @@
+/* The daemon's end of a rank's shared queue (proto/queue.h). */
+#ifndef CLIENTS_QUEUE_QUEUE_H
+#define CLIENTS_QUEUE_QUEUE_H
+
+#include "daemon/clients/memory.h"
+#include "daemon/context/attachment.h"
+#include "proto/client.pb-c.h"
+#include "proto/gpu.h"
+
+struct queue {
+    struct seat seat;
+    struct client_memory *memory;
+    Colld__Client__Joined layout;
+    char *base;
+    struct queue_header *header;
+    int fd; /* of the memory, until the client has it */
+    struct doorbell doorbell;
+
+    /* The control thread's: told once if the client breaks the protocol. May be cleared. */
+    void (*violated)(void *owner, const char *how);
+    void *owner;
+    struct task violation;
+    const char *how;
+
+    /* The worker's. */
+    struct port port;
+    struct poller poller;
+    bool closed, just_woken;
+    uint64_t active_at;
+    uint32_t submit_head, copies_asked, copies_done, event_tail, event_head;
+    struct buffer backlog; /* events that found the ring full */
+    struct list spare_calls;
+    uint32_t spare_count;
+    struct list unready; /* calls whose stream has not reached them */
+    struct poller ready_poller;
+};
+
+/* On the control thread. Returns NULL with errno set. */
+struct queue *queue_new(struct service *service, const struct roster *roster,
+                        struct client_memory *memory);
+
+/* A call, as the daemon has copied it out of the queue. */
+struct queue_call {
+    struct call call;
+    uint64_t cookie;
+    struct region *regions[3]; /* of the input, the output and the slot */
+    char *tail;                /* its counts and key */
+    size_t tail_capacity;
+    struct gpu_slot *slot; /* NULL unless it follows a CUDA stream */
+    uint32_t ticket;
+    struct list unready;
+};
+
+/* Checks an entry that has been copied, with its tail, and fills in the call. Returns NULL, or what
+ * is wrong with it. Either way the caller releases the call's regions. */
+const char *queue_decode(const struct queue *queue, const struct queue_entry *entry,
+                         struct queue_call *into);
+/* The bytes of counts that follow an entry. */
+size_t queue_counts_bytes(const struct queue *queue, const struct queue_entry *entry);
+
+/* queue_ready.c, for calls that have a slot. */
+void ready_init(struct queue *queue);
+/* Before member_submit(): holds the call until its `ready` fires. */
+void ready_watch(struct queue *queue, struct queue_call *call);
+/* After its EVENT_DONE, so that a failure shows before it releases a stream. */
+void ready_finish(struct queue_call *call);
+void ready_stop(struct queue *queue);
+
+#endif

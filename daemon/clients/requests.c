@@ -1,0 +1,259 @@
+/* What libcolld asks of its daemon. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/sysinfo.h>
+
+#include "daemon/clients/gpu_requests.h"
+#include "daemon/clients/queue/queue.h"
+#include "daemon/clients/session.h"
+#include "daemon/forming/join.h"
+#include "daemon/forming/parent.h"
+
+typedef Colld__Client__Reply Reply;
+
+/* A session's rank in a group, from the request to join until it leaves. */
+struct membership {
+    struct list node;
+    struct session *session;
+    uint64_t id; /* of that request */
+    struct join *join;
+};
+
+static Reply reply_to(uint64_t id)
+{
+    Reply reply = COLLD__CLIENT__REPLY__INIT;
+    reply.id = id;
+    return reply;
+}
+
+static void refuse(struct session *session, uint64_t id, colld_status status, const char *error)
+{
+    struct text clean;
+    text_set(&clean, "%s", error);
+    text_clean(clean.chars);
+    Reply reply = reply_to(id);
+    reply.status = status;
+    reply.error = clean.chars;
+    session_reply(session, &reply, NULL, 0);
+}
+
+static void refuse_for_errno(struct session *session, uint64_t id, const char *what)
+{
+    struct text error;
+    text_set(&error, "the daemon cannot %s: %s", what, strerror(errno));
+    refuse(session, id, COLLD_ERR_LIMIT, error.chars);
+}
+
+static const char *on_hello(struct session *session, uint64_t id, const Colld__Client__Hello *hello)
+{
+    struct service *service = session->service;
+    if (session->memory || hello->protocol < 1)
+        return "its hello is not valid";
+    int fd;
+    session->memory = client_memory_new(&service->mapped_bytes, &fd);
+    if (!session->memory) {
+        refuse_for_errno(session, id, "take another client");
+        return NULL;
+    }
+    Colld__Client__Welcome welcome = COLLD__CLIENT__WELCOME__INIT;
+    welcome.protocol = (uint32_t)min_u64(hello->protocol, CLIENT_PROTOCOL);
+    welcome.address = (char *)service->self->address;
+    welcome.silence_ms = (uint32_t)(service->config->peer_timeout / MILLISECOND);
+    Reply reply = reply_to(id);
+    reply.body_case = COLLD__CLIENT__REPLY__BODY_WELCOME;
+    reply.welcome = &welcome;
+    session_reply(session, &reply, &fd, 1);
+    return NULL;
+}
+
+static uint64_t host_memory_bytes(void)
+{
+    struct sysinfo info;
+    return sysinfo(&info) ? UINT64_MAX : ((uint64_t)info.totalram + info.totalswap) * info.mem_unit;
+}
+
+static void on_alloc(struct session *session, uint64_t id, const Colld__Client__Alloc *alloc)
+{
+    if (!alloc->bytes || alloc->bytes > host_memory_bytes()) {
+        struct text error;
+        text_set(&error, "cannot allocate %" PRIu64 " bytes: this host has %" PRIu64, alloc->bytes,
+                 host_memory_bytes());
+        refuse(session, id, COLLD_ERR_LIMIT, error.chars);
+        return;
+    }
+    struct charge charge;
+    struct text why;
+    if (!quota_take(session->service, session->uid, QUOTA_HOST_MEMORY, alloc->bytes, &charge,
+                    &why)) {
+        refuse(session, id, COLLD_ERR_LIMIT, why.chars);
+        return;
+    }
+    int fd;
+    Colld__Client__Allocated allocated = COLLD__CLIENT__ALLOCATED__INIT;
+    allocated.region = region_add(session->memory, alloc->bytes, charge, &fd);
+    if (!allocated.region) {
+        refuse_for_errno(session, id, "map more memory");
+        return;
+    }
+    Reply reply = reply_to(id);
+    reply.body_case = COLLD__CLIENT__REPLY__BODY_ALLOCATED;
+    reply.allocated = &allocated;
+    session_reply(session, &reply, &fd, 1);
+}
+
+static struct membership *find_membership(struct session *session, uint64_t id)
+{
+    list_each (node, &session->memberships) {
+        struct membership *membership = container_of(node, struct membership, node);
+        if (membership->id == id)
+            return membership;
+    }
+    return NULL;
+}
+
+static void leave(struct membership *membership, enum departure how)
+{
+    join_close(membership->join, how);
+    list_remove(&membership->node);
+    free(membership);
+}
+
+void session_leave_all(struct session *session, enum departure how)
+{
+    list_each (node, &session->memberships)
+        leave(container_of(node, struct membership, node), how);
+}
+
+static struct queue *queue_of(const struct join *join)
+{
+    return container_of(join->seat, struct queue, seat);
+}
+
+static void on_violation(void *owner, const char *how)
+{
+    session_drop(owner, how);
+}
+
+static struct seat *make_seat(struct join *join, const struct roster *roster)
+{
+    struct session *session = ((struct membership *)join->user)->session;
+    struct queue *queue = queue_new(session->service, roster, session->memory);
+    if (!queue)
+        return NULL;
+    queue->violated = on_violation;
+    queue->owner = session;
+    return &queue->seat;
+}
+
+static void lose_seat(struct join *join)
+{
+    queue_of(join)->owner = NULL;
+}
+
+static void on_join_finished(struct join *join, colld_status status, const char *error)
+{
+    struct membership *membership = join->user;
+    struct session *session = membership->session;
+    int fds[] = {-1, status ? -1 : fcntl(queue_of(join)->doorbell.fd, F_DUPFD_CLOEXEC, 0)};
+    if (fds[1] < 0) {
+        if (status)
+            refuse(session, membership->id, status, error);
+        else
+            refuse_for_errno(session, membership->id, "pass a queue on");
+        leave(membership, DEPARTURE_DROPPED);
+        return;
+    }
+    struct queue *queue = queue_of(join);
+    fds[0] = queue->fd;
+    queue->fd = -1;
+    Reply reply = reply_to(membership->id);
+    reply.body_case = COLLD__CLIENT__REPLY__BODY_JOINED;
+    Colld__Client__Joined joined = queue->layout;
+    joined.parent_ranks = lineage_survivors(join->request.lineage, &joined.n_parent_ranks);
+    reply.joined = &joined;
+    session_reply(session, &reply, fds, COUNT_OF(fds));
+}
+
+static colld_status inherit(struct session *session, const Colld__Client__Join *message,
+                            struct join_request *request, struct text *why)
+{
+    const struct membership *parent = find_membership(session, message->parent);
+    const Colld__Client__Shrink *shrink = message->shrink;
+    if (!parent || !parent->join->formed) {
+        text_set(why, "the parent group has been left");
+        return COLLD_ERR_INVALID;
+    }
+    if (shrink)
+        return lineage_shrink(parent->join, shrink->excluded, shrink->n_excluded, shrink->min_size,
+                              request, why);
+    return lineage_split(parent->join, message->members, message->n_members, request, why);
+}
+
+static void on_join(struct session *session, uint64_t id, const Colld__Client__Join *message)
+{
+    static const struct join_owner owner = {make_seat, lose_seat, on_join_finished};
+    struct join_request request = {.name = message->name,
+                                   .coordinator = message->coordinator,
+                                   .uid = session->uid,
+                                   .pid = session->pid,
+                                   .rank = message->rank,
+                                   .size = message->size,
+                                   .flags = message->flags,
+                                   .weight = message->weight,
+                                   .timeout_ms = message->timeout_ms};
+    struct text why;
+    colld_status status = message->parent ? inherit(session, message, &request, &why) : COLLD_OK;
+    if (status) {
+        refuse(session, id, status, why.chars);
+        return;
+    }
+    struct membership *membership = xmalloc(sizeof(*membership));
+    *membership = (struct membership){.session = session, .id = id};
+    membership->join = join_start(session->service, &request, &owner, membership, &status, &why);
+    if (membership->join) {
+        list_push(&session->memberships, &membership->node);
+    } else {
+        refuse(session, id, status, why.chars);
+        free(membership);
+    }
+}
+
+static void on_leave(struct session *session, const Colld__Client__Leave *message)
+{
+    struct membership *membership = find_membership(session, message->join);
+    if (membership) /* else the join has failed, and the client may not know yet */
+        leave(membership, DEPARTURE_LEFT);
+}
+
+const char *session_handle(struct session *session, const Colld__Client__Request *request)
+{
+    if (request->body_case == COLLD__CLIENT__REQUEST__BODY_HELLO)
+        return on_hello(session, request->id, request->hello);
+    if (!session->memory)
+        return "it did not start with a hello";
+    switch (request->body_case) {
+    case COLLD__CLIENT__REQUEST__BODY_ALLOC:
+        on_alloc(session, request->id, request->alloc);
+        return NULL;
+    case COLLD__CLIENT__REQUEST__BODY_FREE:
+        return region_remove(session->memory, request->free->region)
+                   ? NULL
+                   : "it freed memory that is not its own";
+    case COLLD__CLIENT__REQUEST__BODY_MAP_GPU:
+        return gpu_on_map(session, request->id, request->map_gpu);
+    case COLLD__CLIENT__REQUEST__BODY_UNMAP_GPU:
+        return gpu_on_unmap(session, request->id, request->unmap_gpu->region);
+    case COLLD__CLIENT__REQUEST__BODY_JOIN:
+        on_join(session, request->id, request->join);
+        return NULL;
+    case COLLD__CLIENT__REQUEST__BODY_LEAVE:
+        on_leave(session, request->leave);
+        return NULL;
+    default:
+        refuse(session, request->id, COLLD_ERR_UNSUPPORTED,
+               "the daemon is older than this libcolld, and does not know the request");
+        return NULL;
+    }
+}

@@ -1,0 +1,263 @@
+#include "daemon/clients/session.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "daemon/base/util.h"
+
+#define REQUEST_MAX_BYTES (1U << 20)
+#define READ_BYTES (16U << 10)
+/* Past this many unsent replies, the session's requests wait unread. */
+#define OUT_HIGH_WATER 64
+/* Pulses come five to a peer_timeout. */
+#define CLOGGED_PULSES_MAX 5
+
+struct outgoing {
+    struct list node;
+    int fds[SESSION_FDS_MAX];
+    size_t fd_count, bytes, sent;
+    uint8_t data[];
+};
+
+static void close_fds(struct outgoing *message)
+{
+    while (message->fd_count)
+        close(message->fds[--message->fd_count]);
+}
+
+static void on_handle_closed(uv_handle_t *handle)
+{
+    struct session *session = handle->data;
+    if (--session->open_handles)
+        return;
+    buffer_fini(&session->in);
+    free(session);
+}
+
+void session_close(struct session *session, enum departure how)
+{
+    session->closed = true;
+    list_remove(&session->node);
+    session->service->session_count--;
+    quota_return(&session->charge);
+    session_leave_all(session, how);
+    while (!list_empty(&session->out)) {
+        struct outgoing *message = list_take(&session->out, struct outgoing, node);
+        close_fds(message);
+        free(message);
+    }
+    uv_close((uv_handle_t *)&session->poll, on_handle_closed);
+    close(session->fd);
+    if (session->pidfd >= 0) {
+        uv_close((uv_handle_t *)&session->death, on_handle_closed);
+        close(session->pidfd);
+    }
+    if (session->memory) {
+        atomic_fetch_add(&session->memory->bell->replies, 1);
+        bell_ring(session->memory->bell);
+    }
+    client_memory_release(session->memory);
+}
+
+void session_drop(struct session *session, const char *reason)
+{
+    log_warning("dropped the client with pid %u and uid %u: %s", session->pid, session->uid,
+                reason);
+    session_close(session, DEPARTURE_DROPPED);
+}
+
+void session_pulse(struct session *session)
+{
+    if (session->memory)
+        atomic_fetch_add_explicit(&session->memory->bell->pulse, 1, memory_order_relaxed);
+    bool clogged = session->out_count >= OUT_HIGH_WATER &&
+                   (buffer_size(&session->in) ||
+                    recv(session->fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0);
+    session->clogged_pulses = clogged ? session->clogged_pulses + 1 : 0;
+    if (session->clogged_pulses > CLOGGED_PULSES_MAX)
+        session_drop(session, "it floods the socket with requests, and reads no replies");
+}
+
+/* Returns whether all of it has gone. An error shows when the socket is next polled. */
+static bool send_some(struct session *session, struct outgoing *message)
+{
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof(message->fds))];
+    } control = {0};
+    struct iovec part = {message->data + message->sent, message->bytes - message->sent};
+    struct msghdr header = {.msg_iov = &part, .msg_iovlen = 1};
+    size_t fd_bytes = message->fd_count * sizeof(int);
+    if (fd_bytes) {
+        header.msg_control = &control;
+        header.msg_controllen = CMSG_SPACE(fd_bytes);
+        control.header = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(fd_bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(&control.header), message->fds, fd_bytes);
+    }
+    ssize_t sent = sendmsg(session->fd, &header, MSG_NOSIGNAL);
+    if (sent < 0) {
+        if (errno != EAGAIN && errno != EINTR)
+            shutdown(session->fd, SHUT_RDWR);
+        return false;
+    }
+    close_fds(message);
+    message->sent += (size_t)sent;
+    if (session->memory) {
+        atomic_fetch_add(&session->memory->bell->replies, 1);
+        bell_ring(session->memory->bell);
+    }
+    return message->sent == message->bytes;
+}
+
+static void on_event(uv_poll_t *poll, int status, int events);
+
+static void flush(struct session *session)
+{
+    while (session->out_count &&
+           send_some(session, list_first(&session->out, struct outgoing, node))) {
+        free(list_take(&session->out, struct outgoing, node));
+        session->out_count--;
+        session->clogged_pulses = 0;
+    }
+    int events = UV_DISCONNECT | (session->out_count ? UV_WRITABLE : 0) |
+                 (session->out_count < OUT_HIGH_WATER ? UV_READABLE : 0);
+    if (events != session->events)
+        uv_poll_start(&session->poll, events, on_event);
+    session->events = events;
+}
+
+void session_reply(struct session *session, const Colld__Client__Reply *reply, const int *fds,
+                   size_t fd_count)
+{
+    uint32_t bytes = (uint32_t)colld__client__reply__get_packed_size(reply);
+    struct outgoing *message = xcalloc(1, sizeof(*message) + sizeof(bytes) + bytes);
+    message->bytes = sizeof(bytes) + bytes;
+    memcpy(message->data, &bytes, sizeof(bytes));
+    colld__client__reply__pack(reply, message->data + sizeof(bytes));
+    for (; message->fd_count < fd_count; message->fd_count++)
+        message->fds[message->fd_count] = fds[message->fd_count];
+    list_push(&session->out, &message->node);
+    session->out_count++;
+    flush(session);
+}
+
+/* A client past its user's quota is kept only to be told so. */
+static bool admit(struct session *session, uint64_t request_id)
+{
+    struct charge charge;
+    struct text why;
+    if (session->charge.quota == QUOTA_CLIENTS)
+        return true;
+    if (quota_take(session->service, session->uid, QUOTA_CLIENTS, 1, &charge, &why)) {
+        quota_return(&session->charge);
+        session->charge = charge;
+        return true;
+    }
+    Colld__Client__Reply reply = COLLD__CLIENT__REPLY__INIT;
+    reply.id = request_id;
+    reply.status = COLLD_ERR_LIMIT;
+    reply.error = why.chars;
+    session_reply(session, &reply, NULL, 0);
+    return false;
+}
+
+/* Returns NULL, or how the client has broken the protocol. */
+static const char *handle_requests(struct session *session)
+{
+    uint32_t bytes;
+    while (buffer_size(&session->in) >= sizeof(bytes) && session->out_count < OUT_HIGH_WATER) {
+        const uint8_t *data = (const uint8_t *)buffer_data(&session->in);
+        memcpy(&bytes, data, sizeof(bytes));
+        if (bytes > REQUEST_MAX_BYTES)
+            return "it sent something other than colld's protocol";
+        if (buffer_size(&session->in) < sizeof(bytes) + bytes)
+            break;
+        Colld__Client__Request *request =
+            colld__client__request__unpack(NULL, bytes, data + sizeof(bytes));
+        if (!request)
+            return "it sent a malformed message";
+        buffer_consume(&session->in, sizeof(bytes) + bytes);
+        const char *wrong = admit(session, request->id) ? session_handle(session, request) : NULL;
+        colld__client__request__free_unpacked(request, NULL);
+        if (wrong)
+            return wrong;
+    }
+    return NULL;
+}
+
+/* Returns whether the session is still open. A client's last requests count, so the end of the
+ * stream is acted on only after them. */
+static bool receive(struct session *session, bool ending)
+{
+    ssize_t got = 0;
+    if (session->out_count < OUT_HIGH_WATER) {
+        got = recv(session->fd, buffer_reserve(&session->in, READ_BYTES), READ_BYTES, 0);
+        ending = got == 0 || (got < 0 && (ending || (errno != EAGAIN && errno != EINTR)));
+        session->in.end += got > 0 ? (size_t)got : 0;
+    }
+    const char *wrong = handle_requests(session);
+    if (wrong)
+        session_drop(session, wrong);
+    else if (ending)
+        session_close(session, DEPARTURE_DIED);
+    return !session->closed;
+}
+
+static void on_event(uv_poll_t *poll, int status, int events)
+{
+    struct session *session = poll->data;
+    if (status < 0) {
+        session_close(session, DEPARTURE_DIED);
+        return;
+    }
+    if (events & UV_WRITABLE)
+        flush(session);
+    receive(session, events & UV_DISCONNECT);
+}
+
+/* A forked child may keep the socket open, so the process itself is watched too. */
+static void on_death(uv_poll_t *poll, int status, int events)
+{
+    (void)status;
+    (void)events;
+    struct session *session = poll->data;
+    if (receive(session, true))
+        session_close(session, DEPARTURE_DIED);
+}
+
+void session_open(struct service *service, int fd)
+{
+    struct ucred client;
+    struct charge charge;
+    struct text why;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client, &(socklen_t){sizeof(client)}) ||
+        !(quota_take(service, client.uid, QUOTA_CLIENTS, 1, &charge, &why) ||
+          quota_take(service, client.uid, QUOTA_REFUSALS, 1, &charge, &why))) {
+        close(fd);
+        return;
+    }
+    struct session *session = xcalloc(1, sizeof(*session));
+    session->service = service;
+    session->charge = charge;
+    session->fd = fd;
+    session->uid = client.uid;
+    session->pid = (uint32_t)client.pid;
+    list_init(&session->out);
+    list_init(&session->memberships);
+    list_push(&service->sessions, &session->node);
+    service->session_count++;
+    uv_poll_init(service->loop, &session->poll, fd);
+    session->poll.data = session;
+    session->open_handles = 1;
+    flush(session);
+
+    /* There is none for a client in a sibling pid namespace, or before Linux 5.3. */
+    session->pidfd = (int)syscall(SYS_pidfd_open, client.pid, 0);
+    if (session->pidfd < 0)
+        return;
+    uv_poll_init(service->loop, &session->death, session->pidfd);
+    session->death.data = session;
+    session->open_handles++;
+    uv_poll_start(&session->death, UV_READABLE, on_death);
+}

@@ -1,0 +1,48 @@
+/* One client's connection (proto/client.proto). session.c is the socket, requests.c what is asked.
+ */
+#ifndef CLIENTS_SESSION_H
+#define CLIENTS_SESSION_H
+
+#include "daemon/base/buffer.h"
+#include "daemon/clients/memory.h"
+#include "daemon/context/context.h"
+#include "proto/client.pb-c.h"
+
+#define SESSION_FDS_MAX 2
+
+struct session {
+    struct service *service;
+    struct list node;
+    int fd, pidfd;
+    uint32_t uid, pid;
+    struct charge charge; /* of QUOTA_REFUSALS, until there is room among the user's clients */
+    uv_poll_t poll, death;
+    int events; /* that `poll` waits for */
+    unsigned open_handles;
+    bool closed;
+
+    struct buffer in;
+    struct list out; /* replies that the socket has not taken yet */
+    uint32_t out_count, clogged_pulses;
+
+    struct client_memory *memory; /* NULL before the hello */
+    struct list memberships;
+};
+
+void session_open(struct service *service, int fd);
+/* Its ranks depart for this reason. The memory lasts until the loop has run again. */
+void session_close(struct session *session, enum departure how);
+/* Closes it, with one line in the log. */
+void session_drop(struct session *session, const char *reason);
+/* Shows the client that the daemon lives. May drop it. */
+void session_pulse(struct session *session);
+/* Takes the descriptors over. Never closes the session from within. */
+void session_reply(struct session *session, const Colld__Client__Reply *reply, const int *fds,
+                   size_t fd_count);
+
+/* requests.c */
+/* Returns NULL, or how the request breaks the protocol. */
+const char *session_handle(struct session *session, const Colld__Client__Request *request);
+void session_leave_all(struct session *session, enum departure how);
+
+#endif

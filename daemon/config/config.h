@@ -1,0 +1,56 @@
+/* The daemon's settings. One table in config.c gives each its name, default, parser and help. */
+#ifndef CONFIG_CONFIG_H
+#define CONFIG_CONFIG_H
+
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+
+#include "daemon/algo/layout.h"
+#include "daemon/base/address.h"
+#include "daemon/base/log.h"
+#include "proto/socket_path.h"
+
+struct user_limits {
+    uint64_t clients, control, groups, allocations, memory, gpu_memory;
+};
+
+struct config {
+    char socket[SOCKET_PATH_MAX];
+    char listen[ADDRESS_MAX], advertise[ADDRESS_MAX]; /* empty: none */
+    bool insecure, encrypt_data;
+    char transport[4];                                            /* "tcp" or "ucx" */
+    char tls_ca[PATH_MAX], tls_cert[PATH_MAX], tls_key[PATH_MAX]; /* empty: none */
+    uint64_t peer_timeout;
+    uint64_t stall_warning; /* zero: never */
+    uint32_t workers;
+    cpu_set_t affinity; /* empty: workers are not pinned */
+    uint64_t spin;
+    char simd[16];
+    uint32_t copy_streams;
+    enum log_level log_level;
+    uint64_t drain_timeout;
+    struct user_limits per_user;
+    char metrics_listen[ADDRESS_MAX];
+    bool metrics_detail;
+    struct tuning tuning;
+};
+
+struct setting {
+    /* The placeholders TIME, SIZE, yes|no, PATH, FILE and DIR also say how a value is printed. */
+    const char *key, *placeholder, *initial;
+    size_t offset;
+    /* Returns NULL, or what a valid value looks like. */
+    const char *(*parse)(void *field, const char *value);
+    const char *help;
+    bool reloads; /* SIGHUP may change it, so only the control thread may read it */
+};
+
+const struct setting *config_settings(size_t *count);
+void config_init(struct config *config);
+
+/* A key may be in any case, and have '-' or ' ' for '_'. If it is none, `why` has the nearest. */
+const struct setting *config_find(const char *key, struct text *why);
+bool config_set(struct config *config, const char *key, const char *value, struct text *why);
+
+#endif

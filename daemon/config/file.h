@@ -1,0 +1,16 @@
+/* Reads "key = value" files as editors save them. inih has the grammar; this adds encodings, line
+ * ends, indentation, quotes and '#' after a value. */
+#ifndef CONFIG_FILE_H
+#define CONFIG_FILE_H
+
+#include <stdbool.h>
+
+#include "proto/text.h"
+
+typedef bool config_entry_fn(void *user, const char *key, const char *value, unsigned line,
+                             struct text *why);
+
+/* Stops at the first error, and puts the file's name and the line in front of its reason. */
+bool config_file_read(const char *path, config_entry_fn *take, void *user, struct text *why);
+
+#endif

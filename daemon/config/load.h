@@ -1,0 +1,21 @@
+/* The effective settings: the defaults, then the file that --config names, then the flags. */
+#ifndef CONFIG_LOAD_H
+#define CONFIG_LOAD_H
+
+#include "daemon/config/config.h"
+
+struct loaded_config {
+    struct config config;
+    char **flags;
+    char **values; /* for each row of the table, in its usual spelling */
+};
+
+/* `flags` ends with NULL, and is borrowed. config_unload() must follow, whatever the result. */
+bool config_load(struct loaded_config *loaded, char **flags, struct text *why);
+void config_unload(struct loaded_config *loaded);
+
+/* Reads the file again. Applies and logs the changes that a running daemon can take, and warns of
+ * the others. On an error nothing changes. */
+bool config_reload(struct loaded_config *loaded, struct text *why);
+
+#endif

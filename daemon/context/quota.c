@@ -1,0 +1,112 @@
+#include "daemon/context/quota.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "daemon/base/util.h"
+#include "daemon/context/context.h"
+#include "proto/clock.h"
+
+#define REFUSALS_MAX 64
+#define WARNING_INTERVAL (10 * SECOND)
+
+struct rule {
+    const char *setting, *unit;
+    uint64_t limit;
+};
+
+static struct rule rule_for(const struct user_limits *limits, enum quota quota)
+{
+    const struct rule rules[QUOTAS] = {
+        [QUOTA_CLIENTS] = {"user_max_clients", "clients", limits->clients},
+        [QUOTA_GROUPS] = {"user_max_groups", "ranks in groups", limits->groups},
+        [QUOTA_HOST_MEMORY] = {"user_max_memory", "bytes of host memory", limits->memory},
+        [QUOTA_GPU_MEMORY] = {"user_max_gpu_memory", "bytes of GPU memory", limits->gpu_memory},
+        [QUOTA_ALLOCATIONS] = {"user_max_allocations", "allocations", limits->allocations},
+        [QUOTA_CONTROL] = {"user_max_control", "control connections", limits->control},
+        [QUOTA_REFUSALS] = {"a fixed limit", "refused clients still connected", REFUSALS_MAX},
+    };
+    return rules[quota];
+}
+
+/* Other threads only lower the counts, so an account seen empty is out of their hands. */
+static bool is_empty(const struct account *account)
+{
+    for (size_t i = 0; i < QUOTAS; i++)
+        if (account->used[i])
+            return false;
+    return true;
+}
+
+static struct account *find_account(struct service *service, uint32_t uid)
+{
+    list_each (node, &service->accounts) {
+        struct account *account = container_of(node, struct account, node);
+        if (account->uid == uid)
+            return account;
+        if (is_empty(account)) {
+            list_remove(node);
+            free(account);
+        }
+    }
+    struct account *account = xcalloc(1, sizeof(*account));
+    account->uid = uid;
+    list_push(&service->accounts, &account->node);
+    return account;
+}
+
+static bool has_room(struct service *service, struct account *account, enum quota quota,
+                     uint64_t amount, struct text *why)
+{
+    struct rule rule = rule_for(&service->config->per_user, quota);
+    uint64_t used = account->used[quota];
+    if (amount <= rule.limit && used <= rule.limit - amount)
+        return true;
+    text_set(why,
+             "uid %u has %" PRIu64 " %s and asks for %" PRIu64 " more, but the daemon on %s allows "
+             "each user %" PRIu64 " (%s)",
+             account->uid, used, rule.unit, amount, service->self->name, rule.limit, rule.setting);
+    service->refusals++;
+    if (clock_now() >= account->next_warning) {
+        account->next_warning = clock_now() + WARNING_INTERVAL;
+        log_warning("%s", why->chars);
+    }
+    return false;
+}
+
+static bool is_memory(enum quota quota)
+{
+    return quota == QUOTA_HOST_MEMORY || quota == QUOTA_GPU_MEMORY;
+}
+
+bool quota_take(struct service *service, uint32_t uid, enum quota quota, uint64_t amount,
+                struct charge *charge, struct text *why)
+{
+    struct account *account = find_account(service, uid);
+    *charge = (struct charge){0};
+    if (!amount)
+        return true;
+    if (!has_room(service, account, quota, amount, why) ||
+        (is_memory(quota) && !has_room(service, account, QUOTA_ALLOCATIONS, 1, why)))
+        return false;
+    account->used[QUOTA_ALLOCATIONS] += is_memory(quota);
+    account->used[quota] += amount;
+    *charge = (struct charge){account, quota, amount};
+    return true;
+}
+
+void quota_return(struct charge *charge)
+{
+    if (!charge->account)
+        return;
+    charge->account->used[QUOTA_ALLOCATIONS] -= is_memory(charge->quota);
+    /* Last, since the account may be freed once it is empty. */
+    charge->account->used[charge->quota] -= charge->amount;
+    *charge = (struct charge){0};
+}
+
+void quota_fini(struct service *service)
+{
+    while (!list_empty(&service->accounts))
+        free(list_take(&service->accounts, struct account, node));
+}

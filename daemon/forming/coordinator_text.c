@@ -1,0 +1,59 @@
+/* Why a group did not form. */
+#include "daemon/forming/coordinator.h"
+
+#define RANGES_NAMED_MAX 16
+
+static void describe_claim(struct text *text, const PeerClaim *claim)
+{
+    text_add(text, "rank %u (pid %u on %.64s)", claim->rank, claim->pid, claim->host->name);
+}
+
+static void describe_terms(struct text *text, const PeerClaim *claim, const PeerClaim *other)
+{
+    describe_claim(text, claim);
+    if (claim->size != other->size)
+        text_add(text, " says that the size is %u", claim->size);
+    else
+        text_add(text, " joins %s COLLD_REPRODUCIBLE",
+                 claim->flags & COLLD_REPRODUCIBLE ? "with" : "without");
+}
+
+void formation_describe_conflict(struct text *text, const struct claim *first,
+                                 const struct claim *second)
+{
+    const PeerClaim *a = first->message;
+    const PeerClaim *b = second->message;
+    text_set(text, "group \"%s\": ", a->name);
+    if (a->size == b->size && a->flags == b->flags) {
+        text_add(text, "two processes join as the same rank: ");
+        describe_claim(text, a);
+        text_add(text, " and ");
+        describe_claim(text, b);
+        return;
+    }
+    describe_terms(text, a, b);
+    text_add(text, ", but ");
+    describe_terms(text, b, a);
+}
+
+void formation_describe_missing(struct text *text, const struct formation *formation)
+{
+    uint32_t missing = formation->size - formation->count;
+    text_set(text, "group \"%s\": timed out with %u of %u ranks joined; missing: ", formation->name,
+             formation->count, formation->size);
+    for (uint32_t rank = 0, ranges = 0; rank < formation->size; rank++) {
+        if (formation->claims[rank])
+            continue;
+        if (ranges == RANGES_NAMED_MAX) {
+            text_add(text, " and more");
+            return;
+        }
+        uint32_t first = rank;
+        while (missing > RANGES_NAMED_MAX && rank + 1 < formation->size &&
+               !formation->claims[rank + 1])
+            rank++;
+        text_add(text, "%srank %u", ranges++ ? ", " : "", first);
+        if (rank > first)
+            text_add(text, " to rank %u", rank);
+    }
+}

@@ -1,0 +1,236 @@
+#include "daemon/forming/install.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "daemon/forming/join.h"
+#include "daemon/forming/parent.h"
+
+#define FAN_OUT 4
+
+struct delivery {
+    char host[HOST_NAME_BYTES], address[ADDRESS_MAX];
+    void (*done)(void *user, const PeerInstallReply *reply);
+    void *user;
+    size_t rank_count; /* in a shrink, which goes on without a host that cannot be reached */
+    uint32_t ranks[];
+};
+
+static void on_delivered(void *user, const struct rpc_result *result)
+{
+    struct delivery *delivery = user;
+    struct text error;
+    PeerInstallReply failure = COLLD__PEER__INSTALL_REPLY__INIT;
+    text_set(&error, "cannot reach the daemon of %s at %s: %s", delivery->host, delivery->address,
+             result->error);
+    failure.status = COLLD_ERR_LOST;
+    failure.error = error.chars;
+    failure.n_withdrawn = delivery->rank_count;
+    failure.withdrawn = delivery->ranks;
+    delivery->done(delivery->user, result->reply ? result->reply : &failure);
+    free(delivery);
+}
+
+void install_send(struct service *service, const PeerRoster *roster, uint32_t first, uint32_t end,
+                  void (*done)(void *user, const PeerInstallReply *reply), void *user)
+{
+    const PeerHost *host = roster->hosts[first];
+    struct delivery *delivery =
+        xcalloc(1, sizeof(*delivery) + roster->n_claimed * sizeof(uint32_t));
+    delivery->done = done;
+    delivery->user = user;
+    for (uint32_t rank = 0; rank < roster->n_claimed; rank++)
+        if (roster->host_of[rank] == first)
+            delivery->ranks[delivery->rank_count++] = rank;
+    snprintf(delivery->host, sizeof(delivery->host), "%s", host->name);
+    snprintf(delivery->address, sizeof(delivery->address), "%s", host->address);
+    PeerInstallRequest request = COLLD__PEER__INSTALL_REQUEST__INIT;
+    request.roster = (PeerRoster *)roster;
+    request.first = first;
+    request.end = end;
+    /* Each level waits longer than the one below, so the error names the daemon at fault. */
+    int64_t levels = 1;
+    for (uint32_t below = end - first - 1; below; below = (uint32_t)div_up(below, FAN_OUT) - 1)
+        levels++;
+    rpc_call(service->rpc,
+             &(struct rpc_request){
+                 .address = peer_address(host, service->self),
+                 .path = PEER_INSTALL,
+                 .message = &request,
+                 .reply = &colld__peer__install_reply__descriptor,
+                 .timeout_ms = levels * (int64_t)(service->config->peer_timeout / MILLISECOND),
+                 .done = on_delivered,
+                 .user = delivery});
+}
+
+/* One request, while this daemon's worker and the daemons below it are at work on it. */
+struct installation {
+    struct service *service;
+    struct rpc_incoming *call;
+    uint32_t awaited;
+    colld_status status;
+    struct text error;
+    uint32_t *withdrawn;
+    size_t withdrawn_count, withdrawn_capacity;
+
+    struct task task;
+    struct roster *roster;
+    struct seat **seats; /* by member */
+};
+
+static void part_done(struct installation *installation)
+{
+    if (--installation->awaited)
+        return;
+    PeerInstallReply reply = COLLD__PEER__INSTALL_REPLY__INIT;
+    text_clean(installation->error.chars);
+    reply.status = installation->status;
+    reply.error = installation->error.chars;
+    reply.n_withdrawn = installation->withdrawn_count;
+    reply.withdrawn = installation->withdrawn;
+    rpc_reply(installation->call, &reply);
+    roster_release(installation->roster);
+    free(installation->withdrawn);
+    free(installation->seats);
+    free(installation);
+}
+
+static void note_withdrawn(struct installation *installation, uint32_t rank)
+{
+    installation->withdrawn = xreserve(installation->withdrawn, &installation->withdrawn_capacity,
+                                       installation->withdrawn_count + 1, sizeof(uint32_t));
+    installation->withdrawn[installation->withdrawn_count++] = rank;
+}
+
+static void on_child_done(void *user, const PeerInstallReply *reply)
+{
+    struct installation *installation = user;
+    if (reply->status && !installation->status) {
+        installation->status = reply->status;
+        text_set(&installation->error, "%s", reply->error);
+    }
+    for (size_t i = 0; i < reply->n_withdrawn; i++)
+        note_withdrawn(installation, reply->withdrawn[i]);
+    part_done(installation);
+}
+
+static void on_installed(struct task *task)
+{
+    struct installation *installation = container_of(task, struct installation, task);
+    struct service *service = installation->service;
+    part_done(installation);
+    service_release(service);
+}
+
+static void install_on_worker(struct task *task)
+{
+    struct installation *installation = container_of(task, struct installation, task);
+    struct group *group = group_new(&installation->seats[0]->worker->engine, installation->roster);
+    for (uint32_t slot = 0; slot < group->member_count; slot++) {
+        struct seat *seat = installation->seats[slot];
+        seat->member = &group->members[slot];
+        seat->kind->attach(seat);
+    }
+    mailbox_post(installation->service->mailbox, task, on_installed);
+}
+
+static bool has_claimed(const struct join *join, const PeerRoster *message, uint32_t rank)
+{
+    const struct join_request *request = &join->request;
+    if (request->uid != message->uid)
+        return false;
+    if (lineage_shrinks(request->lineage))
+        return message->n_claimed && message->claimed[rank] == request->rank;
+    return request->rank == rank && request->size == message->n_host_of;
+}
+
+/* Returns false if any of this host's ranks no longer waits for this very place. */
+static bool find_joins(struct installation *installation, const PeerRoster *message,
+                       struct join **joins)
+{
+    const struct roster *roster = installation->roster;
+    for (uint32_t slot = 0; slot < layout_count(&roster->layout, roster->self); slot++) {
+        uint32_t rank = layout_rank(&roster->layout, roster->self, slot);
+        struct join *join = join_find_waiting(installation->service, message->tickets[rank]);
+        if (!join || !has_claimed(join, message, rank))
+            note_withdrawn(installation, rank);
+        joins[slot] = join;
+    }
+    return !installation->withdrawn_count;
+}
+
+static bool make_seats(struct installation *installation, struct join **joins, uint32_t count)
+{
+    for (uint32_t slot = 0; slot < count; slot++) {
+        join_vacate(joins[slot], "the group is forming anew");
+        installation->seats[slot] =
+            joins[slot]->owner->make_seat(joins[slot], installation->roster);
+        if (installation->seats[slot])
+            continue;
+        installation->status = COLLD_ERR_LIMIT;
+        text_set(&installation->error, "the daemon of %s cannot make a queue: %s",
+                 installation->service->self->name, strerror(errno));
+        while (slot--)
+            seat_discard(installation->seats[slot]);
+        return false;
+    }
+    return true;
+}
+
+static bool install_here(struct installation *installation, const PeerRoster *message)
+{
+    struct roster *roster = installation->roster;
+    uint32_t count = layout_count(&roster->layout, roster->self);
+    struct join **joins = xcalloc(count, sizeof(struct join *));
+    installation->seats = xcalloc(count, sizeof(struct seat *));
+    bool ready = find_joins(installation, message, joins) && make_seats(installation, joins, count);
+    for (uint32_t slot = 0; ready && slot < count; slot++) {
+        joins[slot]->seat = installation->seats[slot];
+        joins[slot]->roster = roster_hold(roster);
+        if (lineage_shrinks(joins[slot]->request.lineage))
+            lineage_seated(joins[slot]->request.lineage, message->claimed, message->n_claimed);
+    }
+    free(joins);
+    if (ready) {
+        installation->awaited++;
+        service_hold(installation->service);
+        mailbox_post(&installation->seats[0]->worker->mailbox, &installation->task,
+                     install_on_worker);
+    }
+    return ready;
+}
+
+void install_on_request(void *context, struct rpc_incoming *call, const void *request)
+{
+    struct service *service = context;
+    const PeerInstallRequest *install = request;
+    struct roster *roster = roster_from(install->roster, install->first);
+    if (!roster || install->end <= install->first || install->end > roster->layout.hosts ||
+        (install->roster->n_claimed && install->roster->n_claimed != roster->layout.size)) {
+        roster_release(roster);
+        rpc_refuse(call, RPC_INVALID_ARGUMENT, "the roster is not valid");
+        return;
+    }
+    const struct host *named = &roster->hosts[roster->self];
+    if (named->id != service->self->id || named->workers != service->self->workers) {
+        roster_release(roster);
+        rpc_refuse(call, RPC_NOT_FOUND,
+                   "that address leads to another daemon; check `listen` and `advertise` there");
+        return;
+    }
+    struct installation *installation = xcalloc(1, sizeof(*installation));
+    installation->service = service;
+    installation->call = call;
+    installation->roster = roster;
+    installation->awaited = 1;
+    if (install_here(installation, install->roster)) {
+        uint32_t share = (uint32_t)div_up(install->end - install->first - 1, FAN_OUT);
+        for (uint32_t first = install->first + 1; first < install->end; first += share) {
+            installation->awaited++;
+            install_send(service, install->roster, first,
+                         (uint32_t)min_u64(first + share, install->end), on_child_done,
+                         installation);
+        }
+    }
+    part_done(installation);
+}

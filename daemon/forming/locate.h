@@ -1,0 +1,16 @@
+/* A daemon that listens on a wildcard cannot know which of its addresses a group should use, and
+ * leaves the wildcard in its data address. The coordinator can: it is the one that the claim came
+ * from. For daemons on the coordinator's own host, it is the one that other hosts' claims came to.
+ */
+#ifndef FORMING_LOCATE_H
+#define FORMING_LOCATE_H
+
+#include "daemon/forming/coordinator.h"
+
+/* Both rewrite the hosts in the claims' messages. */
+/* When a claim arrives. */
+void locate_claimant(const struct claim *claim);
+/* When every rank has a claim. */
+void locate_neighbours(struct claim *const *claims, uint32_t size);
+
+#endif

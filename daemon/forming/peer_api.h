@@ -1,0 +1,36 @@
+/* Short names for peer.proto. */
+#ifndef FORMING_PEER_API_H
+#define FORMING_PEER_API_H
+
+#include "daemon/core/roster.h"
+#include "proto/peer.pb-c.h"
+
+#define PEER_JOIN "/colld.peer.Peer/Join"
+#define PEER_INSTALL "/colld.peer.Peer/Install"
+#define PEER_VERIFY "/colld.peer.Peer/Verify"
+#define PEER_ROLL "/colld.peer.Peer/Roll"
+
+typedef Colld__Peer__Host PeerHost;
+typedef Colld__Peer__Claim PeerClaim;
+typedef Colld__Peer__JoinReply PeerJoinReply;
+typedef Colld__Peer__Tuning PeerTuning;
+typedef Colld__Peer__Roster PeerRoster;
+typedef Colld__Peer__InstallRequest PeerInstallRequest;
+typedef Colld__Peer__InstallReply PeerInstallReply;
+typedef Colld__Peer__VerifyRequest PeerVerifyRequest;
+typedef Colld__Peer__VerifyReply PeerVerifyReply;
+typedef Colld__Peer__Lineage PeerLineage;
+typedef Colld__Peer__RollRequest PeerRollRequest;
+typedef Colld__Peer__RollReply PeerRollReply;
+
+/* These borrow from their argument. */
+PeerHost peer_host_from(const struct host *host);
+PeerTuning peer_tuning_from(const struct tuning *tuning);
+
+bool peer_host_is_valid(const PeerHost *host);
+/* NULL if the message is not valid. `self` is an index among its hosts. */
+struct roster *roster_from(const PeerRoster *message, uint32_t self);
+/* Where to call a daemon: "" for this one. */
+const char *peer_address(const PeerHost *host, const struct host *self);
+
+#endif

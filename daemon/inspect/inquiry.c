@@ -1,0 +1,141 @@
+#include "daemon/inspect/inquiry.h"
+
+#include <stdlib.h>
+
+#include "daemon/base/util.h"
+#include "daemon/diagnosis/capture.h"
+#include "daemon/inspect/snapshot.h"
+#include "proto/clock.h"
+
+/* A daemon that takes longer counts as unreachable. */
+#define ANSWER_LIMIT (3 * SECOND)
+#define PATIENCE_MAX SECOND
+
+struct inquiry {
+    struct service *service;
+    struct question question;
+    struct arena arena;
+    SnapshotRequest request;
+    struct findings findings;
+    uint64_t started;
+    uint32_t awaited;
+};
+
+struct asking {
+    struct contact contact;
+    struct inquiry *inquiry;
+    uint64_t started;
+};
+
+static void settle(struct inquiry *inquiry)
+{
+    if (--inquiry->awaited)
+        return;
+    findings_index(&inquiry->arena, &inquiry->findings);
+    inquiry->question.done(inquiry->question.user, &inquiry->arena, &inquiry->findings);
+    arena_fini(&inquiry->arena);
+    free(inquiry);
+}
+
+static void on_answer(void *user, const struct rpc_result *result);
+
+static void ask(struct inquiry *inquiry, const char *address)
+{
+    struct endpoint endpoint;
+    if (findings_contact(&inquiry->findings, address) ||
+        (*address && !endpoint_parse(&endpoint, address)))
+        return;
+    struct asking *asking = arena_alloc(&inquiry->arena, 1, sizeof(*asking));
+    *asking = (struct asking){{.address = address}, inquiry, clock_now()};
+    APPEND(&inquiry->arena, &inquiry->findings, contacts) = &asking->contact;
+    inquiry->awaited++;
+    rpc_call(inquiry->service->rpc,
+             &(struct rpc_request){.address = address,
+                                   .path = PEER_INSPECT,
+                                   .message = &inquiry->request,
+                                   .reply = &colld__peer__snapshot__descriptor,
+                                   .timeout_ms = ANSWER_LIMIT / MILLISECOND,
+                                   .done = on_answer,
+                                   .user = asking});
+}
+
+static void ask_hosts(struct inquiry *inquiry, const GroupView *group)
+{
+    for (size_t i = 0; i < group->n_hosts; i++) {
+        const HostView *host = group->hosts[i];
+        ask(inquiry, host->id == inquiry->service->self->id ? "" : host->address);
+    }
+}
+
+static bool is_stalled(const GroupView *group, uint64_t patience)
+{
+    for (size_t i = 0; i < group->n_ranks && !group->status; i++)
+        if (group->ranks[i]->oldest_ns >= patience)
+            return true;
+    return false;
+}
+
+static void on_answer(void *user, const struct rpc_result *result)
+{
+    struct asking *asking = user;
+    struct inquiry *inquiry = asking->inquiry;
+    struct arena *arena = &inquiry->arena;
+    uint64_t now = clock_now();
+    const Snapshot *snapshot = result->reply ? message_copy(arena, result->reply) : NULL;
+    asking->contact.snapshot = snapshot;
+    asking->contact.answer_ns = now - asking->started;
+    asking->contact.error = result->code == RPC_DEADLINE_EXCEEDED
+                                ? "it is frozen, or the network drops its packets"
+                                : arena_string(arena, result->error);
+    bool follows = snapshot && inquiry->question.follows && now - inquiry->started < ANSWER_LIMIT;
+    for (size_t i = 0; follows && i < snapshot->n_groups; i++)
+        if (is_stalled(snapshot->groups[i], inquiry->findings.patience))
+            ask_hosts(inquiry, snapshot->groups[i]);
+    settle(inquiry);
+}
+
+static void on_own_snapshot(void *user, struct arena *arena, const Snapshot *own)
+{
+    struct inquiry *inquiry = user;
+    SnapshotRequest *request = &inquiry->request;
+    const Snapshot *subjects =
+        message_copy(&inquiry->arena, choose_subjects(arena, own, inquiry->question.group));
+    inquiry->findings.subjects = subjects;
+    request->records = inquiry->question.records;
+    for (size_t i = 0; i < subjects->n_groups; i++)
+        APPEND(&inquiry->arena, request, subjects) = subjects->groups[i]->id;
+    if (request->n_subjects)
+        qsort(request->subjects, request->n_subjects, sizeof(uint64_t), compare_u64);
+    for (size_t i = 0; i < subjects->n_groups; i++)
+        ask_hosts(inquiry, subjects->groups[i]);
+    for (size_t i = 0; i < subjects->n_joins && inquiry->question.follows; i++)
+        ask(inquiry, subjects->joins[i]->coordinator);
+    settle(inquiry);
+}
+
+void inquiry_start(struct service *service, const struct question *question)
+{
+    uint64_t warning = service->config->stall_warning;
+    struct inquiry *inquiry = xmalloc(sizeof(*inquiry));
+    *inquiry = (struct inquiry){.service = service,
+                                .question = *question,
+                                .request = snapshot_request_for(question->caller),
+                                .findings.patience =
+                                    warning ? min_u64(warning, PATIENCE_MAX) : PATIENCE_MAX,
+                                .started = clock_now(),
+                                .awaited = 1};
+    inquiry->question.group = arena_string(&inquiry->arena, question->group);
+    inquiry->request.detailed = true;
+    snapshot_take(service, &inquiry->request, on_own_snapshot, inquiry);
+}
+
+static void reply_with_snapshot(void *call, struct arena *arena, const Snapshot *snapshot)
+{
+    (void)arena;
+    rpc_reply(call, snapshot);
+}
+
+void inquiry_on_inspect(void *context, struct rpc_incoming *call, const void *request)
+{
+    snapshot_take(context, request, reply_with_snapshot, call);
+}

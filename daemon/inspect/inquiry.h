@@ -1,0 +1,25 @@
+/* Asks the daemons of some groups for snapshots, and gathers them into findings. */
+#ifndef INSPECT_INQUIRY_H
+#define INSPECT_INQUIRY_H
+
+#include "daemon/context/context.h"
+#include "daemon/diagnosis/findings.h"
+
+#define PEER_INSPECT "/colld.peer.Peer/Inspect"
+
+struct question {
+    uid_t caller;
+    const char *group; /* as in diagnosis.proto */
+    uint32_t records;  /* finished calls of each rank */
+    bool follows;      /* also asks the daemons of other groups that are stalled on those hosts */
+    /* Runs once, later, within a few seconds. It may use the arena, which lasts until it returns.
+     */
+    void (*done)(void *user, struct arena *arena, const struct findings *findings);
+    void *user;
+};
+
+void inquiry_start(struct service *service, const struct question *question);
+
+void inquiry_on_inspect(void *context, struct rpc_incoming *call, const void *request);
+
+#endif

@@ -1,0 +1,197 @@
+#include "daemon/process/daemon.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "daemon/base/util.h"
+#include "daemon/context/context.h"
+#include "daemon/device/cuda/gpus.h"
+#include "daemon/device/host/host.h"
+#include "daemon/device/nccl/nccl.h"
+#include "daemon/link/mesh.h"
+#include "daemon/process/lifecycle.h"
+#include "daemon/process/ports.h"
+#include "proto/clock.h"
+
+struct daemon {
+    const struct config *config;
+    struct host self;
+    uv_loop_t loop;
+    struct mailbox mailbox;
+    struct lifecycle lifecycle;
+    struct worker *workers;
+    struct host_device *host;
+    struct gpus *gpus;
+    struct nccl_engine *nccl;
+    struct mesh mesh;
+    struct ports ports;
+    struct service service;
+};
+
+static struct daemon *daemon_of(const struct service *service)
+{
+    return container_of(service, struct daemon, service);
+}
+
+static struct link_totals link_totals(const struct service *service)
+{
+    return mesh_totals(&daemon_of(service)->mesh);
+}
+
+static void probe_links(const struct service *service)
+{
+    mesh_probe(&daemon_of(service)->mesh);
+}
+
+static void identify(struct host *self, const struct config *config)
+{
+    random_bytes(&self->id, sizeof(self->id));
+    random_bytes(self->link_key, sizeof(self->link_key));
+    self->workers = config->workers;
+    gethostname(self->name, sizeof(self->name) - 1);
+    text_clean(self->name);
+}
+
+static kernel_fn *choose_kernel(const struct config *config)
+{
+    struct simd_level levels[SIMD_LEVELS_MAX];
+    size_t level = simd_levels(levels) - 1;
+    while (level && strcmp(levels[level].name, config->simd) != 0)
+        level--;
+    return levels[level].run;
+}
+
+static void must(int error, const char *what)
+{
+    if (!error)
+        return;
+    log_error("cannot %s: %s", what, strerror(error));
+    _exit(EXIT_FAILURE);
+}
+
+static void start_workers(struct daemon *daemon)
+{
+    const struct config *config = daemon->config;
+    uint32_t count = config->workers;
+    struct engine_limits limits = {.workers = count,
+                                   .depth = (uint32_t)max_u64(8, 2 * (uint64_t)count),
+                                   .window_slots = 16,
+                                   .scratch_slots = 32};
+    daemon->workers = xcalloc_aligned(count * sizeof(struct worker));
+    for (uint32_t i = 0; i < count; i++)
+        must(worker_init(&daemon->workers[i], i, config->spin), "set a worker up");
+    daemon->host = host_device_new(daemon->workers, count, choose_kernel(config));
+    mesh_init(&daemon->mesh, &daemon->self, config->peer_timeout, &daemon->mailbox, daemon->workers,
+              count);
+    for (uint32_t i = 0; i < count; i++)
+        engine_init(&daemon->workers[i].engine, mesh_network(&daemon->mesh, i),
+                    host_device_handle(daemon->host, i), limits);
+    daemon->gpus = gpus_new((struct gpus_setup){daemon->workers, count, config->copy_streams});
+    daemon->nccl = nccl_engine_new(daemon->gpus, daemon->workers, count, config->peer_timeout);
+    for (uint32_t i = 0; i < count; i++)
+        must(worker_start(&daemon->workers[i], i ? &daemon->workers[i - 1] : NULL,
+                          &config->affinity),
+             CPU_COUNT(&config->affinity) ? "start a worker on the CPUs in affinity"
+                                          : "start a worker");
+}
+
+static void on_links_closed(struct mesh *mesh)
+{
+    struct daemon *daemon = container_of(mesh, struct daemon, mesh);
+    for (uint32_t i = 0; i < daemon->config->workers; i++)
+        worker_stop(&daemon->workers[i]);
+    mailbox_close(&daemon->mailbox);
+}
+
+/* The ranks' departures are on the links by now, so those can be flushed. */
+static void on_service_closed(struct service *service)
+{
+    mesh_close(&daemon_of(service)->mesh, on_links_closed);
+}
+
+static void stop(struct service *service)
+{
+    lifecycle_close(&daemon_of(service)->lifecycle);
+    service_close(service, on_service_closed);
+    ports_close(&daemon_of(service)->ports);
+}
+
+static void reload(struct lifecycle *lifecycle)
+{
+    struct daemon *daemon = daemon_of(lifecycle->service);
+    struct text why;
+    if (!ports_reload(&daemon->ports, daemon->config, &why))
+        log_error("the certificates stay as they were: %s", why.chars);
+}
+
+/* Every rank takes a few descriptors, and the soft limit is low only for select()'s sake. */
+static void raise_file_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static void daemon_fini(struct daemon *daemon)
+{
+    for (uint32_t i = 0; i < daemon->config->workers; i++)
+        worker_fini(&daemon->workers[i]);
+    mesh_fini(&daemon->mesh);
+    ports_fini(&daemon->ports);
+    nccl_engine_free(daemon->nccl);
+    gpus_free(daemon->gpus);
+    host_device_free(daemon->host);
+    free(daemon->workers);
+    rpc_free(daemon->service.rpc);
+    service_fini(&daemon->service);
+    uv_loop_close(&daemon->loop);
+}
+
+int daemon_run(struct loaded_config *settings)
+{
+    const struct config *config = &settings->config;
+    struct daemon daemon = {.config = config};
+    raise_file_limit();
+    identify(&daemon.self, config);
+    must(-uv_loop_init(&daemon.loop), "make a loop");
+    mailbox_open(&daemon.mailbox, &daemon.loop);
+    daemon.lifecycle =
+        (struct lifecycle){.service = &daemon.service, .settings = settings, .reload = reload};
+    lifecycle_open(&daemon.lifecycle, &daemon.loop);
+    start_workers(&daemon);
+    daemon.service = (struct service){.loop = &daemon.loop,
+                                      .mailbox = &daemon.mailbox,
+                                      .rpc = rpc_open(&daemon.loop),
+                                      .config = config,
+                                      .self = &daemon.self,
+                                      .workers = daemon.workers,
+                                      .gpus = daemon.gpus,
+                                      .started = clock_now(),
+                                      .link_totals = link_totals,
+                                      .probe_links = probe_links,
+                                      .stop = stop};
+    service_init(&daemon.service);
+
+    struct text why;
+    bool ready = (!config->tuning.prefers_nccl || nccl_engine_check(&why)) &&
+                 activation_take(&daemon.service.activation, settings->config.socket, &why) &&
+                 ports_open(&daemon.ports, &daemon.service, &daemon.mesh, &daemon.self, &why) &&
+                 service_open(&daemon.service, &why);
+    if (ready) {
+        log_info("ready on %s%s%s, with %u workers and %s kernels", config->socket,
+                 *daemon.self.address ? " and " : "", daemon.self.address, config->workers,
+                 config->simd);
+        lifecycle_ready(&daemon.lifecycle);
+    } else {
+        log_error("%s", why.chars);
+        stop(&daemon.service);
+    }
+    uv_run(&daemon.loop, UV_RUN_DEFAULT);
+    bool healthy = ready && !(daemon.gpus && daemon.gpus->failed);
+    daemon_fini(&daemon);
+    return healthy ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,10 @@
+/* Wires the parts together, runs them until a signal, and takes them apart in order. */
+#ifndef PROCESS_DAEMON_H
+#define PROCESS_DAEMON_H
+
+#include "daemon/config/load.h"
+
+/* Returns the exit status. */
+int daemon_run(struct loaded_config *settings);
+
+#endif

@@ -1,0 +1,86 @@
+#include "daemon/process/lifecycle.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <systemd/sd-daemon.h>
+
+#include "daemon/base/util.h"
+#include "daemon/process/drain.h"
+#include "proto/clock.h"
+
+#define PINGS_PER_TIMEOUT 3
+
+static const int caught[] = {SIGINT, SIGTERM, SIGHUP};
+
+static void reload(struct lifecycle *lifecycle)
+{
+    struct text why;
+    sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() / MICROSECOND);
+    if (!config_reload(lifecycle->settings, &why))
+        log_error("the settings stay as they were: %s", why.chars);
+    log_set_level(lifecycle->settings->config.log_level);
+    if (lifecycle->reload)
+        lifecycle->reload(lifecycle);
+    log_info("reloaded on SIGHUP");
+    sd_notify(false, "READY=1");
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    struct lifecycle *lifecycle = handle->data;
+    struct service *service = lifecycle->service;
+    if (number == SIGTERM) {
+        drain_start(service, "SIGTERM");
+    } else if (number == SIGINT) {
+        log_info("stopping at once on SIGINT");
+        service->stop(service);
+    } else if (!service->drain) {
+        reload(lifecycle);
+    }
+}
+
+static void on_workers_answered(struct census *census)
+{
+    (void)census;
+    sd_notify(false, "WATCHDOG=1");
+}
+
+static void on_watchdog(uv_timer_t *timer)
+{
+    census_start(&container_of(timer, struct lifecycle, watchdog)->census);
+}
+
+void lifecycle_open(struct lifecycle *lifecycle, uv_loop_t *loop)
+{
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < COUNT_OF(caught); i++) {
+        uv_signal_init(loop, &lifecycle->signals[i]);
+        lifecycle->signals[i].data = lifecycle;
+        uv_signal_start(&lifecycle->signals[i], on_signal, caught[i]);
+    }
+    uv_timer_init(loop, &lifecycle->watchdog);
+    lifecycle->census = (struct census){.service = lifecycle->service, .done = on_workers_answered};
+}
+
+void lifecycle_ready(struct lifecycle *lifecycle)
+{
+    sd_notifyf(false, "READY=1\nSTATUS=Serving %s", lifecycle->settings->config.socket);
+    uint64_t microseconds;
+    if (sd_watchdog_enabled(false, &microseconds) <= 0)
+        return;
+    uint64_t period = max_u64(1, microseconds / 1000 / PINGS_PER_TIMEOUT);
+    uv_timer_start(&lifecycle->watchdog, on_watchdog, period, period);
+}
+
+void lifecycle_close(struct lifecycle *lifecycle)
+{
+    sd_notify(false, "STOPPING=1");
+    uv_close((uv_handle_t *)&lifecycle->watchdog, NULL);
+    /* Closing a handle restores the default action, and a repeated SIGTERM would then cut the
+     * flushing of the links short. A second SIGINT is meant to. */
+    for (size_t i = 0; i < COUNT_OF(caught); i++) {
+        uv_close((uv_handle_t *)&lifecycle->signals[i], NULL);
+        if (caught[i] != SIGINT)
+            signal(caught[i], SIG_IGN);
+    }
+}

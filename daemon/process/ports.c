@@ -1,0 +1,171 @@
+#include "daemon/process/ports.h"
+
+#include <string.h>
+
+#include "daemon/base/util.h"
+#include "daemon/net/interface.h"
+#include "daemon/net/tls.h"
+#include "daemon/net/ucx.h"
+
+static bool wants_tls(const struct config *config)
+{
+    return *config->tls_ca || *config->tls_cert || *config->tls_key;
+}
+
+static bool find_files(const struct config *config, struct tls_files *files, struct text *why)
+{
+    *files = (struct tls_files){config->tls_ca, config->tls_cert, config->tls_key};
+    if (*files->ca && *files->cert && *files->key)
+        return true;
+    text_set(why, "TLS needs all of tls_ca, tls_cert and tls_key; `collctl certs` makes them");
+    return false;
+}
+
+static bool load_tls(const struct config *config, struct tls **tls, struct text *why)
+{
+    struct tls_files files;
+    *tls = wants_tls(config) && find_files(config, &files, why) ? tls_new(files, why) : NULL;
+    return *tls || !wants_tls(config);
+}
+
+static bool is_safe(const struct config *config, const struct address *listen, struct text *why)
+{
+    if (address_is_loopback(listen) || wants_tls(config) || config->insecure)
+        return true;
+    text_set(why,
+             "listening on %s would trust anyone who can reach it; set tls_ca, tls_cert and "
+             "tls_key (`collctl certs` makes them), or on a private network set insecure = yes "
+             "(--insecure)",
+             config->listen);
+    return false;
+}
+
+static bool leaves_next_port(const char *setting, const char *value, struct text *why)
+{
+    struct endpoint endpoint;
+    if (!endpoint_parse(&endpoint, value) || endpoint.port < UINT16_MAX)
+        return true;
+    text_set(why, "data links use the port after the one in %s, so that must be lower", setting);
+    return false;
+}
+
+static bool wants_ucx(const struct config *config)
+{
+    return strcmp(config->transport, "ucx") == 0;
+}
+
+static bool settings_fit(const struct config *config, struct text *why)
+{
+    if (wants_ucx(config) && wants_tls(config) && config->encrypt_data) {
+        text_set(why, "UCX cannot encrypt, so with TLS, transport = ucx needs encrypt_data = no");
+        return false;
+    }
+    return leaves_next_port("listen", config->listen, why) &&
+           leaves_next_port("advertise", config->advertise, why);
+}
+
+bool ports_check(const struct config *config, struct text *why)
+{
+    struct address listen;
+    struct tls *tls;
+    if (!settings_fit(config, why) ||
+        (address_parse(&listen, config->listen) && !is_safe(config, &listen, why)) ||
+        !load_tls(config, &tls, why))
+        return false;
+    tls_free(tls);
+    return true;
+}
+
+/* This may block, but the daemon is not serving yet. A port of zero means that none was given. */
+static bool resolve(const char *setting, const char *value, uint16_t default_port,
+                    struct address *address, struct text *why)
+{
+    struct endpoint endpoint;
+    struct text reason = {0};
+    if (!endpoint_parse_with(&endpoint, value, default_port) ||
+        !address_resolve(address, &endpoint, false, &reason)) {
+        text_set(why, "%s = %s: %s", setting, value, reason.chars);
+        return false;
+    }
+    if (address_is_loopback(address) && !address_parse(&(struct address){0}, value) &&
+        strcmp(endpoint.host, "localhost") != 0)
+        log_warning("%s = %s resolves to %s, which other hosts cannot reach; name an address, or "
+                    "listen on [::]",
+                    setting, value, address_endpoint(address).host);
+    return true;
+}
+
+static bool find_advertised(const struct config *config, struct address *address, struct text *why)
+{
+    if (!resolve("advertise", config->advertise, 0, address, why))
+        return false;
+    if (address_is_wildcard(address))
+        text_set(why, "advertise = %s is a wildcard, which nobody can dial", config->advertise);
+    return !address_is_wildcard(address);
+}
+
+/* A wildcard stays in the data address. That asks a group's coordinator to put in the address that
+ * it sees this daemon at (service/locate.h). */
+static void publish(struct host *self, struct address control, struct address data,
+                    const struct address *advertised)
+{
+    if (advertised) {
+        uint16_t port = address_port(advertised);
+        uint16_t control_port = port ? port : address_port(&control);
+        uint16_t data_port = port ? port + 1 : address_port(&data);
+        control = data = *advertised;
+        address_set_port(&control, control_port);
+        address_set_port(&data, data_port);
+    } else if (address_is_wildcard(&control)) {
+        control = interface_best_address(&control);
+    }
+    address_format(&control, self->address);
+    address_format(&data, self->data_address);
+}
+
+bool ports_open(struct ports *ports, struct service *service, struct mesh *mesh, struct host *self,
+                struct text *why)
+{
+    const struct config *config = service->config;
+    struct address control;
+    struct address advertised;
+    if (!*config->listen)
+        return true;
+    if (!settings_fit(config, why) ||
+        !resolve("listen", config->listen, DEFAULT_PORT, &control, why) ||
+        (*config->advertise && !find_advertised(config, &advertised, why)) ||
+        !is_safe(config, &control, why) || !load_tls(config, &ports->tls, why))
+        return false;
+    mesh->ucx = ports->ucx = wants_ucx(config) ? ucx_open(why) : NULL;
+    if (wants_ucx(config) && !ports->ucx)
+        return false;
+    struct address data = control;
+    address_set_port(&data, address_port(&control) ? address_port(&control) + 1 : 0);
+    if (!tunnels_open(&ports->tunnels, service->loop, service->rpc, service_for_peers(service),
+                      ports->tls, config->peer_timeout / MILLISECOND, &control, why) ||
+        !mesh_listen(mesh, &data, config->encrypt_data ? ports->tls : NULL, why))
+        return false;
+    publish(self, control, data, *config->advertise ? &advertised : NULL);
+    return true;
+}
+
+bool ports_reload(struct ports *ports, const struct config *config, struct text *why)
+{
+    struct tls_files files;
+    if (ports->tunnels.rpc && wants_tls(config) != (ports->tls != NULL)) {
+        text_set(why, "turning TLS on or off takes a restart");
+        return false;
+    }
+    return !ports->tls || (find_files(config, &files, why) && tls_reload(ports->tls, files, why));
+}
+
+void ports_close(struct ports *ports)
+{
+    tunnels_close(&ports->tunnels);
+}
+
+void ports_fini(struct ports *ports)
+{
+    tls_free(ports->tls);
+    ucx_close(ports->ucx);
+}

@@ -1,0 +1,28 @@
+/* The daemon's two network ports: what they trust, and what other daemons are told about them. */
+#ifndef PROCESS_PORTS_H
+#define PROCESS_PORTS_H
+
+#include "daemon/context/context.h"
+#include "daemon/link/mesh.h"
+#include "daemon/net/tunnel.h"
+
+/* Zero is a daemon with no ports. */
+struct ports {
+    struct tls *tls;
+    struct ucx *ucx;
+    struct tunnels tunnels;
+};
+
+/* Whether the settings fit together, and the certificates load. Opens and resolves nothing. */
+bool ports_check(const struct config *config, struct text *why);
+/* Opens what `listen` asks for, if anything, and fills in the addresses of `self`. */
+bool ports_open(struct ports *ports, struct service *service, struct mesh *mesh, struct host *self,
+                struct text *why);
+/* Reads the certificates again, for new connections. On failure the old ones stay in use. */
+bool ports_reload(struct ports *ports, const struct config *config, struct text *why);
+/* Closes the control port. The data port closes with the mesh. */
+void ports_close(struct ports *ports);
+/* After the workers have stopped. */
+void ports_fini(struct ports *ports);
+
+#endif
