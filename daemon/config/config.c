@@ -7,9 +7,9 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "daemon/algo/roster.h"
 #include "daemon/base/util.h"
 #include "daemon/config/quota.h"
-#include "daemon/core/roster.h"
 #include "daemon/device/host/kernels.h"
 #include "proto/units.h"
 

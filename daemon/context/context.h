@@ -4,10 +4,10 @@
 
 #include "daemon/config/config.h"
 #include "daemon/context/quota.h"
-#include "daemon/core/gpus.h"
 #include "daemon/loop/acceptor.h"
 #include "daemon/loop/worker.h"
 #include "daemon/process/activation.h"
+#include "daemon/seam/gpus.h"
 #include "proto/rpc/rpc.h"
 
 struct service {

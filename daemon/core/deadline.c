@@ -3,7 +3,7 @@
 #include "daemon/core/agree.h"
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
-#include "daemon/core/held.h"
+#include "daemon/core/stream_gate.h"
 
 #define FIRST_ANSWER_WAIT (500 * MILLISECOND)
 #define MORE_ANSWERS_WAIT (50 * MILLISECOND)

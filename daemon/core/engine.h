@@ -6,8 +6,8 @@
 #define CORE_ENGINE_H
 
 #include "daemon/algo/plan.h"
-#include "daemon/core/device.h"
-#include "daemon/core/link.h"
+#include "daemon/seam/device.h"
+#include "daemon/seam/network.h"
 
 struct engine_limits {
     uint32_t workers;       /* that share the host's passes */

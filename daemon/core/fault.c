@@ -2,8 +2,8 @@
 
 #include "daemon/base/log.h"
 #include "daemon/core/describe.h"
-#include "daemon/core/held.h"
 #include "daemon/core/p2p.h"
+#include "daemon/core/stream_gate.h"
 
 #define NO_HOST UINT32_MAX
 #define RANKS_NAMED_MAX 8

@@ -6,10 +6,10 @@
 #include "daemon/base/buffer.h"
 #include "daemon/base/util.h"
 #include "daemon/core/engine.h"
-#include "daemon/core/handoff.h"
 #include "daemon/core/history.h"
 #include "daemon/core/member.h"
-#include "daemon/core/program.h"
+#include "daemon/core/offload.h"
+#include "daemon/exec/cached_plan.h"
 
 struct fault {
     colld_status status; /* the first cause; COLLD_OK while the group works */

@@ -4,9 +4,9 @@
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/group.h"
-#include "daemon/core/held.h"
 #include "daemon/core/op.h"
 #include "daemon/core/p2p.h"
+#include "daemon/core/stream_gate.h"
 
 size_t member_window_bytes(const struct engine_limits *limits, const struct tuning *tuning)
 {

@@ -5,7 +5,7 @@
 #include "daemon/algo/plan.h"
 #include "daemon/base/list.h"
 #include "daemon/base/map.h"
-#include "daemon/core/lane.h"
+#include "daemon/exec/lane.h"
 #include "proto/frame.h"
 #include "proto/queue.h"
 

@@ -10,7 +10,7 @@
 #define CORE_OP_H
 
 #include "daemon/core/group.h"
-#include "daemon/core/run.h"
+#include "daemon/exec/run.h"
 
 struct op_name {
     const char *key; /* NULL for an ordered operation */

@@ -5,7 +5,7 @@
 
 #include "daemon/base/util.h"
 #include "daemon/diagnosis/capture.h"
-#include "daemon/diagnosis/hearing.h"
+#include "daemon/diagnosis/verdict_builder.h"
 #include "proto/phrases.h"
 #include "proto/shape.h"
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/base/util.h"
-#include "daemon/diagnosis/hearing.h"
+#include "daemon/diagnosis/verdict_builder.h"
 #include "proto/frame.h"
 #include "proto/phrases.h"
 

@@ -3,7 +3,7 @@
  * waits for nobody is the culprit; if there is none, the operations wait for each other. */
 #include "daemon/base/list.h"
 #include "daemon/base/map.h"
-#include "daemon/diagnosis/hearing.h"
+#include "daemon/diagnosis/verdict_builder.h"
 #include "proto/phrases.h"
 
 #define CHAIN_LINES_MAX 8

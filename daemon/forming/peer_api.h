@@ -2,7 +2,7 @@
 #ifndef FORMING_PEER_API_H
 #define FORMING_PEER_API_H
 
-#include "daemon/core/roster.h"
+#include "daemon/algo/roster.h"
 #include "proto/peer.pb-c.h"
 
 #define PEER_JOIN "/colld.peer.Peer/Join"

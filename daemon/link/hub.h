@@ -2,8 +2,8 @@
 #ifndef LINK_HUB_H
 #define LINK_HUB_H
 
-#include "daemon/core/wire.h"
 #include "daemon/link/mesh.h"
+#include "daemon/link/wire.h"
 
 struct hub {
     alignas(64) struct network network;

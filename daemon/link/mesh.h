@@ -4,9 +4,9 @@
 #ifndef LINK_MESH_H
 #define LINK_MESH_H
 
-#include "daemon/core/link.h"
 #include "daemon/loop/worker.h"
-#include "daemon/net/door.h"
+#include "daemon/net/listener.h"
+#include "daemon/seam/network.h"
 
 struct mesh {
     const struct host *self;

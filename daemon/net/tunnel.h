@@ -5,7 +5,7 @@
 #ifndef NET_TUNNEL_H
 #define NET_TUNNEL_H
 
-#include "daemon/net/door.h"
+#include "daemon/net/listener.h"
 #include "proto/rpc/rpc.h"
 
 struct tunnels {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/base/util.h"
-#include "daemon/core/wire.h"
+#include "daemon/link/wire.h"
 #include "tests/fuzz/script.h"
 
 #define CHUNK_MAX 3000

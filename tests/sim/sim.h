@@ -3,9 +3,9 @@
 #ifndef TESTS_SIM_SIM_H
 #define TESTS_SIM_SIM_H
 
-#include "daemon/core/fabric.h"
 #include "daemon/core/group.h"
-#include "daemon/core/wire.h"
+#include "daemon/link/wire.h"
+#include "daemon/seam/offload.h"
 #include "tests/sim/model.h"
 
 struct sim_options {

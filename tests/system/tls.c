@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/net/door.h"
+#include "daemon/net/listener.h"
 #include "proto/frame.h"
 #include "tests/support/hosts.h"
 #include "tests/support/suite.h"

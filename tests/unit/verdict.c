@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "daemon/base/util.h"
-#include "daemon/diagnosis/hearing.h"
 #include "daemon/diagnosis/verdict.h"
+#include "daemon/diagnosis/verdict_builder.h"
 #include "proto/phrases.h"
 #include "proto/shape.h"
 #include "tests/support/suite.h"

@@ -3,8 +3,8 @@
 #ifndef DEVICE_CUDA_GPUS_H
 #define DEVICE_CUDA_GPUS_H
 
-#include "daemon/core/gpus.h"
 #include "daemon/loop/worker.h"
+#include "daemon/seam/gpus.h"
 
 struct gpus_setup {
     struct worker *workers;

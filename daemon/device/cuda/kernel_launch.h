@@ -7,8 +7,8 @@
 #ifndef DEVICE_CUDA_KERNEL_LAUNCH_H
 #define DEVICE_CUDA_KERNEL_LAUNCH_H
 
-#include "daemon/core/device.h"
 #include "daemon/device/cuda/kernel_args.h"
+#include "daemon/seam/device.h"
 
 /* The fat binary, for cuModuleLoadData(), and the names in it. */
 extern const unsigned char kernel_image[];

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "daemon/core/device.h"
+#include "daemon/seam/device.h"
 
 /* With `streaming`, aligned targets that are not also sources bypass the cache. */
 typedef void kernel_fn(const struct pass *pass, bool streaming);

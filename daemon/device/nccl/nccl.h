@@ -3,8 +3,8 @@
 #ifndef DEVICE_NCCL_NCCL_H
 #define DEVICE_NCCL_NCCL_H
 
-#include "daemon/core/gpus.h"
 #include "daemon/loop/worker.h"
+#include "daemon/seam/gpus.h"
 
 struct nccl_engine;
 

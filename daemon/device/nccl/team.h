@@ -2,9 +2,9 @@
 #ifndef DEVICE_NCCL_TEAM_H
 #define DEVICE_NCCL_TEAM_H
 
-#include "daemon/core/fabric.h"
 #include "daemon/device/cuda/gpu.h"
 #include "daemon/device/nccl/library.h"
+#include "daemon/seam/offload.h"
 
 struct mate {
     uint32_t rank;

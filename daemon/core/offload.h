@@ -3,11 +3,11 @@
  * Whether it can take one depends on where each rank's buffers are, so every host casts a vote in
  * the agreement. The operation then starts in the order that host 0 announces: on the fabric if no
  * host declined, and otherwise as a plan. */
-#ifndef CORE_HANDOFF_H
-#define CORE_HANDOFF_H
+#ifndef CORE_OFFLOAD_H
+#define CORE_OFFLOAD_H
 
-#include "daemon/core/fabric.h"
 #include "daemon/core/reader.h"
+#include "daemon/seam/offload.h"
 
 struct group;
 struct op;

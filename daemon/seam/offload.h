@@ -1,7 +1,7 @@
 /* The seam to a library that runs a whole collective on GPUs by itself: NCCL. Each engine has its
  * own handle, and uses it from its own thread. */
-#ifndef CORE_FABRIC_H
-#define CORE_FABRIC_H
+#ifndef SEAM_OFFLOAD_H
+#define SEAM_OFFLOAD_H
 
 #include "daemon/base/list.h"
 #include "daemon/base/task.h"

@@ -1,9 +1,9 @@
 /* The executor. It runs any plan, slice by slice, on whatever places its operands name. */
-#ifndef CORE_RUN_H
-#define CORE_RUN_H
+#ifndef EXEC_RUN_H
+#define EXEC_RUN_H
 
 #include "daemon/core/engine.h"
-#include "daemon/core/program.h"
+#include "daemon/exec/cached_plan.h"
 
 struct run {
     /* From the owner. */

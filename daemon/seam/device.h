@@ -1,7 +1,7 @@
 /* The seam between the executor and memory that can compute: the host's processors, or a GPU.
  * Each engine has a handle of its own to each device, and uses it from its own thread. */
-#ifndef CORE_DEVICE_H
-#define CORE_DEVICE_H
+#ifndef SEAM_DEVICE_H
+#define SEAM_DEVICE_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-#include "daemon/core/roster.h"
+#include "daemon/algo/roster.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "daemon/core/held.h"
+#include "daemon/core/stream_gate.h"
 
 /* Lines whose hashes collide merge, which only makes a call wait longer. */
 static uint64_t line_of(const struct call *call)

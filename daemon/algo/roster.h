@@ -1,6 +1,6 @@
 /* A formed group's membership. It never changes, so any thread may hold a reference. */
-#ifndef CORE_ROSTER_H
-#define CORE_ROSTER_H
+#ifndef ALGO_ROSTER_H
+#define ALGO_ROSTER_H
 
 #include <stdatomic.h>
 

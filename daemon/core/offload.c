@@ -1,4 +1,4 @@
-#include "daemon/core/handoff.h"
+#include "daemon/core/offload.h"
 
 #include <stdlib.h>
 

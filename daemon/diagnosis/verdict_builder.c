@@ -1,4 +1,4 @@
-#include "daemon/diagnosis/hearing.h"
+#include "daemon/diagnosis/verdict_builder.h"
 
 void add_line(struct hearing *hearing, const struct text *line)
 {

@@ -2,13 +2,13 @@
  *
  * A chunk is written only against a credit, which the receiver gives for room that exists. So a
  * reader never has to stop, and no group can block a link that others use. */
-#ifndef CORE_WIRE_H
-#define CORE_WIRE_H
+#ifndef LINK_WIRE_H
+#define LINK_WIRE_H
 
 #include <sys/types.h>
 
 #include "daemon/base/buffer.h"
-#include "daemon/core/link.h"
+#include "daemon/seam/network.h"
 
 struct wire;
 

@@ -1,13 +1,13 @@
 /* The seam between an engine and other daemons. Links open on first use and serve all groups. */
-#ifndef CORE_LINK_H
-#define CORE_LINK_H
+#ifndef SEAM_NETWORK_H
+#define SEAM_NETWORK_H
 
 #include <sys/uio.h>
 
+#include "daemon/algo/roster.h"
 #include "daemon/base/fair.h"
 #include "daemon/base/map.h"
 #include "daemon/base/task.h"
-#include "daemon/core/roster.h"
 #include "proto/frame.h"
 
 /* Messages have a link to themselves, so that they never wait behind chunks. Channel c is 1 + c. */

@@ -1,7 +1,7 @@
 /* A network port's front door, on the control thread. A stranger gets no further than this, and
  * can hold only so many connections, each for a limited time. */
-#ifndef NET_DOOR_H
-#define NET_DOOR_H
+#ifndef NET_LISTENER_H
+#define NET_LISTENER_H
 
 #include "daemon/base/list.h"
 #include "daemon/loop/acceptor.h"

@@ -3,8 +3,8 @@
  * Such a call has its number and its deadline, but meets no other rank's. Later calls that must
  * match after it line up behind it: ordered ones, those of the same key, and sends or receives of
  * the same tag. All others pass it. */
-#ifndef CORE_HELD_H
-#define CORE_HELD_H
+#ifndef CORE_STREAM_GATE_H
+#define CORE_STREAM_GATE_H
 
 #include "daemon/core/op.h"
 

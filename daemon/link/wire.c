@@ -1,4 +1,4 @@
-#include "daemon/core/wire.h"
+#include "daemon/link/wire.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,9 +1,9 @@
-#include "daemon/core/program.h"
+#include "daemon/exec/cached_plan.h"
 
 #include <stdlib.h>
 
 #include "daemon/core/group.h"
-#include "daemon/core/run.h"
+#include "daemon/exec/run.h"
 
 static bool serves(const struct program *program, struct call *const *calls, uint32_t count,
                    const struct shape *shape, enum plan_part part, struct choice choice)

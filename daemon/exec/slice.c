@@ -1,4 +1,4 @@
-#include "daemon/core/slice.h"
+#include "daemon/exec/slice.h"
 
 #include <stdlib.h>
 

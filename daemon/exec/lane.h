@@ -3,8 +3,8 @@
  *
  * A lane starts slices strictly in order, each with all its registers at once. Every host orders a
  * collective lane alike, so the oldest unfinished slice always has its registers everywhere. */
-#ifndef CORE_LANE_H
-#define CORE_LANE_H
+#ifndef EXEC_LANE_H
+#define EXEC_LANE_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,6 +1,6 @@
 /* A verdict in the making. Shared by the files that make one. */
-#ifndef DIAGNOSIS_HEARING_H
-#define DIAGNOSIS_HEARING_H
+#ifndef DIAGNOSIS_VERDICT_BUILDER_H
+#define DIAGNOSIS_VERDICT_BUILDER_H
 
 #include "daemon/diagnosis/calls.h"
 

@@ -1,8 +1,8 @@
 /* One chunk's trip through a strand. run.c admits slices, and slice.c carries out their steps. */
-#ifndef CORE_SLICE_H
-#define CORE_SLICE_H
+#ifndef EXEC_SLICE_H
+#define EXEC_SLICE_H
 
-#include "daemon/core/run.h"
+#include "daemon/exec/run.h"
 
 struct slice {
     struct slice *next_spare;

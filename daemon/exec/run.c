@@ -1,10 +1,10 @@
-#include "daemon/core/run.h"
+#include "daemon/exec/run.h"
 
 #include <stdlib.h>
 
 #include "daemon/core/fault.h"
 #include "daemon/core/group.h"
-#include "daemon/core/slice.h"
+#include "daemon/exec/slice.h"
 
 static size_t scratch_bytes(const struct group *group)
 {

@@ -1,6 +1,6 @@
 /* Plans, kept so that a repeated call neither plans nor allocates. */
-#ifndef CORE_PROGRAM_H
-#define CORE_PROGRAM_H
+#ifndef EXEC_CACHED_PLAN_H
+#define EXEC_CACHED_PLAN_H
 
 #include "daemon/algo/cost.h"
 #include "daemon/algo/plan.h"

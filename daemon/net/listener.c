@@ -1,4 +1,4 @@
-#include "daemon/net/door.h"
+#include "daemon/net/listener.h"
 
 #include <errno.h>
 #include <stdalign.h>

@@ -1,7 +1,7 @@
 /* The seam between whatever serves clients and this host's GPUs: their memory, and their state.
  * Jobs reach a GPU through device.h. */
-#ifndef CORE_GPUS_H
-#define CORE_GPUS_H
+#ifndef SEAM_GPUS_H
+#define SEAM_GPUS_H
 
 #include "daemon/algo/plan.h"
 #include "daemon/base/task.h"
