@@ -28,7 +28,7 @@ messages = $(patsubst %,$(BUILD)/obj/gen/%.pb-c.o,$(1))
 
 GENERATED := $(patsubst proto/%.proto,$(BUILD)/gen/proto/%.pb-c.h,$(wildcard proto/*.proto))
 MESSAGES := $(call messages,$(basename $(notdir $(wildcard proto/*.proto))))
-PROTO := $(call objects,$(wildcard proto/*.c))
+PROTO := $(call objects,$(wildcard proto/*.c proto/support/*.c proto/cuda/*.c))
 RPC := $(call objects,$(wildcard proto/rpc/*.c))
 KERNEL_LEVELS := $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512)
 KERNELS := $(KERNEL_LEVELS:%=$(BUILD)/obj/kernels-%.o)

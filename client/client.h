@@ -11,7 +11,7 @@
 #include "colld.h"
 #include "proto/client.pb-c.h"
 #include "proto/queue.h"
-#include "proto/socket_path.h"
+#include "proto/support/socket_path.h"
 
 #define REPLY_FDS_MAX 2
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "proto/support/text.h"
 #include "proto/version.h"
 
 static _Thread_local char last_error[TEXT_MAX];

@@ -4,7 +4,7 @@
 #include "client/error.h"
 #include "client/group.h"
 #include "client/process.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define DOZE_NS 500000
 

@@ -1,4 +1,4 @@
-#include "proto/launcher.h"
+#include "proto/support/launcher.h"
 
 #include "client/error.h"
 #include "client/group.h"

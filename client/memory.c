@@ -7,7 +7,7 @@
 #include "client/cuda.h"
 #include "client/error.h"
 #include "client/process.h"
-#include "proto/mapping.h"
+#include "proto/support/mapping.h"
 
 /* Sorted by address, under process_lock(). */
 static struct {

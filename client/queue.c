@@ -4,7 +4,7 @@
 #include <sys/uio.h>
 
 #include "client/group.h"
-#include "proto/mapping.h"
+#include "proto/support/mapping.h"
 
 int queue_open(colld_group *group, const Colld__Client__Joined *layout, int fd, int doorbell)
 {

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 
 #include "client/client.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define REPLY_MAX_BYTES (1U << 20)
 /* How long the rest of a message may take once it has begun, and the daemon to take a request. */

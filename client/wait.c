@@ -5,7 +5,7 @@
 
 #include "client/client.h"
 #include "client/group.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define SPIN_NS UINT64_C(200000)
 #define NAP_NS UINT64_C(40000000)

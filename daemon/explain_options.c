@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/base/util.h"
-#include "proto/units.h"
+#include "proto/support/units.h"
 #include "proto/version.h"
 
 struct option_values {

@@ -10,4 +10,4 @@ $(BUNDLE): $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD) tools/bundle.sh
 
 TEST_TARGETS += $(if $(SANITIZE),,test-bundle)
 test-bundle: $(BUNDLE) $(if $(CUDA_TOOLKIT),emulator)
-	sh tests/bundle.sh $(BUILD) $(if $(CUDA_TOOLKIT),cuda)
+	sh tests/packaging/bundle.sh $(BUILD) $(if $(CUDA_TOOLKIT),cuda)

@@ -9,12 +9,12 @@ TEST_NEEDS += $(EMULATOR) $(BUILD)/tests/emulator
 emulator: $(EMULATOR)
 
 EMULATOR_FLAGS := -shared -Wl,-soname,libcuda.so.1,-Bsymbolic,-z,nodelete,-z,defs \
-                  -Wl,--version-script=tests/support/cuda/libcuda.map
-$(EMULATOR): $(call objects,$(wildcard tests/support/cuda/*.c)) tests/support/cuda/libcuda.map
+                  -Wl,--version-script=tests/emulator/cuda/libcuda.map
+$(EMULATOR): $(call objects,$(wildcard tests/emulator/cuda/*.c)) tests/emulator/cuda/libcuda.map
 	$(call link,$(EMULATOR_FLAGS))
 
 # As with the host's kernels, instrumenting these takes too long. Each launch checks its ranges.
-$(call objects,tests/support/cuda/kernels.c): private ALL_CFLAGS += -O2 -g1 -fno-sanitize=all
+$(call objects,tests/emulator/cuda/kernels.c): private ALL_CFLAGS += -O2 -g1 -fno-sanitize=all
 
 $(BUILD)/tests/emulator: $(call objects,$(wildcard tests/emulator/*.c tests/support/*.c)) \
                          $(BUILD)/libdaemon.a $(LIBCOLLD)
@@ -23,7 +23,7 @@ $(BUILD)/tests/emulator: $(call objects,$(wildcard tests/emulator/*.c tests/supp
 test-emulator: all emulator $(BUILD)/tests/emulator
 	$(BUILD)/tests/emulator
 else
-TIDY_SKIP += $(wildcard tests/support/cuda/*.c tests/emulator/*.c)
+TIDY_SKIP += $(wildcard tests/emulator/cuda/*.c tests/emulator/*.c)
 test-emulator:
 	@echo "SKIPPED the GPU kernels and the emulator: no CUDA Toolkit"
 emulator:

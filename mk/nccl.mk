@@ -9,8 +9,8 @@ EMULATED_NCCL := $(BUILD)/emulator/libnccl.so.2
 EMULATED_NCCL_FLAGS := -shared -Wl,-soname,libnccl.so.2,-Bsymbolic,-z,nodelete,-z,defs $(EMULATOR)
 TEST_NEEDS += $(EMULATED_NCCL)
 emulator: $(EMULATED_NCCL)
-$(EMULATED_NCCL): $(call objects,$(wildcard tests/support/nccl/*.c)) $(EMULATOR)
+$(EMULATED_NCCL): $(call objects,$(wildcard tests/emulator/nccl/*.c)) $(EMULATOR)
 	$(call link,$(EMULATED_NCCL_FLAGS))
 else
-TIDY_SKIP += $(wildcard daemon/device/nccl/*.c tests/support/nccl/*.c)
+TIDY_SKIP += $(wildcard daemon/device/nccl/*.c tests/emulator/nccl/*.c)
 endif

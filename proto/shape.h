@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "colld.h"
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 /* These numbers travel in queues and frames: add at the end only. */
 enum call_kind {

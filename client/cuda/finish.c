@@ -7,7 +7,7 @@
 #include "client/cuda/state.h"
 #include "client/error.h"
 #include "client/process.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define SPIN_NS UINT64_C(200000)
 #define NAP_NS 1000000

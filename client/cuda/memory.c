@@ -3,7 +3,7 @@
 
 #include "client/cuda/state.h"
 #include "client/process.h"
-#include "proto/cuda_mapping.h"
+#include "proto/cuda/mapping.h"
 
 static _Atomic int parked_calls;
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 /* There is none for a daemon in another pid namespace, or before Linux 5.3. */
 static int open_daemon(const colld_client *client)

@@ -4,7 +4,7 @@
 #define CLIENT_CUDA_STATE_H
 
 #include "client/cuda.h"
-#include "proto/cuda_driver.h"
+#include "proto/cuda/driver.h"
 #include "proto/gpu.h"
 
 /* Where a stream cannot store a ticket itself, the watcher does so once this event has fired. */

@@ -11,9 +11,9 @@
 #include "daemon/clients/gpu_requests.h"
 #include "daemon/forming/join.h"
 #include "daemon/process/drain.h"
-#include "proto/clock.h"
 #include "proto/collective.pb-c.h"
 #include "proto/control.pb-c.h"
+#include "proto/support/clock.h"
 #include "standard/health.pb-c.h"
 #include "standard/reflection.pb-c.h"
 

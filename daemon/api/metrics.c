@@ -6,8 +6,8 @@
 #include "daemon/base/util.h"
 #include "daemon/diagnosis/listing.h"
 #include "daemon/inspect/snapshot.h"
-#include "proto/clock.h"
 #include "proto/operator.pb-c.h"
+#include "proto/support/clock.h"
 
 /* With series of their own, the oldest first. More would let one user swamp Prometheus. */
 #define GROUPS_MAX 500

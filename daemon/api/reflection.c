@@ -6,7 +6,7 @@
 
 #include "daemon/base/util.h"
 #include "proto/catalog.pb-c.h"
-#include "proto/text.h"
+#include "proto/support/text.h"
 #include "standard/reflection.pb-c.h"
 
 typedef Grpc__Reflection__V1__ServerReflectionRequest Request;

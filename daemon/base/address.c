@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/units.h"
+#include "proto/support/units.h"
 #include "proto/version.h"
 
 bool endpoint_parse(struct endpoint *endpoint, const char *string)

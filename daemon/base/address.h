@@ -8,7 +8,7 @@
 #include <stdint.h>
 #include <sys/socket.h>
 
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 #define ADDRESS_MAX 272
 

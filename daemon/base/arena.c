@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "daemon/base/util.h"
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 struct arena_block {
     struct arena_block *older;

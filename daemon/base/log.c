@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 static _Atomic enum log_level threshold = LOG_LEVEL_INFO;
 static bool to_journal;

@@ -7,7 +7,7 @@
 
 #include "daemon/base/list.h"
 #include "daemon/base/util.h"
-#include "proto/mapping.h"
+#include "proto/support/mapping.h"
 
 void *shared_map(const char *name, uint64_t bytes, int *fd)
 {

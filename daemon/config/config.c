@@ -11,7 +11,7 @@
 #include "daemon/base/util.h"
 #include "daemon/config/quota.h"
 #include "daemon/device/host/kernels.h"
-#include "proto/units.h"
+#include "proto/support/units.h"
 
 #define AUTO_WORKERS_MAX 8
 

@@ -9,7 +9,7 @@
 #include "daemon/algo/layout.h"
 #include "daemon/base/address.h"
 #include "daemon/base/log.h"
-#include "proto/socket_path.h"
+#include "proto/support/socket_path.h"
 
 struct user_limits {
     uint64_t clients, control, groups, allocations, memory, gpu_memory;

@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 typedef bool config_entry_fn(void *user, const char *key, const char *value, unsigned line,
                              struct text *why);

@@ -7,7 +7,7 @@
 
 #include "daemon/base/util.h"
 #include "daemon/config/file.h"
-#include "proto/units.h"
+#include "proto/support/units.h"
 
 struct loading {
     struct loaded_config *loaded;

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/units.h"
+#include "proto/support/units.h"
 
 static bool parse_unlimited(const char *value, uint64_t *limit)
 {

@@ -4,7 +4,7 @@
 
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 void seat_init(struct seat *seat, const struct seat_kind *kind, struct service *service,
                const struct roster *roster)

@@ -5,7 +5,7 @@
 
 #include "daemon/base/util.h"
 #include "daemon/context/context.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define REFUSALS_MAX 64
 #define WARNING_INTERVAL (10 * SECOND)

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "daemon/base/list.h"
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 struct service;
 

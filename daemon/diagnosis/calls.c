@@ -7,7 +7,7 @@
 #include "daemon/base/map.h"
 #include "daemon/base/util.h"
 #include "proto/frame.h"
-#include "proto/phrases.h"
+#include "proto/support/phrases.h"
 
 static bool is_ordered(const CallView *call)
 {

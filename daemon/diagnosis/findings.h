@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 #include "daemon/diagnosis/views.h"
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 /* A daemon that was asked. */
 struct contact {

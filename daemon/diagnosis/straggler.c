@@ -6,8 +6,8 @@
 #include "daemon/base/util.h"
 #include "daemon/diagnosis/capture.h"
 #include "daemon/diagnosis/verdict_builder.h"
-#include "proto/phrases.h"
 #include "proto/shape.h"
+#include "proto/support/phrases.h"
 
 #define ROUNDS_MAX 64
 #define ROUNDS_MIN 8

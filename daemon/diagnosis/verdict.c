@@ -6,7 +6,7 @@
 #include "daemon/base/util.h"
 #include "daemon/diagnosis/verdict_builder.h"
 #include "proto/frame.h"
-#include "proto/phrases.h"
+#include "proto/support/phrases.h"
 
 static const char *silence_of(const struct hearing *hearing, const HostView *host)
 {

@@ -4,7 +4,7 @@
 #include "daemon/base/list.h"
 #include "daemon/base/map.h"
 #include "daemon/diagnosis/verdict_builder.h"
-#include "proto/phrases.h"
+#include "proto/support/phrases.h"
 
 #define CHAIN_LINES_MAX 8
 

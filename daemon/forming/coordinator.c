@@ -7,7 +7,7 @@
 #include "daemon/forming/install.h"
 #include "daemon/forming/locate.h"
 #include "daemon/forming/presence.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 /* Ranks that start together arrive a moment apart, and should all hear of a conflict. */
 #define CONFLICT_LINGER (250 * MILLISECOND)

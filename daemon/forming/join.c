@@ -4,7 +4,7 @@
 
 #include "daemon/forming/parent.h"
 #include "daemon/forming/presence.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define RETRY_MS 100
 /* The coordinator applies the timeout, since it knows who is missing. This allows for its answer.

@@ -5,7 +5,7 @@
 #include "daemon/base/util.h"
 #include "daemon/diagnosis/capture.h"
 #include "daemon/inspect/snapshot.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 /* A daemon that takes longer counts as unreachable. */
 #define ANSWER_LIMIT (3 * SECOND)

@@ -6,7 +6,7 @@
 #include "daemon/diagnosis/capture.h"
 #include "daemon/forming/coordinator.h"
 #include "daemon/forming/join.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 struct taking {
     struct tour tour;

@@ -6,8 +6,8 @@
 #include "daemon/core/group.h"
 #include "daemon/diagnosis/verdict.h"
 #include "daemon/inspect/inquiry.h"
-#include "proto/clock.h"
-#include "proto/phrases.h"
+#include "proto/support/clock.h"
+#include "proto/support/phrases.h"
 
 /* If every host of a large group asked every other, the connections would swamp them. */
 #define INQUIRING_HOSTS 8

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/util.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define TICK_MAX_MS 250
 #define CLOSE_PATIENCE (2 * SECOND)

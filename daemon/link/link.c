@@ -9,7 +9,7 @@
 #include "daemon/base/util.h"
 #include "daemon/link/hub.h"
 #include "daemon/net/ucx.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define READS_PER_TURN 4
 #define PINGS_PER_TIMEOUT 5

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "daemon/base/util.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 /* How often a busy worker looks at its sockets and doorbells when it expects nothing from them. */
 #define IO_INTERVAL (30 * MICROSECOND)

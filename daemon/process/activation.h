@@ -2,7 +2,7 @@
 #ifndef PROCESS_ACTIVATION_H
 #define PROCESS_ACTIVATION_H
 
-#include "proto/socket_path.h"
+#include "proto/support/socket_path.h"
 
 struct activation {
     int clients, control; /* both -1 if there are none */

@@ -13,7 +13,7 @@
 #include "daemon/link/mesh.h"
 #include "daemon/process/lifecycle.h"
 #include "daemon/process/ports.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 struct daemon {
     const struct config *config;

@@ -8,8 +8,8 @@
 #include "daemon/api/health.h"
 #include "daemon/base/util.h"
 #include "daemon/process/count_calls.h"
-#include "proto/clock.h"
 #include "proto/operator.pb-c.h"
+#include "proto/support/clock.h"
 
 #define POLL_MS 10
 /* Stopping cancels gRPC calls, so the answer to a request gets this long to leave. */

@@ -6,7 +6,7 @@
 
 #include "daemon/base/util.h"
 #include "daemon/process/drain.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define PINGS_PER_TIMEOUT 3
 

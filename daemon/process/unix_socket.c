@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/socket_path.h"
+#include "proto/support/socket_path.h"
 
 static struct text lock_path(const char *path)
 {

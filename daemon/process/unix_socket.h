@@ -2,7 +2,7 @@
 #ifndef PROCESS_UNIX_SOCKET_H
 #define PROCESS_UNIX_SOCKET_H
 
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 /* Makes the socket's folder if needed, and locks PATH.lock. Returns the lock, or -1. */
 int unix_socket_lock(const char *path, struct text *why);

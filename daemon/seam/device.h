@@ -8,7 +8,7 @@
 
 #include "daemon/base/fair.h"
 #include "daemon/base/task.h"
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 struct job_operand {
     void *data;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "proto/rpc/runtime.h"
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 #define KEEPALIVE_MS 5000
 

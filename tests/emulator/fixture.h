@@ -2,7 +2,7 @@
 #ifndef TESTS_EMULATOR_FIXTURE_H
 #define TESTS_EMULATOR_FIXTURE_H
 
-#include "proto/cuda_driver.h"
+#include "proto/cuda/driver.h"
 #include "tests/support/emulator.h"
 #include "tests/support/process.h"
 #include "tests/support/suite.h"

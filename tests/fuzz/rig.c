@@ -7,7 +7,7 @@
 #include "daemon/clients/session.h"
 #include "daemon/core/group.h"
 #include "daemon/device/host/host.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 #include "tests/fuzz/mock_rpc.h"
 
 static struct {

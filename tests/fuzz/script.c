@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/base/util.h"
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 #define MARK "STEP"
 #define MARK_BYTES 4

@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "daemon/base/util.h"
-#include "proto/cuda_driver.h"
+#include "proto/cuda/driver.h"
 #include "tests/support/emulator.h"
 #include "tests/support/faults.h"
 #include "tests/support/suite.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/util.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 #include "tests/support/scale.h"
 #include "tests/support/suite.h"
 #include "tests/support/trial.h"

@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "tests/support/cuda/state.h"
+#include "tests/emulator/cuda/state.h"
 
 /* For every process that the test starts from now on, by fork or exec. As with the real driver, the
  * child of a process that has called cuInit cannot use CUDA. */

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 struct scene scene_start_on(struct cluster *cluster, struct job_spec spec, int variant)
 {

@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define AWAIT_LIMIT_NS UINT64_C(60000000000)
 

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 /* The path of something in the build folder that this test belongs to, such as "bin/colld". */
 struct text build_path(const char *relative);

@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 
 #include "daemon/base/util.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 #include "tests/support/trial.h"
 #include "tests/support/usage.h"
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proto/socket_path.h"
+#include "proto/support/socket_path.h"
 #include "tests/support/suite.h"
 #include "tests/system/operator.h"
 

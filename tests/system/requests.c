@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/base/util.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 #include "tests/support/suite.h"
 #include "tests/support/trial.h"
 

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "daemon/base/util.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 #include "tests/support/islands.h"
 #include "tests/support/suite.h"
 #include "tests/system/soak.h"

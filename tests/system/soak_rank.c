@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 #include "tests/system/soak.h"
 
 #define COUNT_MAX 150000

@@ -5,7 +5,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 #include "tests/support/faults.h"
 #include "tests/support/islands.h"
 #include "tests/support/suite.h"

@@ -8,7 +8,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "proto/socket_path.h"
+#include "proto/support/socket_path.h"
 #include "proto/version.h"
 #include "tests/support/suite.h"
 #include "tests/system/operator.h"

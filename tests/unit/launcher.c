@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "daemon/base/util.h"
-#include "proto/launcher.h"
+#include "proto/support/launcher.h"
 #include "tests/support/suite.h"
 
 #define SRUN                                                                                       \

@@ -4,8 +4,8 @@
 #include "daemon/base/util.h"
 #include "daemon/diagnosis/verdict.h"
 #include "daemon/diagnosis/verdict_builder.h"
-#include "proto/phrases.h"
 #include "proto/shape.h"
+#include "proto/support/phrases.h"
 #include "tests/support/suite.h"
 
 #define LONG_AGO (40 * SECOND)

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "daemon/base/util.h"
-#include "proto/text.h"
-#include "proto/units.h"
+#include "proto/support/text.h"
+#include "proto/support/units.h"
 #include "tests/support/suite.h"
 
 #define BAD UINT64_C(0xbad)

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 #include "tools/bench/harness.h"
 
 #define THREADS_MAX 8

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define BATCHES 5
 #define BATCH_SECONDS 0.01

@@ -13,7 +13,7 @@
 #include <sys/mman.h>
 
 #include "colld.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 #define IDLE_NS UINT64_C(10000000)
 #define IDLE_CALLS 101

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 #include "tools/bench/harness.h"
 
 #define PORT 7490

@@ -5,7 +5,7 @@
 #include <openssl/x509v3.h>
 #include <stdbool.h>
 
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 #define COMMON_NAME_MAX 64
 #define SERIAL_BITS 127

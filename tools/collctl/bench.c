@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/launcher.h"
-#include "proto/units.h"
+#include "proto/support/launcher.h"
+#include "proto/support/units.h"
 #include "proto/version.h"
 #include "tools/collctl/launch.h"
 

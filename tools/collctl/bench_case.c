@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 #include "tools/collctl/bench.h"
 #include "tools/collctl/bench_gpu.h"
 #include "tools/collctl/pattern.h"

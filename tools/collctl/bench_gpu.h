@@ -2,7 +2,7 @@
 #ifndef COLLCTL_BENCH_GPU_H
 #define COLLCTL_BENCH_GPU_H
 
-#include "proto/cuda_driver.h"
+#include "proto/cuda/driver.h"
 
 struct bench_gpu {
     const struct cuda_driver *cuda; /* NULL until it has a context */

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/text.h"
+#include "proto/support/text.h"
 #include "tools/collctl/authority.h"
 #include "tools/collctl/collctl.h"
 

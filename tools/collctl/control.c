@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "proto/rpc/rpc.h"
-#include "proto/socket_path.h"
+#include "proto/support/socket_path.h"
 #include "proto/version.h"
 #include "tools/collctl/collctl.h"
 

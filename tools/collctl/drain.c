@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "proto/operator.pb-c.h"
-#include "proto/socket_path.h"
+#include "proto/support/socket_path.h"
 #include "tools/collctl/collctl.h"
 
 #define GRACE_MS 30000

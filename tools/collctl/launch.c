@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 /* After a rank fails, the others have this long to report it themselves; and as long to obey. */
 #define GRACE_SECONDS 5

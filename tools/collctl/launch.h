@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "proto/socket_path.h"
+#include "proto/support/socket_path.h"
 #include "tools/collctl/collctl.h"
 
 #define DAEMONS_MAX 256

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
-#include "proto/cuda_driver.h"
+#include "proto/cuda/driver.h"
+#include "proto/support/clock.h"
 #include "tools/collctl/launch.h"
 #include "tools/collctl/selftest/checks.h"
 

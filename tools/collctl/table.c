@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/phrases.h"
+#include "proto/support/phrases.h"
 #include "tools/collctl/collctl.h"
 
 static void *must(void *memory)

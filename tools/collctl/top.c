@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "proto/diagnosis.pb-c.h"
-#include "proto/units.h"
+#include "proto/support/units.h"
 #include "tools/collctl/collctl.h"
 #include "tools/collctl/table.h"
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 /* Slices on one thread must nest, so calls that overlap go on more rows. A track has no more spans
  * than this. */

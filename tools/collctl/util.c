@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proto/text.h"
-#include "proto/units.h"
+#include "proto/support/text.h"
+#include "proto/support/units.h"
 #include "tools/collctl/collctl.h"
 
 int complain(int status, const char *format, ...)

@@ -8,7 +8,7 @@
 
 #include "daemon/device/cuda/gpus.h"
 #include "daemon/device/cuda/kernel_args.h"
-#include "proto/cuda_driver.h"
+#include "proto/cuda/driver.h"
 
 struct gpu {
     struct fleet *fleet;

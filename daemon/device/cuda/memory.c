@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/device/cuda/gpu.h"
-#include "proto/cuda_mapping.h"
+#include "proto/cuda/mapping.h"
 
 static bool zero(struct gpu *gpu, CUdeviceptr base, uint64_t bytes, struct text *why)
 {

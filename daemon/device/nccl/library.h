@@ -5,7 +5,7 @@
 #include <nccl.h>
 #include <stdbool.h>
 
-#include "proto/text.h"
+#include "proto/support/text.h"
 
 /* clang-format off */
 #define EACH_NCCL_CALL(X)                                                                          \

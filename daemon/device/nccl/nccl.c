@@ -7,7 +7,7 @@
 
 #include "daemon/base/util.h"
 #include "daemon/device/nccl/team.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 /* Polling starts out eager, and slows down to this. */
 #define POLL_EAGERLY (200 * MICROSECOND)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/base/util.h"
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 
 /* NCCL only says that some peer failed. The core's own verdict names it, and comes within this. */
 #define BLAME_GRACE (200 * MILLISECOND)

@@ -14,9 +14,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
-#include "proto/cuda_mapping.h"
+#include "proto/cuda/mapping.h"
 #include "proto/gpu.h"
+#include "proto/support/clock.h"
 #include "tools/collctl/bench_gpu.h"
 #include "tools/collctl/launch.h"
 #include "tools/collctl/selftest/checks.h"

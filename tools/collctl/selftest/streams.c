@@ -7,8 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "proto/clock.h"
-#include "proto/socket_path.h"
+#include "proto/support/clock.h"
+#include "proto/support/socket_path.h"
 #include "tools/collctl/bench_gpu.h"
 #include "tools/collctl/collctl.h"
 #include "tools/collctl/selftest/checks.h"

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "proto/clock.h"
+#include "proto/support/clock.h"
 #include "tools/collctl/bench_gpu.h"
 #include "tools/collctl/collctl.h"
 #include "tools/collctl/selftest/checks.h"

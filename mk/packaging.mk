@@ -1,0 +1,23 @@
+# make test-install   installs this build in a temporary folder, and checks what is there
+# make test-release   the same from a fresh clone and from its package, which takes a full build
+
+.PHONY: test-install test-release
+
+# A sanitized library cannot be linked into an ordinary program.
+TEST_TARGETS += $(if $(SANITIZE),,test-install)
+
+test-install: all
+	+sh tests/packaging/install.sh '$(MAKE)' $(BUILD)
+	+sh tests/packaging/rebuild.sh '$(MAKE)'
+
+test-release:
+	@sh tools/packages.sh install build test deb
+	+sh tests/packaging/release.sh '$(SUBMAKE)'
+
+# Installing Debian's prometheus would start a server, so this takes the one program out of it.
+# Without it, the test that needs it is skipped.
+.PHONY: promtool
+test-system: promtool
+promtool:
+	@command -v promtool >/dev/null || [ -x $(BUILD)/bin/promtool ] || \
+	    sh tests/packaging/fetch-promtool.sh $(BUILD)/bin || echo "could not fetch promtool"

@@ -1,0 +1,15 @@
+/* GPU memory that passes between processes as a file descriptor, and how each side maps it. */
+#ifndef PROTO_CUDA_MAPPING_H
+#define PROTO_CUDA_MAPPING_H
+
+#include "proto/cuda/driver.h"
+
+#ifdef COLLD_CUDA_TOOLKIT
+CUmemAllocationProp cuda_shareable(CUdevice device);
+/* For `device` alone to read and write. The mapping outlives the handle. */
+bool cuda_map(const struct cuda_driver *cuda, CUmemGenericAllocationHandle handle, CUdevice device,
+              size_t bytes, CUdeviceptr *base, struct text *why);
+void cuda_unmap(const struct cuda_driver *cuda, CUdeviceptr base, size_t bytes);
+#endif
+
+#endif

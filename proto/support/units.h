@@ -1,0 +1,15 @@
+/* Numbers, sizes and durations as people write them. */
+#ifndef PROTO_SUPPORT_UNITS_H
+#define PROTO_SUPPORT_UNITS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Decimal digits and nothing else. */
+bool parse_number(const char *string, uint64_t *value);
+/* "4096", "64K", "64 MiB", "1.5G". Every prefix is a power of 1024. */
+bool parse_size(const char *string, uint64_t *bytes);
+/* "250ms", "5 s", "1.5m", "2h". Only zero may go without a unit. */
+bool parse_duration(const char *string, uint64_t *nanoseconds);
+
+#endif
