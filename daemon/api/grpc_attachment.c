@@ -10,9 +10,9 @@ struct abortion {
     struct text reason;
 };
 
-static struct inline_seat *seat_of(struct port *port)
+static struct inline_seat *seat_of(struct member_ops *ops)
 {
-    return container_of(port, struct inline_seat, port);
+    return container_of(ops, struct inline_seat, ops);
 }
 
 static void hand_back(struct task *task)
@@ -24,9 +24,9 @@ static void hand_back(struct task *task)
         inline_call_free(call);
 }
 
-static void on_complete(struct port *port, struct call *completed)
+static void on_complete(struct member_ops *ops, struct call *completed)
 {
-    struct inline_seat *seat = seat_of(port);
+    struct inline_seat *seat = seat_of(ops);
     struct inline_call *call = container_of(completed, struct inline_call, call);
     if (completed->outcome.status)
         call->error = xstrdup(seat->cause);
@@ -34,22 +34,22 @@ static void on_complete(struct port *port, struct call *completed)
     mailbox_post(seat->seat.service->mailbox, &call->task, hand_back);
 }
 
-static void on_broken(struct port *port, colld_status status, const char *cause)
+static void on_broken(struct member_ops *ops, colld_status status, const char *cause)
 {
     (void)status;
-    seat_of(port)->cause = xstrdup(cause);
-    text_clean(seat_of(port)->cause);
+    seat_of(ops)->cause = xstrdup(cause);
+    text_clean(seat_of(ops)->cause);
 }
 
-static void on_released(struct port *port)
+static void on_released(struct member_ops *ops)
 {
-    seat_released(&seat_of(port)->seat);
+    seat_released(&seat_of(ops)->seat);
 }
 
 static void attach(struct seat *seat)
 {
     struct inline_seat *own = container_of(seat, struct inline_seat, seat);
-    member_attach(seat->member, &own->port, own->windows);
+    member_attach(seat->member, &own->ops, own->windows);
 }
 
 /* Calls come by the same mailbox as the departure, so none can follow it. */
@@ -69,14 +69,14 @@ static void seat_free(struct seat *seat)
 struct inline_seat *inline_seat_new(struct service *service, const struct roster *roster)
 {
     static const struct seat_kind kind = {attach, detach, seat_free};
-    /* Nothing is staged, so these stay address space, and the port needs no `copy`. */
+    /* Nothing is staged, so these stay address space, and the client needs no `copy`. */
     char *windows = malloc(member_window_bytes(&service->workers->engine.limits, &roster->tuning));
     if (!windows)
         return NULL;
     struct inline_seat *seat = xcalloc(1, sizeof(*seat));
     seat_init(&seat->seat, &kind, service, roster);
-    seat->port =
-        (struct port){.complete = on_complete, .broken = on_broken, .released = on_released};
+    seat->ops =
+        (struct member_ops){.complete = on_complete, .broken = on_broken, .released = on_released};
     seat->windows = windows;
     return seat;
 }

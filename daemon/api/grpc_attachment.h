@@ -11,7 +11,7 @@ struct inline_seat {
     void *owner;
 
     /* The worker's. */
-    struct port port;
+    struct member_ops ops;
     char *windows;
     char *cause;
 };

@@ -9,7 +9,7 @@
 struct seat;
 
 struct seat_kind {
-    /* On the worker: attaches the port to `seat->member`. */
+    /* On the worker: attaches the client to `seat->member`. */
     void (*attach)(struct seat *seat);
     /* On the worker: the client has gone, so take nothing more from it. */
     void (*detach)(struct seat *seat);
@@ -37,7 +37,7 @@ void seat_depart(struct seat *seat, enum departure how, const char *abandoned);
 /* Frees a seat that no worker has seen. */
 void seat_discard(struct seat *seat);
 
-/* On the worker, from the port's `released`. */
+/* On the worker, from the client's `released`. */
 void seat_released(struct seat *seat);
 /* On the worker. */
 void seat_submit(struct seat *seat, struct call *call);

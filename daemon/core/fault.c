@@ -43,9 +43,9 @@ static void record_cause(struct group *group, colld_status status, const char *c
     if (group->started)
         log_warning("%s", fault->cause);
     for (uint32_t slot = 0; slot < group->member_count; slot++) {
-        struct port *port = group->members[slot].port;
-        if (port)
-            port->broken(port, status, fault->cause);
+        struct member_ops *ops = group->members[slot].ops;
+        if (ops)
+            ops->broken(ops, status, fault->cause);
     }
 }
 

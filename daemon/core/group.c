@@ -42,7 +42,7 @@ struct group *group_new(struct engine *engine, struct roster *roster)
 void group_free(struct group *group)
 {
     for (uint32_t slot = 0; slot < group->member_count; slot++) {
-        assert(!group->members[slot].port);
+        assert(!group->members[slot].ops);
         map_fini(&group->members[slot].lines);
     }
     history_retire(group);
@@ -149,12 +149,12 @@ static void settle(struct task *task)
     group->settle_due = false;
     for (uint32_t slot = 0; slot < group->member_count; slot++) {
         struct member *member = &group->members[slot];
-        struct port *port = member->port;
-        if (port && member->departure && !member->pending) {
-            member->port = NULL;
-            port->released(port);
+        struct member_ops *ops = member->ops;
+        if (ops && member->departure && !member->pending) {
+            member->ops = NULL;
+            ops->released(ops);
         }
-        occupied |= member->port != NULL;
+        occupied |= member->ops != NULL;
     }
     if (!occupied && !group->fault.sweep_due && !is_relay(group))
         group_free(group);

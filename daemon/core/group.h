@@ -88,7 +88,7 @@ struct group {
 };
 
 /* The first phase of forming: the group takes messages, but sends none. The caller then attaches a
- * port to every member. The group frees itself once they are all released and no host needs it. */
+ * ops to every member. The group frees itself once they are all released and no host needs it. */
 struct group *group_new(struct engine *engine, struct roster *roster);
 /* The second phase, once every daemon has the group. Repeatable. */
 void group_start(struct group *group);

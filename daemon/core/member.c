@@ -13,11 +13,11 @@ size_t member_window_bytes(const struct engine_limits *limits, const struct tuni
     return (size_t)LANES * limits->window_slots * tuning->chunk_bytes;
 }
 
-void member_attach(struct member *member, struct port *port, char *windows)
+void member_attach(struct member *member, struct member_ops *ops, char *windows)
 {
     const struct engine_limits *limits = &member->group->engine->limits;
     size_t bytes = member_window_bytes(limits, &member->group->roster->tuning) / LANES;
-    member->port = port;
+    member->ops = ops;
     for (size_t lane = 0; lane < LANES; lane++)
         pool_init(&member->windows[lane], windows + lane * bytes, limits->window_slots);
 }
@@ -36,7 +36,7 @@ static void complete(struct call *call)
     member->pending--;
     history_record(call);
     member->group->engine->told_client = true;
-    member->port->complete(member->port, call);
+    member->ops->complete(member->ops, call);
     if (member->departure && !member->pending)
         group_settle(member->group);
 }
@@ -114,7 +114,7 @@ void member_copy(struct member *member, struct client_copy *copy)
         member->copies_moved = member->group->engine->now;
     list_push(&member->copies, &copy->node);
     member->group->engine->told_client = true;
-    member->port->copy(member->port, copy);
+    member->ops->copy(member->ops, copy);
 }
 
 bool member_copied(struct member *member, uint32_t count)

@@ -18,9 +18,9 @@ struct line {
     bool first;
 };
 
-/* The port owns a call's memory, and lends it from member_submit() until `complete`. */
+/* The client owns a call's memory, and lends it from member_submit() until `complete`. */
 struct call {
-    /* From the port, which has checked all of it. */
+    /* From the client, which has checked all of it. */
     struct shape shape;
     const uint64_t *counts;
     const char *key; /* NULL unless keyed */
@@ -55,14 +55,14 @@ struct client_copy {
 };
 
 /* None of these may call into the core. */
-struct port {
-    void (*complete)(struct port *port, struct call *call);
-    /* The client carries copies out in order, and the port reports them with member_copied(). */
-    void (*copy)(struct port *port, const struct client_copy *copy);
+struct member_ops {
+    void (*complete)(struct member_ops *ops, struct call *call);
+    /* The client carries copies out in order, and the client reports them with member_copied(). */
+    void (*copy)(struct member_ops *ops, const struct client_copy *copy);
     /* Comes once, before any call fails. */
-    void (*broken)(struct port *port, colld_status status, const char *cause);
+    void (*broken)(struct member_ops *ops, colld_status status, const char *cause);
     /* After member_depart(), once the last call has completed. The member is gone. */
-    void (*released)(struct port *port);
+    void (*released)(struct member_ops *ops);
 };
 
 /* What a rank did last, for telling others. */
@@ -74,7 +74,7 @@ struct last_call {
 
 struct member {
     struct group *group;
-    struct port *port; /* NULL before member_attach() and after `released` */
+    struct member_ops *ops; /* NULL before member_attach() and after `released` */
     uint32_t rank, slot;
     enum departure departure; /* zero while it is here */
 
@@ -94,7 +94,7 @@ struct member {
 
 /* The memory that a member needs for staging. */
 size_t member_window_bytes(const struct engine_limits *limits, const struct tuning *tuning);
-void member_attach(struct member *member, struct port *port, char *windows);
+void member_attach(struct member *member, struct member_ops *ops, char *windows);
 
 /* The call completes exactly once, in an engine_run() or a later entry into the core. */
 void member_submit(struct member *member, struct call *call);

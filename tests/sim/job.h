@@ -22,7 +22,7 @@ struct sim_call {
 };
 
 struct sim_rank {
-    struct port port;
+    struct member_ops ops;
     struct sim_job *job;
     struct sim_host *host;
     struct member *member;

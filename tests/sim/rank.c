@@ -1,4 +1,4 @@
-/* A client and its port. */
+/* A client and its ops. */
 #include <check.h>
 #include <stdlib.h>
 
@@ -6,9 +6,9 @@
 
 #define POISON 0xdeadbeef
 
-static struct sim_rank *rank_of(struct port *port)
+static struct sim_rank *rank_of(struct member_ops *ops)
 {
-    return container_of(port, struct sim_rank, port);
+    return container_of(ops, struct sim_rank, ops);
 }
 
 static uint32_t input(const struct sim_op *op, uint32_t rank, uint64_t index)
@@ -58,9 +58,9 @@ void sim_rank_kill(struct sim_rank *rank)
     rank->gone = true;
 }
 
-static void on_complete(struct port *port, struct call *ended)
+static void on_complete(struct member_ops *ops, struct call *ended)
 {
-    struct sim_rank *rank = rank_of(port);
+    struct sim_rank *rank = rank_of(ops);
     struct sim_call *call = container_of(ended, struct sim_call, call);
     if (call->ended || (ended->outcome.status && ended->outcome.status != rank->status))
         ck_abort_msg("seed %lu: a call ended twice, or without the first cause",
@@ -95,23 +95,23 @@ static void carry_out_copy(void *subject)
         ck_abort_msg("the core did not expect a copy that it asked for");
 }
 
-static void on_copy(struct port *port, const struct client_copy *copy)
+static void on_copy(struct member_ops *ops, const struct client_copy *copy)
 {
-    struct sim_rank *rank = rank_of(port);
+    struct sim_rank *rank = rank_of(ops);
     buffer_append(&rank->copies, copy, sizeof(*copy));
     sim_schedule(rank->host, 0, carry_out_copy, rank);
 }
 
-static void on_broken(struct port *port, colld_status status, const char *cause)
+static void on_broken(struct member_ops *ops, colld_status status, const char *cause)
 {
-    struct sim_rank *rank = rank_of(port);
+    struct sim_rank *rank = rank_of(ops);
     rank->status = status;
     rank->cause = xstrdup(cause);
 }
 
-static void on_released(struct port *port)
+static void on_released(struct member_ops *ops)
 {
-    struct sim_rank *rank = rank_of(port);
+    struct sim_rank *rank = rank_of(ops);
     rank->released = true;
     free(rank->windows);
 }
@@ -119,11 +119,11 @@ static void on_released(struct port *port)
 void sim_rank_attach(struct sim_rank *rank, struct member *member)
 {
     size_t bytes = member_window_bytes(&rank->host->engine.limits, &rank->job->roster->tuning);
-    rank->port = (struct port){
+    rank->ops = (struct member_ops){
         .complete = on_complete, .copy = on_copy, .broken = on_broken, .released = on_released};
     rank->member = member;
     rank->windows = memset(xmalloc(bytes), 0xee, bytes);
-    member_attach(member, &rank->port, rank->windows);
+    member_attach(member, &rank->ops, rank->windows);
 }
 
 static void prepare(struct sim_rank *rank, struct sim_call *call)

@@ -15,9 +15,9 @@
 /* A queue with nothing in flight stops being polled after this long, so idle ones cost nothing. */
 #define IDLE_LIMIT MILLISECOND
 
-static struct queue *queue_of(struct port *port)
+static struct queue *queue_of(struct member_ops *ops)
 {
-    return container_of(port, struct queue, port);
+    return container_of(ops, struct queue, ops);
 }
 
 /* ---- Polling and parking ---- */
@@ -77,9 +77,9 @@ static void unpark_group(const struct queue *queue)
 {
     const struct group *group = queue->seat.member->group;
     for (uint32_t slot = 0; slot < group->member_count; slot++) {
-        struct port *port = group->members[slot].port;
-        if (port && port->complete == queue->port.complete)
-            unpark(queue_of(port));
+        struct member_ops *ops = group->members[slot].ops;
+        if (ops && ops->complete == queue->ops.complete)
+            unpark(queue_of(ops));
     }
 }
 
@@ -173,9 +173,9 @@ static colld_status status_for_client(const struct queue *queue, colld_status st
                                                                     : status;
 }
 
-static void on_complete(struct port *port, struct call *completed)
+static void on_complete(struct member_ops *ops, struct call *completed)
 {
-    struct queue *queue = queue_of(port);
+    struct queue *queue = queue_of(ops);
     struct queue_call *call = container_of(completed, struct queue_call, call);
     _Atomic uint64_t *calls = &queue->seat.worker->calls;
     atomic_store_explicit(calls, atomic_load_explicit(calls, memory_order_relaxed) + 1,
@@ -189,9 +189,9 @@ static void on_complete(struct port *port, struct call *completed)
     call_give(queue, call);
 }
 
-static void on_copy(struct port *port, const struct client_copy *copy)
+static void on_copy(struct member_ops *ops, const struct client_copy *copy)
 {
-    struct queue *queue = queue_of(port);
+    struct queue *queue = queue_of(ops);
     post_event(queue,
                &(struct queue_event){
                    .cookie = container_of(copy->call, struct queue_call, call)->cookie,
@@ -199,19 +199,19 @@ static void on_copy(struct port *port, const struct client_copy *copy)
                    .copy = {copy->offset, (uint64_t)(copy->window - queue->base), copy->bytes}});
 }
 
-static void on_broken(struct port *port, colld_status status, const char *cause)
+static void on_broken(struct member_ops *ops, colld_status status, const char *cause)
 {
-    struct queue *queue = queue_of(port);
+    struct queue *queue = queue_of(ops);
     snprintf(queue->header->cause, sizeof(queue->header->cause), "%s", cause);
     atomic_store_explicit(&queue->header->broken, status_for_client(queue, status),
                           memory_order_release);
     bell_ring(queue->memory->bell);
 }
 
-static void on_released(struct port *port)
+static void on_released(struct member_ops *ops)
 {
-    ready_stop(queue_of(port));
-    seat_released(&queue_of(port)->seat);
+    ready_stop(queue_of(ops));
+    seat_released(&queue_of(ops)->seat);
 }
 
 /* ---- Entries from the client ---- */
@@ -309,7 +309,7 @@ static void attach(struct seat *seat)
 {
     struct queue *queue = container_of(seat, struct queue, seat);
     seat->worker->listening++;
-    member_attach(seat->member, &queue->port, queue->base + windows_offset(queue));
+    member_attach(seat->member, &queue->ops, queue->base + windows_offset(queue));
     if (worker_add_doorbell(seat->worker, &queue->doorbell))
         violate(queue, "the daemon cannot watch any more queues");
 }
@@ -367,7 +367,7 @@ struct queue *queue_new(struct service *service, const struct roster *roster,
     queue->memory = client_memory_hold(memory);
     queue->header = (struct queue_header *)queue->base;
     queue->header->parked = 1;
-    queue->port = (struct port){on_complete, on_copy, on_broken, on_released};
+    queue->ops = (struct member_ops){on_complete, on_copy, on_broken, on_released};
     queue->poller = (struct poller){.poll = poll_queue, .park = park};
     list_init(&queue->poller.node);
     list_init(&queue->spare_calls);

@@ -23,7 +23,7 @@ struct queue {
     const char *how;
 
     /* The worker's. */
-    struct port port;
+    struct member_ops ops;
     struct poller poller;
     bool closed, just_woken;
     uint64_t active_at;
