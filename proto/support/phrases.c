@@ -27,6 +27,11 @@ void phrase_bytes(struct text *text, uint64_t bytes)
     text_add(text, "%.*f %s", unit > 0, amount, units[unit]);
 }
 
+void phrase_rank(struct text *text, uint32_t rank, uint32_t pid, const char *host)
+{
+    text_add(text, "rank %u (pid %u on %.64s)", rank, pid, host);
+}
+
 void phrase_ranks(struct text *text, const uint32_t *ranks, size_t count)
 {
     for (size_t at = 0, ranges = 0; at < count; at++) {

@@ -1,4 +1,4 @@
-/* Quantities in words, as the daemon's verdicts and collctl's tables write them. */
+/* Ranks and quantities in words, as errors, verdicts and collctl's tables write them. */
 #ifndef PROTO_SUPPORT_PHRASES_H
 #define PROTO_SUPPORT_PHRASES_H
 
@@ -10,6 +10,8 @@
 void phrase_duration(struct text *text, uint64_t nanoseconds);
 /* 512 B, 1.5 MiB */
 void phrase_bytes(struct text *text, uint64_t bytes);
+/* rank 3 (pid 912 on node2) */
+void phrase_rank(struct text *text, uint32_t rank, uint32_t pid, const char *host);
 /* 0-3,5 from ascending ranks. A long list is cut short. */
 void phrase_ranks(struct text *text, const uint32_t *ranks, size_t count);
 
