@@ -6,10 +6,10 @@
 
 #include "daemon/base/util.h"
 #include "proto/cuda/driver.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/emulator.h"
-#include "tests/support/faults.h"
+#include "tests/support/scenario.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 
 #define CU(call) EXPECT_MSG(rig.cuda->call == CUDA_SUCCESS, "cu%s failed", #call)
 

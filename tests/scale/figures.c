@@ -5,9 +5,9 @@
 
 #include "daemon/base/util.h"
 #include "proto/support/clock.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/scale.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 #include "tests/support/usage.h"
 
 #define IDLE_GROUPS 1000

@@ -7,7 +7,7 @@
 
 #include "daemon/base/util.h"
 #include "proto/support/clock.h"
-#include "tests/support/trial.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/usage.h"
 
 #define RANKS_PER_DAEMON 4

@@ -1,6 +1,6 @@
 /* A bad argument is refused at once, in words, and leaves the group as it was. */
+#include "tests/support/checked_call.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 
 #define REFUSED(call, status, words) (EXPECT_STATUS(call, status), EXPECT_ERROR_HAS(words))
 #define INVALID(call, words) REFUSED(call, COLLD_ERR_INVALID, words)

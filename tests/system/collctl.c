@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "daemon/base/util.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 
 #define NO_DAEMON "--socket /dev/null/colld.sock"
 

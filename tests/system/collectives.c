@@ -1,7 +1,7 @@
 /* Every collective against the reference, through real daemons. */
 #include "daemon/base/util.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 
 #define SMALL_CHUNKS "--chunk-size 4K"
 /* Smaller buffers from malloc() are copied whole into shared memory, and not staged. */

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "proto/support/clock.h"
-#include "tests/support/faults.h"
+#include "tests/support/scenario.h"
 #include "tests/support/suite.h"
 
 #define LARGE_BYTES (64U << 20)

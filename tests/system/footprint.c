@@ -7,8 +7,8 @@
 
 #include "daemon/base/util.h"
 #include "proto/support/clock.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 #include "tests/support/usage.h"
 
 #define LARGE_BYTES (12 << 20)

@@ -8,7 +8,7 @@
 
 #include "client/group.h"
 #include "proto/version.h"
-#include "tests/support/faults.h"
+#include "tests/support/scenario.h"
 #include "tests/support/suite.h"
 
 #define SECRET 0x5ec2e7

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "daemon/base/util.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 #include "tests/support/usage.h"
 
 #define MIB ((size_t)1 << 20)

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "daemon/base/util.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/scale.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 
 #define THREADS 4
 

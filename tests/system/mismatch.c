@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "tests/support/faults.h"
+#include "tests/support/scenario.h"
 #include "tests/support/suite.h"
 
 static const char *const layouts[] = {"00000000", "01111111", "20112010"};

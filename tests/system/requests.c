@@ -6,8 +6,8 @@
 
 #include "daemon/base/util.h"
 #include "proto/support/clock.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 
 #define STAGED_COUNT 100000
 

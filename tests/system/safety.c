@@ -7,7 +7,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "tests/support/faults.h"
+#include "tests/support/scenario.h"
 #include "tests/support/suite.h"
 
 #define ROUNDS 10

@@ -1,6 +1,6 @@
 #include "tests/support/scale.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 
 START_TEST(eight_daemons_agree_over_three_links_each_and_report_a_killed_rank)
 {

@@ -1,8 +1,8 @@
 #include <stdlib.h>
 
 #include "daemon/base/util.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 
 static const char *const pairs[] = {"00", "10"};
 /* Within the offer, within the arena, and staged. */

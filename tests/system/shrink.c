@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/support/faults.h"
+#include "tests/support/scenario.h"
 #include "tests/support/suite.h"
 
 /* Rank 2 has a daemon to itself in all but the first two. */

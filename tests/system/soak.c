@@ -13,7 +13,7 @@
 
 #include "daemon/base/util.h"
 #include "proto/support/clock.h"
-#include "tests/support/islands.h"
+#include "tests/support/netns.h"
 #include "tests/support/suite.h"
 #include "tests/system/soak.h"
 

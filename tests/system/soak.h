@@ -2,7 +2,7 @@
 #ifndef TESTS_SYSTEM_SOAK_H
 #define TESTS_SYSTEM_SOAK_H
 
-#include "tests/support/faults.h"
+#include "tests/support/scenario.h"
 
 #define SOAK_RANKS_MAX 5
 

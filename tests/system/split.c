@@ -1,8 +1,8 @@
 /* Splits, and joins that return at once. */
 #include <stdio.h>
 
+#include "tests/support/checked_call.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 
 static const char *const layouts[] = {"000000", "201102"};
 

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "proto/support/clock.h"
-#include "tests/support/faults.h"
-#include "tests/support/islands.h"
+#include "tests/support/netns.h"
+#include "tests/support/scenario.h"
 #include "tests/support/suite.h"
 
 #define TIMEOUT_MS 400

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "daemon/base/util.h"
+#include "tests/support/checked_call.h"
 #include "tests/support/suite.h"
-#include "tests/support/trial.h"
 
 #define GUARD 0x5a5a5a5a
 

@@ -1,7 +1,7 @@
 /* A cluster whose daemons each have a network namespace, so that one can be cut off. The calling
  * process moves to a namespace of its own, which holds the switch. Nothing can leave them. */
-#ifndef TESTS_SUPPORT_ISLANDS_H
-#define TESTS_SUPPORT_ISLANDS_H
+#ifndef TESTS_SUPPORT_NETNS_H
+#define TESTS_SUPPORT_NETNS_H
 
 #include "tests/support/cluster.h"
 

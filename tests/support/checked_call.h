@@ -5,8 +5,8 @@
  *                                     .op = COLLD_SUM, .count = 1001});
  *
  * All ranks pass the same trial, except for the fields that are marked as their own. */
-#ifndef TESTS_SUPPORT_TRIAL_H
-#define TESTS_SUPPORT_TRIAL_H
+#ifndef TESTS_SUPPORT_CHECKED_CALL_H
+#define TESTS_SUPPORT_CHECKED_CALL_H
 
 #include "proto/shape.h"
 #include "tests/support/cluster.h"

@@ -1,6 +1,6 @@
 /* For tests that do something to a running job: its ranks say where they are, and wait for cues. */
-#ifndef TESTS_SUPPORT_FAULTS_H
-#define TESTS_SUPPORT_FAULTS_H
+#ifndef TESTS_SUPPORT_SCENARIO_H
+#define TESTS_SUPPORT_SCENARIO_H
 
 #include <stdatomic.h>
 

@@ -1,4 +1,4 @@
-#include "tests/support/trial.h"
+#include "tests/support/checked_call.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "tests/support/faults.h"
+#include "tests/support/scenario.h"
 
 #include <dirent.h>
 #include <signal.h>

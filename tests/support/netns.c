@@ -1,4 +1,4 @@
-#include "tests/support/islands.h"
+#include "tests/support/netns.h"
 
 #include <fcntl.h>
 #include <sched.h>
