@@ -100,7 +100,7 @@ START_TEST(only_the_base_of_plain_memory_has_an_ipc_handle)
 END_TEST
 
 struct exchange {
-    _Atomic int stage;
+    _Atomic int step;
     CUipcMemHandle handle;
 };
 
@@ -110,8 +110,8 @@ static void export_then_free(struct exchange *exchange)
     fixture_use(0);
     OK(MemAlloc(&buffer, 64));
     OK(IpcGetMemHandle(&exchange->handle, buffer));
-    exchange->stage = 1;
-    AWAIT(exchange->stage == 2);
+    exchange->step = 1;
+    AWAIT(exchange->step == 2);
     EXPECT(read_word(buffer + 60) == 42);
     fixture_hush();
     OK(MemFree(buffer));
@@ -128,7 +128,7 @@ START_TEST(freeing_before_the_importer_has_closed_aborts)
     if (child == 0)
         export_then_free(exchange);
     fixture_use(0);
-    AWAIT(exchange->stage == 1);
+    AWAIT(exchange->step == 1);
     OK(IpcOpenMemHandle(&first, exchange->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
     OK(IpcOpenMemHandle(&second, exchange->handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
     ck_assert(first == second && emulator_memory_used(emulator) == 128);
@@ -136,7 +136,7 @@ START_TEST(freeing_before_the_importer_has_closed_aborts)
     OK(CtxSynchronize());
     for (int i = 0; i < _i; i++)
         OK(IpcCloseMemHandle(first));
-    exchange->stage = 2;
+    exchange->step = 2;
     ck_assert_int_eq(wait_for_exit(child), _i == 2 ? 0 : 128 + SIGABRT);
     ck_assert_uint_eq(emulator_memory_used(emulator), _i == 2 ? 0 : 64);
 }

@@ -70,11 +70,11 @@ static void overrun_unchecked(struct rank *rank)
 
 START_TEST(the_daemon_checks_ranges_for_itself)
 {
-    struct scene scene = scene_start(SHORT_PEER_TIMEOUT, "0", overrun_unchecked);
-    job_wait(&scene.job);
-    ck_assert_int_eq(count_in_log(scene.cluster, 0, "memory that is not its own"), 1);
-    ck_assert_int_eq(emulator_process(emulator, scene.cluster->daemons[0].pid)->poison, 0);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start(SHORT_PEER_TIMEOUT, "0", overrun_unchecked);
+    job_wait(&scenario.job);
+    ck_assert_int_eq(count_in_log(scenario.cluster, 0, "memory that is not its own"), 1);
+    ck_assert_int_eq(emulator_process(emulator, scenario.cluster->daemons[0].pid)->poison, 0);
+    scenario_end(&scenario);
 }
 END_TEST
 

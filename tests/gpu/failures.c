@@ -15,13 +15,13 @@ static void wait_on_the_stream(struct rank *rank)
     static const struct test_memory *const memories[] = {&daemon_gpu_memory, &device_memory,
                                                          &registered_memory};
     const struct test_memory *memory = memories[rank->rank];
-    int variant = stage_of(rank)->variant % VARIANTS;
+    int variant = shared_state_of(rank)->variant % VARIANTS;
     colld_request *request;
     rig_open(rank, rank->rank);
     EXPECT_OK(sum_on_gpu(rank, memory, COUNT));
     void *buffer = numbers_new(rank, memory, COUNT);
     arrive(rank);
-    await_cue(rank, 1);
+    await_phase(rank, 1);
     if (rank->rank == 2 && variant == KILL_CLIENT_NOT_READY)
         gate_close();
     colld_call call = on_stream(&request);
@@ -49,33 +49,33 @@ static void wait_on_the_stream(struct rank *rank)
 START_TEST(a_death_releases_every_stream_and_all_memory)
 {
     int variant = _i % VARIANTS;
-    struct scene scene = scene_start_job(
+    struct scenario scenario = scenario_start_job(
         "", (struct job_spec){.layout = _i < VARIANTS ? "000" : "100", .run = wait_on_the_stream},
         _i);
-    await_arrivals(&scene, 3);
-    struct emulator_process *daemon = emulator_process(emulator, scene.cluster->daemons[0].pid);
+    await_arrivals(&scenario, 3);
+    struct emulator_process *daemon = emulator_process(emulator, scenario.cluster->daemons[0].pid);
     ck_assert_int_gt(emulator_memory_used(emulator), 0);
     daemon->paused = true;
-    give_cue(&scene, 1);
-    await_arrivals(&scene, 6);
+    set_phase(&scenario, 1);
+    await_arrivals(&scenario, 6);
     if (variant != KILL_CLIENT_NOT_READY)
         AWAIT(daemon->pending > 0);
 
     if (variant == KILL_DAEMON) {
-        cluster_end_daemon(scene.cluster, 0, SIGKILL);
+        cluster_end_daemon(scenario.cluster, 0, SIGKILL);
     } else if (variant == STOP_DAEMON) {
-        kill(scene.cluster->daemons[0].pid, SIGINT);
-        AWAIT(count_in_log(scene.cluster, 0, "is cut off"));
+        kill(scenario.cluster->daemons[0].pid, SIGINT);
+        AWAIT(count_in_log(scenario.cluster, 0, "is cut off"));
     } else {
-        job_kill(&scene.job, 2);
-        AWAIT(count_in_log(scene.cluster, 0, "has died"));
+        job_kill(&scenario.job, 2);
+        AWAIT(count_in_log(scenario.cluster, 0, "has died"));
     }
     daemon->paused = false;
-    job_wait(&scene.job);
+    job_wait(&scenario.job);
     if (variant == STOP_DAEMON)
-        ck_assert_int_eq(cluster_end_daemon(scene.cluster, 0, 0), 0);
+        ck_assert_int_eq(cluster_end_daemon(scenario.cluster, 0, 0), 0);
     AWAIT(emulator_memory_used(emulator) == 0);
-    cluster_free(scene.cluster);
+    cluster_free(scenario.cluster);
 }
 END_TEST
 
@@ -86,7 +86,7 @@ static void wait_on_a_frozen_daemon(struct rank *rank)
     EXPECT_OK(sum_on_gpu(rank, &device_memory, 100));
     void *buffer = numbers_new(rank, &device_memory, 100);
     arrive(rank);
-    await_cue(rank, 1);
+    await_phase(rank, 1);
     colld_call call = on_stream(&request);
     EXPECT_OK(colld_all_reduce(rank->group, buffer, buffer, 100, COLLD_I32, COLLD_SUM, &call));
     EXPECT_OK(colld_stream_wait(request, rig.stream));
@@ -100,11 +100,11 @@ static void wait_on_a_frozen_daemon(struct rank *rank)
 
 START_TEST(a_frozen_daemon_does_not_park_a_stream_for_ever)
 {
-    struct scene scene = scene_start(SHORT_PEER_TIMEOUT, "0", wait_on_a_frozen_daemon);
-    await_arrivals(&scene, 1);
-    freeze(scene.cluster->daemons[0].pid);
-    give_cue(&scene, 1);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start(SHORT_PEER_TIMEOUT, "0", wait_on_a_frozen_daemon);
+    await_arrivals(&scenario, 1);
+    freeze(scenario.cluster->daemons[0].pid);
+    set_phase(&scenario, 1);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -148,7 +148,7 @@ static const char *const daemon_calls[] = {"cuLaunchKernel", "cuMemcpyPeerAsync"
 
 static void meet_an_error(struct rank *rank)
 {
-    const char *name = daemon_calls[stage_of(rank)->variant];
+    const char *name = daemon_calls[shared_state_of(rank)->variant];
     rig_open(rank, rank->rank);
     daemon_gpu_memory.free(daemon_gpu_memory.alloc(rank, 1)); /* which opens the GPU */
     EXPECT_OK(colld_barrier(rank->group, NULL));
@@ -164,9 +164,9 @@ static void meet_an_error(struct rank *rank)
 
 START_TEST(a_driver_error_breaks_only_its_group)
 {
-    struct scene scene =
-        scene_start_job("", (struct job_spec){.layout = "00", .run = meet_an_error}, _i);
-    scene_end(&scene);
+    struct scenario scenario =
+        scenario_start_job("", (struct job_spec){.layout = "00", .run = meet_an_error}, _i);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -187,7 +187,7 @@ static void meet_a_fatal_error(struct rank *rank)
 START_TEST(after_a_fatal_error_host_groups_go_on_and_then_the_daemon_exits)
 {
     struct cluster *cluster = cluster_new(1, "--peer-timeout 2s");
-    struct scene bystander = bystander_start(cluster, "00");
+    struct scenario bystander = bystander_start(cluster, "00");
     bystander_await_progress(&bystander, 1);
     struct test_job job =
         job_start(cluster, (struct job_spec){.layout = "0", .run = meet_a_fatal_error});

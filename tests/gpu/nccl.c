@@ -11,20 +11,20 @@
 static const char *const layouts[] = {"0", "000", "01", "1001"};
 
 /* Runs an all-reduce with a checked result, and says whether NCCL was the one to run it. */
-static bool runs_on_nccl(const struct rank *rank, struct trial trial)
+static bool runs_on_nccl(const struct rank *rank, struct checked_call checked)
 {
     colld_stats stats = {0};
-    trial.kind = trial.kind ? trial.kind : CALL_ALL_REDUCE;
-    trial.type = trial.type ? trial.type : COLLD_I32;
-    trial.op = trial.op ? trial.op : COLLD_SUM;
-    trial.call.stats = &stats;
+    checked.kind = checked.kind ? checked.kind : CALL_ALL_REDUCE;
+    checked.type = checked.type ? checked.type : COLLD_I32;
+    checked.op = checked.op ? checked.op : COLLD_SUM;
+    checked.call.stats = &stats;
     if (rig.cuda) {
-        trial.in = trial.seed % 2 ? &daemon_gpu_memory : &device_memory;
-        trial.out = trial.seed % 3 ? &daemon_gpu_memory : &registered_memory;
-        trial.call.flags = COLLD_CUDA;
-        trial.call.stream = rig.stream;
+        checked.in = checked.seed % 2 ? &daemon_gpu_memory : &device_memory;
+        checked.out = checked.seed % 3 ? &daemon_gpu_memory : &registered_memory;
+        checked.call.flags = COLLD_CUDA;
+        checked.call.stream = rig.stream;
     }
-    trial_run(rank, &trial);
+    checked_call_run(rank, &checked);
     return strcmp(stats.algorithm, "nccl") == 0;
 }
 
@@ -38,18 +38,18 @@ static void each_collective(struct rank *rank)
     rig_open(rank, rank->rank);
     for (uint64_t seed = 0; seed < 25; seed++)
         EXPECT(runs_on_nccl(
-            rank, (struct trial){.kind = kinds[seed % COUNT_OF(kinds)],
-                                 .type = types[seed % COUNT_OF(types)],
-                                 .op = COLLD_SUM + seed / COUNT_OF(kinds),
-                                 .count = counts[seed % COUNT_OF(counts)],
-                                 .root = (int)seed,
-                                 .seed = seed,
-                                 .call = {.algorithm = "nccl", .key = seed % 4 ? NULL : "k"},
-                                 .in_place = seed / 2 % 2}));
+            rank, (struct checked_call){.kind = kinds[seed % COUNT_OF(kinds)],
+                                        .type = types[seed % COUNT_OF(types)],
+                                        .op = COLLD_SUM + seed / COUNT_OF(kinds),
+                                        .count = counts[seed % COUNT_OF(counts)],
+                                        .root = (int)seed,
+                                        .seed = seed,
+                                        .call = {.algorithm = "nccl", .key = seed % 4 ? NULL : "k"},
+                                        .in_place = seed / 2 % 2}));
     /* NCCL rounds a sum at every hop, so these are checked where nothing rounds. */
     for (colld_type type = COLLD_F16; type <= COLLD_BF16; type++)
         EXPECT(runs_on_nccl(
-            rank, (struct trial){
+            rank, (struct checked_call){
                       .type = type, .op = COLLD_MAX, .count = 77, .call = {.algorithm = "nccl"}}));
     rig_close(rank);
 }
@@ -63,24 +63,24 @@ END_TEST
 static void keys_in_opposite_orders(struct rank *rank)
 {
     static const char *const keys[] = {"a", "b", "c", "d", "e", "f"};
-    struct trial_state *calls[COUNT_OF(keys)];
+    struct pending_call *calls[COUNT_OF(keys)];
     rig_open(rank, rank->rank);
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         size_t key = rank->rank % 2 ? COUNT_OF(keys) - 1 - i : i;
-        calls[i] = trial_start(rank, &(struct trial){.kind = CALL_ALL_REDUCE,
-                                                     .type = COLLD_I32,
-                                                     .op = COLLD_SUM,
-                                                     .count = 10 + key,
-                                                     .seed = key,
-                                                     .call = {.key = keys[key],
-                                                              .algorithm = "nccl",
-                                                              .flags = COLLD_CUDA,
-                                                              .stream = rig.stream},
-                                                     .in = &daemon_gpu_memory,
-                                                     .out = &daemon_gpu_memory});
+        calls[i] = checked_call_start(rank, &(struct checked_call){.kind = CALL_ALL_REDUCE,
+                                                                   .type = COLLD_I32,
+                                                                   .op = COLLD_SUM,
+                                                                   .count = 10 + key,
+                                                                   .seed = key,
+                                                                   .call = {.key = keys[key],
+                                                                            .algorithm = "nccl",
+                                                                            .flags = COLLD_CUDA,
+                                                                            .stream = rig.stream},
+                                                                   .in = &daemon_gpu_memory,
+                                                                   .out = &daemon_gpu_memory});
     }
     for (size_t i = 0; i < COUNT_OF(keys); i++)
-        trial_finish(calls[i]);
+        checked_call_finish(calls[i]);
     rig_close(rank);
 }
 
@@ -97,15 +97,15 @@ static void meet_the_obstacle(struct rank *rank)
 {
     static const char *const named[] = {NULL, "shares a GPU with", "passed host buffers", "i16",
                                         "COLLD_REPRODUCIBLE"};
-    enum obstacle obstacle = stage_of(rank)->variant;
+    enum obstacle obstacle = shared_state_of(rank)->variant;
     colld_type type = obstacle == OTHER_TYPE ? COLLD_I16 : COLLD_I32;
     if (obstacle != HOST_BUFFERS || rank->rank != 2)
         rig_open(rank, obstacle == SHARED_GPU && rank->rank == 2 ? 1 : rank->rank);
     for (uint64_t seed = 0; seed < 2; seed++)
-        EXPECT(runs_on_nccl(rank, (struct trial){.type = type, .count = LARGE, .seed = seed}) ==
-               !obstacle);
-    EXPECT(!runs_on_nccl(rank,
-                         (struct trial){.type = type, .count = LARGE, .call.algorithm = "ring"}));
+        EXPECT(runs_on_nccl(rank, (struct checked_call){
+                                      .type = type, .count = LARGE, .seed = seed}) == !obstacle);
+    EXPECT(!runs_on_nccl(
+        rank, (struct checked_call){.type = type, .count = LARGE, .call.algorithm = "ring"}));
 
     const struct test_memory *memory = rig.cuda ? &daemon_gpu_memory : &plain_memory;
     void *buffer = memory->alloc(rank, 64);
@@ -126,8 +126,8 @@ START_TEST(what_nccl_cannot_do_falls_back_by_default_and_is_refused_by_name)
     struct job_spec spec = {.layout = "011",
                             .run = meet_the_obstacle,
                             .options.flags = _i == REPRODUCIBLE ? COLLD_REPRODUCIBLE : 0};
-    struct scene scene = scene_start_job(PREFERS_NCCL, spec, _i);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start_job(PREFERS_NCCL, spec, _i);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -136,10 +136,10 @@ static void two_groups_on_one_gpu(struct rank *rank)
     struct rank second = *rank;
     rig_open(rank, 0);
     EXPECT_OK(colld_join(rank->client, "second", 0, 1, NULL, &second.group));
-    EXPECT(runs_on_nccl(rank, (struct trial){.count = LARGE}));
-    EXPECT(!runs_on_nccl(&second, (struct trial){.count = LARGE}));
+    EXPECT(runs_on_nccl(rank, (struct checked_call){.count = LARGE}));
+    EXPECT(!runs_on_nccl(&second, (struct checked_call){.count = LARGE}));
     EXPECT_OK(colld_leave(rank->group));
-    AWAIT(runs_on_nccl(&second, (struct trial){.count = LARGE}));
+    AWAIT(runs_on_nccl(&second, (struct checked_call){.count = LARGE}));
     rig_close(rank);
 }
 
@@ -180,19 +180,20 @@ START_TEST(a_lost_rank_aborts_the_communicators_under_a_deadline)
     setenv("EMULATED_NCCL_STALLS", "1", 1);
     if (_i == ABORT_HANGS)
         setenv("EMULATED_NCCL_ABORT_HANGS", "1", 1);
-    struct scene scene = scene_start(_i == ABORT_HANGS ? "--peer-timeout 2s" : "",
-                                     _i == ABORT_HANGS ? "00" : "01", lose_a_peer_inside_nccl);
-    AWAIT(has_work_parked(scene.cluster, 0));
+    struct scenario scenario =
+        scenario_start(_i == ABORT_HANGS ? "--peer-timeout 2s" : "",
+                       _i == ABORT_HANGS ? "00" : "01", lose_a_peer_inside_nccl);
+    AWAIT(has_work_parked(scenario.cluster, 0));
     if (_i == DAEMON_DIES)
-        cluster_end_daemon(scene.cluster, 1, SIGKILL);
-    job_kill(&scene.job, 1);
-    job_wait(&scene.job);
+        cluster_end_daemon(scenario.cluster, 1, SIGKILL);
+    job_kill(&scenario.job, 1);
+    job_wait(&scenario.job);
     if (_i == ABORT_HANGS) {
         /* The GPUs are beyond use, so the daemon leaves it to its service manager to restart it. */
-        ck_assert_int_eq(cluster_end_daemon(scene.cluster, 0, 0), EXIT_FAILURE);
-        ck_assert_int_gt(count_in_log(scene.cluster, 0, "ncclCommAbort"), 0);
+        ck_assert_int_eq(cluster_end_daemon(scenario.cluster, 0, 0), EXIT_FAILURE);
+        ck_assert_int_gt(count_in_log(scenario.cluster, 0, "ncclCommAbort"), 0);
     }
-    scene_end(&scene);
+    scenario_end(&scenario);
 }
 END_TEST
 

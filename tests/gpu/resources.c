@@ -10,16 +10,16 @@
 static void ring_of_four_channels(struct rank *rank)
 {
     rig_open(rank, rank->rank);
-    struct trial trial = {.kind = CALL_ALL_REDUCE,
-                          .type = COLLD_F32,
-                          .op = COLLD_SUM,
-                          .count = COUNT,
-                          .call = on_stream(NULL),
-                          .in = &daemon_gpu_memory,
-                          .out = &daemon_gpu_memory};
-    trial.call.algorithm = "ring";
-    trial.call.channels = 4;
-    trial_run(rank, &trial);
+    struct checked_call checked = {.kind = CALL_ALL_REDUCE,
+                                   .type = COLLD_F32,
+                                   .op = COLLD_SUM,
+                                   .count = COUNT,
+                                   .call = on_stream(NULL),
+                                   .in = &daemon_gpu_memory,
+                                   .out = &daemon_gpu_memory};
+    checked.call.algorithm = "ring";
+    checked.call.channels = 4;
+    checked_call_run(rank, &checked);
     rig_close(rank);
 }
 
@@ -110,8 +110,8 @@ static void repeat_calls(struct rank *rank)
 
 START_TEST(repeated_calls_create_nothing)
 {
-    struct scene scene = scene_start("", "001", repeat_calls);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start("", "001", repeat_calls);
+    scenario_end(&scenario);
 }
 END_TEST
 

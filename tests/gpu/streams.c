@@ -21,7 +21,7 @@ static int32_t *pinned_new(void)
  * group, made later, ends in the meantime. */
 static void reduce_behind_a_slow_producer(struct rank *rank)
 {
-    const struct test_memory *memory = memories[stage_of(rank)->variant % 2];
+    const struct test_memory *memory = memories[shared_state_of(rank)->variant % 2];
     colld_group *other;
     colld_request *request;
     EXPECT_OK(colld_split(rank->group, 0, 0, NULL, &other));
@@ -57,16 +57,16 @@ static void reduce_behind_a_slow_producer(struct rank *rank)
 
 START_TEST(a_call_waits_for_its_producer_and_other_groups_do_not)
 {
-    struct scene scene = scene_start_job(
+    struct scenario scenario = scenario_start_job(
         "", (struct job_spec){.layout = _i < 2 ? "00" : "01", .run = reduce_behind_a_slow_producer},
         _i);
-    scene_end(&scene);
+    scenario_end(&scenario);
 }
 END_TEST
 
 static void exchange(struct rank *rank)
 {
-    const struct test_memory *memory = memories[stage_of(rank)->variant % 2];
+    const struct test_memory *memory = memories[shared_state_of(rank)->variant % 2];
     colld_request *requests[2];
     rig_open(rank, rank->rank);
     void *in = numbers_new(rank, memory, COUNT);
@@ -95,9 +95,9 @@ START_TEST(a_send_and_a_receive_on_one_stream_complete)
 {
     if (_i >= 4)
         setenv("EMULATOR_FAIL", "cuStreamWaitValue32:801", 1);
-    struct scene scene =
-        scene_start_job("", (struct job_spec){.layout = _i & 2 ? "01" : "00", .run = exchange}, _i);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start_job(
+        "", (struct job_spec){.layout = _i & 2 ? "01" : "00", .run = exchange}, _i);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -135,15 +135,15 @@ static void call_behind_a_held_one(struct rank *rank)
 
 START_TEST(ordered_calls_match_in_the_order_of_submission)
 {
-    struct scene scene = scene_start("", _i ? "01" : "00", call_behind_a_held_one);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start("", _i ? "01" : "00", call_behind_a_held_one);
+    scenario_end(&scenario);
 }
 END_TEST
 
 /* Rank 0 uses host memory, so that it is never late itself. It calls last, and times out. */
 static void stay_late(struct rank *rank)
 {
-    int variant = stage_of(rank)->variant;
+    int variant = shared_state_of(rank)->variant;
     const struct test_memory *memory = rank->rank ? memories[variant % 2] : &plain_memory;
     colld_request *request;
     rig_open(rank, rank->rank);
@@ -180,9 +180,9 @@ static void stay_late(struct rank *rank)
 
 START_TEST(a_timeout_names_the_rank_whose_stream_is_late)
 {
-    struct scene scene = scene_start_job(
+    struct scenario scenario = scenario_start_job(
         "", (struct job_spec){.layout = _i % 2 ? "01" : "00", .run = stay_late}, _i);
-    scene_end(&scene);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -215,8 +215,8 @@ static void free_in_flight(struct rank *rank)
 
 START_TEST(memory_lasts_for_as_long_as_a_call_uses_it)
 {
-    struct scene scene = scene_start("", "00", free_in_flight);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start("", "00", free_in_flight);
+    scenario_end(&scenario);
 }
 END_TEST
 

@@ -37,17 +37,17 @@ static void close_rank(struct rank *rank)
         rig_close(rank);
 }
 
-static struct trial placed(const struct rank *rank, struct trial trial)
+static struct checked_call placed(const struct rank *rank, struct checked_call checked)
 {
-    uint64_t draw = reference_hash(trial.seed, 100, (uint64_t)rank->rank);
-    trial.in = trial.out = draw % 2 ? &mapped_memory : &plain_memory;
+    uint64_t draw = reference_hash(checked.seed, 100, (uint64_t)rank->rank);
+    checked.in = checked.out = draw % 2 ? &mapped_memory : &plain_memory;
     if (rig.cuda) {
-        trial.in = gpu_memories[draw % COUNT_OF(gpu_memories)];
-        trial.out = gpu_memories[(draw >> 8) % COUNT_OF(gpu_memories)];
-        trial.call.flags = COLLD_CUDA;
-        trial.call.stream = (draw >> 16) % 4 ? rig.stream : NULL;
+        checked.in = gpu_memories[draw % COUNT_OF(gpu_memories)];
+        checked.out = gpu_memories[(draw >> 8) % COUNT_OF(gpu_memories)];
+        checked.call.flags = COLLD_CUDA;
+        checked.call.stream = (draw >> 16) % 4 ? rig.stream : NULL;
     }
-    return trial;
+    return checked;
 }
 
 static void each_kind_and_algorithm(struct rank *rank)
@@ -58,17 +58,18 @@ static void each_kind_and_algorithm(struct rank *rank)
     open_rank(rank);
     for (unsigned kind = CALL_BARRIER; kind <= CALL_SEND; kind++) {
         for (size_t i = 0; i < COUNT_OF(algorithms); i++, seed++) {
-            struct trial trial = {.kind = kind,
-                                  .type = COLLD_I32,
-                                  .op = COLLD_SUM,
-                                  .count = counts[seed % COUNT_OF(counts)],
-                                  .root = (int)seed,
-                                  .seed = seed,
-                                  .call = {.algorithm = algorithms[i], .channels = (int)(seed % 3)},
-                                  .in_place = (seed / 4 + seed) % 2};
-            trial = placed(rank, trial);
-            if (trial_is_supported(rank, &trial))
-                trial_run(rank, &trial);
+            struct checked_call checked = {
+                .kind = kind,
+                .type = COLLD_I32,
+                .op = COLLD_SUM,
+                .count = counts[seed % COUNT_OF(counts)],
+                .root = (int)seed,
+                .seed = seed,
+                .call = {.algorithm = algorithms[i], .channels = (int)(seed % 3)},
+                .in_place = (seed / 4 + seed) % 2};
+            checked = placed(rank, checked);
+            if (checked_call_is_supported(rank, &checked))
+                checked_call_run(rank, &checked);
         }
     }
     close_rank(rank);
@@ -94,18 +95,18 @@ static void each_type_and_op(struct rank *rank)
     open_rank(rank);
     for (colld_type type = COLLD_BOOL; type <= COLLD_F64; type++) {
         for (colld_op op = COLLD_SUM; op <= COLLD_BXOR; op++, seed++) {
-            struct trial trial = {.kind = seed % 3 ? CALL_ALL_REDUCE : CALL_REDUCE_SCATTER,
-                                  .type = type,
-                                  .op = op,
-                                  .count = 700,
-                                  .seed = seed,
-                                  .rough = rank->options.flags & COLLD_REPRODUCIBLE,
-                                  .call.algorithm = seed % 2 ? "ring" : NULL,
-                                  .in_place = seed / 2 % 2,
-                                  .shift = (size_t)rank->rank};
-            trial = placed(rank, trial);
+            struct checked_call checked = {.kind = seed % 3 ? CALL_ALL_REDUCE : CALL_REDUCE_SCATTER,
+                                           .type = type,
+                                           .op = op,
+                                           .count = 700,
+                                           .seed = seed,
+                                           .rough = rank->options.flags & COLLD_REPRODUCIBLE,
+                                           .call.algorithm = seed % 2 ? "ring" : NULL,
+                                           .in_place = seed / 2 % 2,
+                                           .shift = (size_t)rank->rank};
+            checked = placed(rank, checked);
             if (reference_defines(type, op))
-                trial_run(rank, &trial);
+                checked_call_run(rank, &checked);
         }
     }
     close_rank(rank);
@@ -119,14 +120,14 @@ END_TEST
 
 static void many_at_once(struct rank *rank)
 {
-    struct trial_state *states[16];
+    struct pending_call *states[16];
     open_rank(rank);
     for (uint64_t i = 0; i < COUNT_OF(states); i++) {
-        struct trial trial = placed(rank, trial_draw(rank, 1000 + i, 40000));
-        states[i] = trial_start(rank, &trial);
+        struct checked_call checked = placed(rank, checked_call_draw(rank, 1000 + i, 40000));
+        states[i] = checked_call_start(rank, &checked);
     }
     for (size_t i = 0; i < COUNT_OF(states); i++)
-        trial_finish(states[i]);
+        checked_call_finish(states[i]);
     close_rank(rank);
 }
 

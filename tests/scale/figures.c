@@ -58,30 +58,31 @@ START_TEST(many_busy_groups)
 }
 END_TEST
 
-struct seat {
+struct member {
     colld_client *client;
     colld_group *group;
     void *buffer;
     uint64_t times[SAMPLES];
 };
 
-static uint64_t time_calls(const struct seat *seat, size_t bytes, int calls)
+static uint64_t time_calls(const struct member *member, size_t bytes, int calls)
 {
-    EXPECT_OK(colld_barrier(seat->group, NULL));
+    EXPECT_OK(colld_barrier(member->group, NULL));
     uint64_t start = clock_now();
     for (int i = 0; i < calls; i++)
-        EXPECT_OK(colld_all_reduce(seat->group, seat->buffer, seat->buffer, bytes / 4, COLLD_F32,
-                                   COLLD_SUM, NULL));
+        EXPECT_OK(colld_all_reduce(member->group, member->buffer, member->buffer, bytes / 4,
+                                   COLLD_F32, COLLD_SUM, NULL));
     return (clock_now() - start) / (uint64_t)calls;
 }
 
 /* The two daemons take turns, so that whatever else the machine does affects both alike. */
-static void compare_seats(const struct rank *rank, struct seat seats[2], size_t bytes, int calls)
+static void compare_members(const struct rank *rank, struct member members[2], size_t bytes,
+                            int calls)
 {
     for (int i = 0; i < 2 * SAMPLES; i++)
-        seats[i % 2].times[i / 2] = time_calls(&seats[i % 2], bytes, calls);
-    double crowded = (double)median(seats[0].times, SAMPLES) / 1000;
-    double alone = (double)median(seats[1].times, SAMPLES) / 1000;
+        members[i % 2].times[i / 2] = time_calls(&members[i % 2], bytes, calls);
+    double crowded = (double)median(members[0].times, SAMPLES) / 1000;
+    double alone = (double)median(members[1].times, SAMPLES) / 1000;
     if (rank->rank == 0)
         printf("  all-reduce of %7zu B: %6.2f us alone, %6.2f us beside them (%+.1f%%)\n", bytes,
                alone, crowded, 100 * (crowded / alone - 1));
@@ -89,23 +90,23 @@ static void compare_seats(const struct rank *rank, struct seat seats[2], size_t 
 
 static void work_beside_idle_groups(struct rank *rank)
 {
-    struct seat seats[2];
+    struct member members[2];
     scale_hold_groups(rank, rank->client, IDLE_GROUPS);
     pid_t crowded = rank->cluster->daemons[0].pid;
     if (rank->rank == 0)
         printf("%d idle groups of 2 ranks: %d fds, %.1f MiB resident\n", IDLE_GROUPS,
                usage_fds(crowded), (double)usage_bytes(crowded, "VmRSS") / MIB);
     for (int i = 0; i < 2; i++) {
-        EXPECT_OK(colld_connect(rank->cluster->daemons[i].socket, &seats[i].client));
-        EXPECT_OK(colld_join(seats[i].client, "active", rank->rank, rank->size,
-                             &(colld_join_options){.coordinator = ""}, &seats[i].group));
-        EXPECT_OK(colld_alloc(seats[i].client, COLLD_HOST, 1 << 20, &seats[i].buffer));
+        EXPECT_OK(colld_connect(rank->cluster->daemons[i].socket, &members[i].client));
+        EXPECT_OK(colld_join(members[i].client, "active", rank->rank, rank->size,
+                             &(colld_join_options){.coordinator = ""}, &members[i].group));
+        EXPECT_OK(colld_alloc(members[i].client, COLLD_HOST, 1 << 20, &members[i].buffer));
     }
-    compare_seats(rank, seats, 8, 2000);
-    compare_seats(rank, seats, 1 << 20, 100);
+    compare_members(rank, members, 8, 2000);
+    compare_members(rank, members, 1 << 20, 100);
     for (int i = 0; i < 2; i++) {
-        colld_free(seats[i].buffer);
-        colld_disconnect(seats[i].client);
+        colld_free(members[i].buffer);
+        colld_disconnect(members[i].client);
     }
 }
 

@@ -48,8 +48,8 @@ struct view {
     size_t count;
 };
 
-struct trial_state {
-    struct trial trial;
+struct pending_call {
+    struct checked_call checked;
     struct test_data data;
     colld_group *group;
     int rank, size, root;
@@ -59,27 +59,27 @@ struct trial_state {
     colld_request *requests[2];
 };
 
-static size_t drawn_count(const struct trial *trial, int from, int to)
+static size_t drawn_count(const struct checked_call *checked, int from, int to)
 {
-    uint64_t random = reference_hash(~trial->seed, (uint64_t)from, (uint64_t)to);
-    return random % 4 == 0 ? 0 : trial->count - (random >> 8) % (trial->count + 1);
+    uint64_t random = reference_hash(~checked->seed, (uint64_t)from, (uint64_t)to);
+    return random % 4 == 0 ? 0 : checked->count - (random >> 8) % (checked->count + 1);
 }
 
 /* The block that goes from one rank to another. */
-static size_t block_count(const struct trial *trial, int from, int to)
+static size_t block_count(const struct checked_call *checked, int from, int to)
 {
-    switch (trial->kind) {
+    switch (checked->kind) {
     case CALL_BARRIER:
         return 0;
     case CALL_REDUCE_SCATTER_V:
-        return drawn_count(trial, to, to);
+        return drawn_count(checked, to, to);
     case CALL_ALL_GATHER_V:
-        return drawn_count(trial, from, from);
+        return drawn_count(checked, from, from);
     case CALL_ALL_TO_ALL_V:
-        return trial->in_place && from > to ? drawn_count(trial, to, from)
-                                            : drawn_count(trial, from, to);
+        return checked->in_place && from > to ? drawn_count(checked, to, from)
+                                              : drawn_count(checked, from, to);
     default:
-        return trial->count;
+        return checked->count;
     }
 }
 
@@ -96,43 +96,43 @@ static bool receives_blocks(enum call_kind kind)
 }
 
 /* Where the block for `to` starts in the input of `from`. */
-static size_t sent_before(const struct trial *trial, int from, int to)
+static size_t sent_before(const struct checked_call *checked, int from, int to)
 {
     size_t total = 0;
-    for (int other = 0; sends_blocks(trial->kind) && other < to; other++)
-        total += block_count(trial, from, other);
+    for (int other = 0; sends_blocks(checked->kind) && other < to; other++)
+        total += block_count(checked, from, other);
     return total;
 }
 
 /* And where it starts in the output of `to`. */
-static size_t received_before(const struct trial *trial, int from, int to)
+static size_t received_before(const struct checked_call *checked, int from, int to)
 {
     size_t total = 0;
-    for (int other = 0; receives_blocks(trial->kind) && other < from; other++)
-        total += block_count(trial, other, to);
+    for (int other = 0; receives_blocks(checked->kind) && other < from; other++)
+        total += block_count(checked, other, to);
     return total;
 }
 
-static void measure(struct trial_state *s)
+static void measure(struct pending_call *s)
 {
-    const struct trial *trial = &s->trial;
-    enum call_kind kind = trial->kind;
+    const struct checked_call *checked = &s->checked;
+    enum call_kind kind = checked->kind;
     for (int other = 0; other < s->size; other++) {
-        s->in_counts[other] = block_count(trial, s->rank, other);
-        s->out_counts[other] = block_count(trial, other, s->rank);
+        s->in_counts[other] = block_count(checked, s->rank, other);
+        s->out_counts[other] = block_count(checked, other, s->rank);
     }
     size_t own = s->in_counts[s->rank];
-    s->in.count = sends_blocks(kind) ? sent_before(trial, s->rank, s->size) : own;
-    s->out.count = receives_blocks(kind) ? received_before(trial, s->size, s->rank) : own;
+    s->in.count = sends_blocks(kind) ? sent_before(checked, s->rank, s->size) : own;
+    s->out.count = receives_blocks(kind) ? received_before(checked, s->size, s->rank) : own;
     if (s->rank != s->root && (kind == CALL_BROADCAST || kind == CALL_SCATTER))
         s->in.count = 0;
     if (s->rank != s->root && (kind == CALL_REDUCE || kind == CALL_GATHER))
         s->out.count = 0;
 }
 
-static size_t end_of(const struct trial_state *s, struct view view)
+static size_t end_of(const struct pending_call *s, struct view view)
 {
-    return view.offset + view.count * reference_size(s->trial.type);
+    return view.offset + view.count * reference_size(s->checked.type);
 }
 
 static void guarded_init(struct guarded *buffer, const struct rank *rank,
@@ -143,65 +143,67 @@ static void guarded_init(struct guarded *buffer, const struct rank *rank,
     memset(buffer->image, POISON, bytes);
 }
 
-static void place_buffers(struct trial_state *s, const struct rank *rank)
+static void place_buffers(struct pending_call *s, const struct rank *rank)
 {
-    const struct trial *trial = &s->trial;
-    size_t size = reference_size(trial->type);
-    s->in.offset = s->out.offset = GUARD_BYTES + trial->shift * size;
+    const struct checked_call *checked = &s->checked;
+    size_t size = reference_size(checked->type);
+    s->in.offset = s->out.offset = GUARD_BYTES + checked->shift * size;
     s->in.buffer = s->out.buffer = &s->buffers[0];
-    if (!trial->in_place) {
+    if (!checked->in_place) {
         s->out.buffer = &s->buffers[1];
-        guarded_init(s->in.buffer, rank, trial->in, end_of(s, s->in));
-        guarded_init(s->out.buffer, rank, trial->out, end_of(s, s->out));
+        guarded_init(s->in.buffer, rank, checked->in, end_of(s, s->in));
+        guarded_init(s->out.buffer, rank, checked->out, end_of(s, s->out));
         return;
     }
-    if (s->in.count && s->out.count && sends_blocks(trial->kind) != receives_blocks(trial->kind)) {
-        s->in.offset += received_before(trial, s->rank, s->rank) * size;
-        s->out.offset += sent_before(trial, s->rank, s->rank) * size;
+    if (s->in.count && s->out.count &&
+        sends_blocks(checked->kind) != receives_blocks(checked->kind)) {
+        s->in.offset += received_before(checked, s->rank, s->rank) * size;
+        s->out.offset += sent_before(checked, s->rank, s->rank) * size;
     }
     size_t in_end = end_of(s, s->in);
     size_t out_end = end_of(s, s->out);
-    guarded_init(s->in.buffer, rank, trial->in, in_end > out_end ? in_end : out_end);
+    guarded_init(s->in.buffer, rank, checked->in, in_end > out_end ? in_end : out_end);
 }
 
-static void write_expected(struct trial_state *s)
+static void write_expected(struct pending_call *s)
 {
-    const struct trial *trial = &s->trial;
+    const struct checked_call *checked = &s->checked;
     char *out = s->out.buffer->image + s->out.offset;
     if (!s->out.count)
         return;
     if (s->data.op) {
-        reference_fill_reduced(&s->data, s->size, sent_before(trial, 0, s->rank), s->out.count,
+        reference_fill_reduced(&s->data, s->size, sent_before(checked, 0, s->rank), s->out.count,
                                out);
         return;
     }
-    int only = trial->kind == CALL_SEND ? (s->rank + s->size - s->root) % s->size : s->root;
+    int only = checked->kind == CALL_SEND ? (s->rank + s->size - s->root) % s->size : s->root;
     for (int from = 0; from < s->size; from++) {
-        if (!receives_blocks(trial->kind) && from != only)
+        if (!receives_blocks(checked->kind) && from != only)
             continue;
-        reference_fill(&s->data, from, sent_before(trial, from, s->rank), s->out_counts[from], out);
-        out += s->out_counts[from] * reference_size(trial->type);
+        reference_fill(&s->data, from, sent_before(checked, from, s->rank), s->out_counts[from],
+                       out);
+        out += s->out_counts[from] * reference_size(checked->type);
     }
 }
 
-static struct trial_state *prepare(const struct rank *rank, const struct trial *trial)
+static struct pending_call *prepare(const struct rank *rank, const struct checked_call *checked)
 {
-    struct trial_state *s = plain_alloc(rank, sizeof(*s));
+    struct pending_call *s = plain_alloc(rank, sizeof(*s));
     int size = colld_size(rank->group);
-    *s = (struct trial_state){.trial = *trial,
-                              .group = rank->group,
-                              .rank = colld_rank(rank->group),
-                              .size = size,
-                              .root = trial->root % size,
-                              .in_counts = plain_alloc(rank, size * sizeof(size_t)),
-                              .out_counts = plain_alloc(rank, size * sizeof(size_t))};
-    s->trial.type = trial->kind == CALL_BARRIER ? COLLD_U8 : trial->type;
-    s->trial.in = trial->in ? trial->in : &plain_memory;
-    s->trial.out = trial->out ? trial->out : &plain_memory;
-    s->trial.in_place =
-        trial->kind == CALL_BROADCAST || (trial->in_place && trial->kind != CALL_SEND);
-    s->data = (struct test_data){s->trial.type, kind_reduces(trial->kind) ? trial->op : 0,
-                                 trial->seed, trial->rough};
+    *s = (struct pending_call){.checked = *checked,
+                               .group = rank->group,
+                               .rank = colld_rank(rank->group),
+                               .size = size,
+                               .root = checked->root % size,
+                               .in_counts = plain_alloc(rank, size * sizeof(size_t)),
+                               .out_counts = plain_alloc(rank, size * sizeof(size_t))};
+    s->checked.type = checked->kind == CALL_BARRIER ? COLLD_U8 : checked->type;
+    s->checked.in = checked->in ? checked->in : &plain_memory;
+    s->checked.out = checked->out ? checked->out : &plain_memory;
+    s->checked.in_place =
+        checked->kind == CALL_BROADCAST || (checked->in_place && checked->kind != CALL_SEND);
+    s->data = (struct test_data){s->checked.type, kind_reduces(checked->kind) ? checked->op : 0,
+                                 checked->seed, checked->rough};
     measure(s);
     place_buffers(s, rank);
     reference_fill(&s->data, s->rank, 0, s->in.count, s->in.buffer->image + s->in.offset);
@@ -211,49 +213,49 @@ static struct trial_state *prepare(const struct rank *rank, const struct trial *
     return s;
 }
 
-static struct text describe(const struct trial_state *s)
+static struct text describe(const struct pending_call *s)
 {
-    const struct trial *trial = &s->trial;
+    const struct checked_call *checked = &s->checked;
     struct text text;
     text_set(&text,
              "rank %d of %d: %s of %zu %s, op %s, root %d, seed %" PRIu64
              ", algorithm %s, %d channels, %s to %s, shift %zu",
-             s->rank, s->size, kind_name(trial->kind), trial->count, type_name(trial->type),
-             s->data.op ? op_name(s->data.op) : "none", s->root, trial->seed,
-             trial->call.algorithm ? trial->call.algorithm : "auto", trial->call.channels,
-             trial->in->name, trial->in_place ? "itself" : trial->out->name, trial->shift);
+             s->rank, s->size, kind_name(checked->kind), checked->count, type_name(checked->type),
+             s->data.op ? op_name(s->data.op) : "none", s->root, checked->seed,
+             checked->call.algorithm ? checked->call.algorithm : "auto", checked->call.channels,
+             checked->in->name, checked->in_place ? "itself" : checked->out->name, checked->shift);
     return text;
 }
 
-static void expect_success(const struct trial_state *s, colld_status status)
+static void expect_success(const struct pending_call *s, colld_status status)
 {
     EXPECT_MSG(!status, "%s: %s: %s", describe(s).chars, colld_status_name(status),
                colld_last_error());
 }
 
-static colld_status pass_on(struct trial_state *s, const void *in, void *out, colld_call call)
+static colld_status pass_on(struct pending_call *s, const void *in, void *out, colld_call call)
 {
-    const struct trial *trial = &s->trial;
+    const struct checked_call *checked = &s->checked;
     colld_call sending = call;
     sending.request = &s->requests[1];
     sending.stats = NULL;
     sending.done = NULL;
     sending.key = call.key = NULL;
-    expect_success(s, colld_send(s->group, in, trial->count, trial->type,
-                                 (s->rank + s->root) % s->size, trial->seed, &sending));
-    return colld_recv(s->group, out, trial->count, trial->type,
-                      (s->rank + s->size - s->root) % s->size, trial->seed, &call);
+    expect_success(s, colld_send(s->group, in, checked->count, checked->type,
+                                 (s->rank + s->root) % s->size, checked->seed, &sending));
+    return colld_recv(s->group, out, checked->count, checked->type,
+                      (s->rank + s->size - s->root) % s->size, checked->seed, &call);
 }
 
-static colld_status make_call(struct trial_state *s, const colld_call *call)
+static colld_status make_call(struct pending_call *s, const colld_call *call)
 {
     void *in = s->in.count ? s->in.buffer->base + s->in.offset : NULL;
     void *out = s->out.count ? s->out.buffer->base + s->out.offset : NULL;
     colld_group *group = s->group;
-    size_t count = s->trial.count;
-    colld_type type = s->trial.type;
-    colld_op op = s->trial.op;
-    switch (s->trial.kind) {
+    size_t count = s->checked.count;
+    colld_type type = s->checked.type;
+    colld_op op = s->checked.op;
+    switch (s->checked.kind) {
     case CALL_BARRIER:
         return colld_barrier(group, call);
     case CALL_ALL_REDUCE:
@@ -283,9 +285,9 @@ static colld_status make_call(struct trial_state *s, const colld_call *call)
     }
 }
 
-static void check_and_free(const struct trial_state *s, struct guarded *buffer)
+static void check_and_free(const struct pending_call *s, struct guarded *buffer)
 {
-    colld_type type = s->trial.type;
+    colld_type type = s->checked.type;
     size_t size = reference_size(type);
     bool is_output = buffer == s->out.buffer;
     char *found = plain_alloc(NULL, buffer->bytes);
@@ -306,17 +308,17 @@ static void check_and_free(const struct trial_state *s, struct guarded *buffer)
     buffer->memory->free(buffer->base);
 }
 
-struct trial_state *trial_start(const struct rank *rank, const struct trial *trial)
+struct pending_call *checked_call_start(const struct rank *rank, const struct checked_call *checked)
 {
-    struct trial_state *s = prepare(rank, trial);
-    colld_call call = trial->call;
+    struct pending_call *s = prepare(rank, checked);
+    colld_call call = checked->call;
     call.request = &s->requests[0];
     expect_success(s, make_call(s, &call));
-    s->trial.call.key = NULL; /* the caller's to reuse */
+    s->checked.call.key = NULL; /* the caller's to reuse */
     return s;
 }
 
-void trial_finish(struct trial_state *state)
+void checked_call_finish(struct pending_call *state)
 {
     for (size_t i = 0; i < 2; i++) {
         if (state->requests[i])
@@ -330,38 +332,38 @@ void trial_finish(struct trial_state *state)
     free(state);
 }
 
-void trial_run(const struct rank *rank, const struct trial *trial)
+void checked_call_run(const struct rank *rank, const struct checked_call *checked)
 {
-    struct trial_state *s = prepare(rank, trial);
-    expect_success(s, make_call(s, &trial->call));
-    trial_finish(s);
+    struct pending_call *s = prepare(rank, checked);
+    expect_success(s, make_call(s, &checked->call));
+    checked_call_finish(s);
 }
 
-bool trial_is_supported(const struct rank *rank, const struct trial *trial)
+bool checked_call_is_supported(const struct rank *rank, const struct checked_call *checked)
 {
-    if (!trial->call.algorithm)
+    if (!checked->call.algorithm)
         return true;
-    bool barrier = trial->kind == CALL_BARRIER;
-    bool uneven = kind_count_arrays(trial->kind);
+    bool barrier = checked->kind == CALL_BARRIER;
+    bool uneven = kind_count_arrays(checked->kind);
     int size = colld_size(rank->group);
     uint64_t counts[2 * JOB_MAX];
     for (int other = 0; other < size; other++)
-        counts[other] = counts[size + other] = block_count(trial, other, other);
-    struct call_spec spec = {.shape = {.count = uneven || barrier ? 0 : trial->count,
-                                       .kind = trial->kind,
-                                       .type = barrier ? 0 : trial->type,
-                                       .op = kind_reduces(trial->kind) ? trial->op : 0},
+        counts[other] = counts[size + other] = block_count(checked, other, other);
+    struct call_spec spec = {.shape = {.count = uneven || barrier ? 0 : checked->count,
+                                       .kind = checked->kind,
+                                       .type = barrier ? 0 : checked->type,
+                                       .op = kind_reduces(checked->kind) ? checked->op : 0},
                              .counts = uneven ? counts : NULL,
                              .size = (uint32_t)size,
-                             .keyed = trial->call.key,
+                             .keyed = checked->call.key,
                              .reproducible = rank->options.flags & COLLD_REPRODUCIBLE};
-    return spec_allows(&spec, value_named(algorithm_name, trial->call.algorithm));
+    return spec_allows(&spec, value_named(algorithm_name, checked->call.algorithm));
 }
 
-struct trial trial_draw(const struct rank *rank, uint64_t seed, size_t most_bytes)
+struct checked_call checked_call_draw(const struct rank *rank, uint64_t seed, size_t most_bytes)
 {
     uint64_t own = reference_hash(seed, 0, (uint64_t)colld_rank(rank->group));
-    struct trial trial = {
+    struct checked_call checked = {
         .kind = CALL_BARRIER + reference_hash(seed, 1, 0) % (CALL_SEND - CALL_BARRIER + 1),
         .type = COLLD_BOOL + reference_hash(seed, 2, 0) % COLLD_F64,
         .op = COLLD_SUM + reference_hash(seed, 3, 0) % COLLD_BXOR,
@@ -371,13 +373,14 @@ struct trial trial_draw(const struct rank *rank, uint64_t seed, size_t most_byte
         .call.channels = (int)(reference_hash(seed, 6, 0) % 4),
         .shift = own % 8,
     };
-    if (!reference_defines(trial.type, trial.op))
-        trial.op = COLLD_SUM;
+    if (!reference_defines(checked.type, checked.op))
+        checked.op = COLLD_SUM;
     /* Small counts come up as often as large ones. */
-    size_t most = most_bytes / reference_size(trial.type) >> reference_hash(seed, 7, 0) % 4 * 4;
-    trial.count = reference_hash(seed, 8, 0) % (most + 2);
-    trial.in_place = (trial.kind == CALL_ALL_TO_ALL_V ? reference_hash(seed, 9, 0) : own >> 8) % 2;
-    if (strcmp(trial.call.algorithm, "auto") == 0 || !trial_is_supported(rank, &trial))
-        trial.call.algorithm = NULL;
-    return trial;
+    size_t most = most_bytes / reference_size(checked.type) >> reference_hash(seed, 7, 0) % 4 * 4;
+    checked.count = reference_hash(seed, 8, 0) % (most + 2);
+    checked.in_place =
+        (checked.kind == CALL_ALL_TO_ALL_V ? reference_hash(seed, 9, 0) : own >> 8) % 2;
+    if (strcmp(checked.call.algorithm, "auto") == 0 || !checked_call_is_supported(rank, &checked))
+        checked.call.algorithm = NULL;
+    return checked;
 }

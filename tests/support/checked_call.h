@@ -1,10 +1,10 @@
 /* Makes any call on a rank, and checks it against the reference: the output is poisoned first, and
  * every byte in and around both buffers is compared afterwards.
  *
- *     trial_run(rank, &(struct trial){.kind = CALL_ALL_REDUCE, .type = COLLD_F32,
- *                                     .op = COLLD_SUM, .count = 1001});
+ *     checked_call_run(rank, &(struct checked_call){.kind = CALL_ALL_REDUCE, .type = COLLD_F32,
+ *                                                   .op = COLLD_SUM, .count = 1001});
  *
- * All ranks pass the same trial, except for the fields that are marked as their own. */
+ * All ranks pass the same values, except for the fields that are marked as their own. */
 #ifndef TESTS_SUPPORT_CHECKED_CALL_H
 #define TESTS_SUPPORT_CHECKED_CALL_H
 
@@ -24,7 +24,7 @@ struct test_memory {
 /* From malloc(), and from colld_alloc(). */
 extern const struct test_memory plain_memory, mapped_memory;
 
-struct trial {
+struct checked_call {
     /* CALL_SEND passes a buffer to the rank `root` further on, and receives one likewise. */
     enum call_kind kind;
     colld_type type;
@@ -41,14 +41,15 @@ struct trial {
     size_t shift;                       /* elements by which the buffers are misaligned */
 };
 
-void trial_run(const struct rank *rank, const struct trial *trial);
+void checked_call_run(const struct rank *rank, const struct checked_call *checked);
 /* The same with an asynchronous call, in two halves. */
-struct trial_state *trial_start(const struct rank *rank, const struct trial *trial);
-void trial_finish(struct trial_state *state);
+struct pending_call *checked_call_start(const struct rank *rank,
+                                        const struct checked_call *checked);
+void checked_call_finish(struct pending_call *state);
 
-/* Whether the trial's algorithm can serve it, in a group of this size. */
-bool trial_is_supported(const struct rank *rank, const struct trial *trial);
+/* Whether the call's algorithm can serve it, in a group of this size. */
+bool checked_call_is_supported(const struct rank *rank, const struct checked_call *checked);
 /* Draws everything but `rough` and the memories from the seed, with an algorithm that can serve. */
-struct trial trial_draw(const struct rank *rank, uint64_t seed, size_t most_bytes);
+struct checked_call checked_call_draw(const struct rank *rank, uint64_t seed, size_t most_bytes);
 
 #endif

@@ -12,7 +12,7 @@
     "flush table inet t; "
 #define RESET "add rule inet t in iifname card tcp flags & rst == 0 reject with tcp reset"
 
-const char *islands_obstacle(void)
+const char *netns_unavailable(void)
 {
     struct output output = shell(TOOLS "unshare --net sh -c \"ip link add switch type bridge && "
                                        "ip link add one type veth peer name two && "
@@ -40,66 +40,66 @@ static void go_to(int namespace)
     EXPECT(setns(namespace, CLONE_NEWNET) == 0);
 }
 
-void islands_restart_daemon(struct islands *islands, int daemon)
+void netns_restart_daemon(struct netns_cluster *netns, int daemon)
 {
     struct text flags;
-    text_set(&flags, "--insecure --listen 10.9.0.%d:7470 %s", daemon + 1, islands->flags.chars);
-    islands->cluster->flags = flags.chars;
-    go_to(islands->namespaces[daemon]);
-    cluster_restart_daemon(islands->cluster, daemon);
-    go_to(islands->mainland);
-    islands->cluster->flags = "";
+    text_set(&flags, "--insecure --listen 10.9.0.%d:7470 %s", daemon + 1, netns->flags.chars);
+    netns->cluster->flags = flags.chars;
+    go_to(netns->namespaces[daemon]);
+    cluster_restart_daemon(netns->cluster, daemon);
+    go_to(netns->switch_namespace);
+    netns->cluster->flags = "";
 }
 
-static void add_island(struct islands *islands, int index)
+static void add_namespace(struct netns_cluster *netns, int index)
 {
-    struct cluster *cluster = islands->cluster;
+    struct cluster *cluster = netns->cluster;
     struct test_daemon *daemon = &cluster->daemons[cluster->count++];
     char folder[sizeof(cluster->folder)];
     memcpy(folder, cluster->folder, sizeof(folder));
     snprintf(daemon->socket, sizeof(daemon->socket), "%s/%d.sock", folder, index);
     snprintf(daemon->log, sizeof(daemon->log), "%s/%d.log", folder, index);
-    islands->namespaces[index] = namespace_new();
+    netns->namespaces[index] = namespace_new();
     expect_success(shell(TOOLS "ip link set lo up && ip link add card up type veth peer name "
                                "port%d netns /proc/%d/fd/%d && ip addr add 10.9.0.%d/24 dev card",
-                         index, getpid(), islands->mainland, index + 1));
-    go_to(islands->mainland);
+                         index, getpid(), netns->switch_namespace, index + 1));
+    go_to(netns->switch_namespace);
     expect_success(shell(TOOLS "ip link set port%d master switch up", index));
-    islands_restart_daemon(islands, index);
+    netns_restart_daemon(netns, index);
 }
 
-struct islands *islands_new(int daemons, const char *flags)
+struct netns_cluster *netns_new(int daemons, const char *flags)
 {
-    struct islands *islands = calloc(1, sizeof(*islands));
-    EXPECT(islands && daemons <= ISLANDS_MAX);
-    text_set(&islands->flags, "%s", flags);
-    islands->mainland = namespace_new();
-    islands->cluster = cluster_new(0, "");
+    struct netns_cluster *netns = calloc(1, sizeof(*netns));
+    EXPECT(netns && daemons <= NETNS_MAX);
+    text_set(&netns->flags, "%s", flags);
+    netns->switch_namespace = namespace_new();
+    netns->cluster = cluster_new(0, "");
     expect_success(shell(TOOLS "ip link add switch up type bridge"));
     for (int i = 0; i < daemons; i++)
-        add_island(islands, i);
-    return islands;
+        add_namespace(netns, i);
+    return netns;
 }
 
-void islands_free(struct islands *islands)
+void netns_free(struct netns_cluster *netns)
 {
-    for (int i = 0; i < ISLANDS_MAX && islands->namespaces[i]; i++)
-        close(islands->namespaces[i]);
-    close(islands->mainland);
-    free(islands);
+    for (int i = 0; i < NETNS_MAX && netns->namespaces[i]; i++)
+        close(netns->namespaces[i]);
+    close(netns->switch_namespace);
+    free(netns);
 }
 
-void islands_set_weather(struct islands *islands, int daemon, enum weather weather)
+void netns_set_filter(struct netns_cluster *netns, int daemon, enum packet_filter filter)
 {
-    enum weather before = islands->weather[daemon];
-    islands->weather[daemon] = weather;
+    enum packet_filter before = netns->filter[daemon];
+    netns->filter[daemon] = filter;
     /* A port that is off the switch stays up, so neither end is told that its packets are lost. */
-    if (weather == WEATHER_SILENT || before == WEATHER_SILENT)
+    if (filter == FILTER_DROP || before == FILTER_DROP)
         expect_success(shell(TOOLS "ip link set port%d %s", daemon,
-                             weather == WEATHER_SILENT ? "nomaster" : "master switch"));
-    if (weather != WEATHER_RESETTING && before != WEATHER_RESETTING)
+                             filter == FILTER_DROP ? "nomaster" : "master switch"));
+    if (filter != FILTER_RESET && before != FILTER_RESET)
         return;
-    go_to(islands->namespaces[daemon]);
-    expect_success(shell(TOOLS "nft '" TABLE "%s'", weather == WEATHER_RESETTING ? RESET : ""));
-    go_to(islands->mainland);
+    go_to(netns->namespaces[daemon]);
+    expect_success(shell(TOOLS "nft '" TABLE "%s'", filter == FILTER_RESET ? RESET : ""));
+    go_to(netns->switch_namespace);
 }

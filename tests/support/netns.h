@@ -5,25 +5,25 @@
 
 #include "tests/support/cluster.h"
 
-#define ISLANDS_MAX 8
+#define NETNS_MAX 8
 
-enum weather { WEATHER_CLEAR, WEATHER_SILENT, WEATHER_RESETTING };
+enum packet_filter { FILTER_NONE, FILTER_DROP, FILTER_RESET };
 
-struct islands {
+struct netns_cluster {
     struct cluster *cluster;
     struct text flags;
-    int mainland, namespaces[ISLANDS_MAX];
-    enum weather weather[ISLANDS_MAX];
+    int switch_namespace, namespaces[NETNS_MAX];
+    enum packet_filter filter[NETNS_MAX];
 };
 
 /* NULL, or why namespaces and nftables cannot be used here. */
-const char *islands_obstacle(void);
-struct islands *islands_new(int daemons, const char *flags);
+const char *netns_unavailable(void);
+struct netns_cluster *netns_new(int daemons, const char *flags);
 /* The caller frees the cluster. */
-void islands_free(struct islands *islands);
+void netns_free(struct netns_cluster *netns);
 /* On the same address and port as before. */
-void islands_restart_daemon(struct islands *islands, int daemon);
+void netns_restart_daemon(struct netns_cluster *netns, int daemon);
 /* What happens to packets to and from a daemon. */
-void islands_set_weather(struct islands *islands, int daemon, enum weather weather);
+void netns_set_filter(struct netns_cluster *netns, int daemon, enum packet_filter filter);
 
 #endif

@@ -14,22 +14,22 @@
 #define LARGE_COUNT (1 << 20)
 
 /* Hundreds of processes that polled for their turn would take the processors from the daemons. */
-struct stage {
+struct shared_state {
     pthread_barrier_t everyone, survivors; /* the test's own process is a party to both */
     int victim, calls;
     uint64_t began[JOB_MAX], ended[JOB_MAX];
 };
 
-static struct stage *stage_new(int ranks)
+static struct shared_state *shared_state_new(int ranks)
 {
-    struct stage *stage = shared_memory(sizeof(*stage));
-    pthread_barrierattr_t shared;
+    struct shared_state *shared = shared_memory(sizeof(*shared));
+    pthread_barrierattr_t attributes;
     EXPECT(ranks <= JOB_MAX);
-    pthread_barrierattr_init(&shared);
-    pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
-    pthread_barrier_init(&stage->everyone, &shared, (unsigned)ranks + 1);
-    pthread_barrier_init(&stage->survivors, &shared, (unsigned)ranks);
-    return stage;
+    pthread_barrierattr_init(&attributes);
+    pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_barrier_init(&shared->everyone, &attributes, (unsigned)ranks + 1);
+    pthread_barrier_init(&shared->survivors, &attributes, (unsigned)ranks);
+    return shared;
 }
 
 static uint64_t latest(const uint64_t *times, int count)
@@ -40,25 +40,25 @@ static uint64_t latest(const uint64_t *times, int count)
     return time;
 }
 
-static uint64_t span_of(const struct stage *stage, int count)
+static uint64_t span_of(const struct shared_state *shared, int count)
 {
     uint64_t earliest = NEVER;
     for (int i = 0; i < count; i++)
-        earliest = min_u64(earliest, stage->began[i]);
-    return latest(stage->ended, count) - earliest;
+        earliest = min_u64(earliest, shared->began[i]);
+    return latest(shared->ended, count) - earliest;
 }
 
 /* The test's process looks at the daemons in between. */
-static void pose(struct stage *stage)
+static void pause_for_test(struct shared_state *shared)
 {
-    pthread_barrier_wait(&stage->everyone);
-    pthread_barrier_wait(&stage->everyone);
+    pthread_barrier_wait(&shared->everyone);
+    pthread_barrier_wait(&shared->everyone);
 }
 
-static struct daemon_load look(struct stage *stage, const struct cluster *cluster)
+static struct daemon_load measure_load(struct shared_state *shared, const struct cluster *cluster)
 {
     struct daemon_load load = {0};
-    pthread_barrier_wait(&stage->everyone);
+    pthread_barrier_wait(&shared->everyone);
     for (int i = 0; i < cluster->count; i++) {
         pid_t pid = cluster->daemons[i].pid;
         load.fds = max_u64(load.fds, (uint64_t)usage_fds(pid));
@@ -83,25 +83,25 @@ static void sum_ramps(const struct rank *rank, uint32_t count)
 
 static void be_one_of_many(struct rank *rank)
 {
-    struct stage *stage = rank->argument;
-    pose(stage);
-    stage->began[rank->rank] = clock_now();
+    struct shared_state *shared = rank->argument;
+    pause_for_test(shared);
+    shared->began[rank->rank] = clock_now();
     EXPECT_OK(
         colld_join(rank->client, rank->name, rank->rank, rank->size, &rank->options, &rank->group));
-    stage->ended[rank->rank] = clock_now();
-    pthread_barrier_wait(&stage->everyone);
+    shared->ended[rank->rank] = clock_now();
+    pthread_barrier_wait(&shared->everyone);
     sum_ramps(rank, 2);
-    pose(stage);
+    pause_for_test(shared);
     sum_ramps(rank, LARGE_COUNT);
-    pthread_barrier_wait(&stage->everyone);
-    if (rank->rank == stage->victim)
+    pthread_barrier_wait(&shared->everyone);
+    if (rank->rank == shared->victim)
         AWAIT(false);
     struct text culprit;
-    text_set(&culprit, "rank %d (pid", stage->victim);
+    text_set(&culprit, "rank %d (pid", shared->victim);
     EXPECT_STATUS(colld_barrier(rank->group, NULL), COLLD_ERR_LOST);
-    stage->ended[rank->rank] = clock_now();
+    shared->ended[rank->rank] = clock_now();
     EXPECT_ERROR_HAS(culprit.chars);
-    pthread_barrier_wait(&stage->survivors);
+    pthread_barrier_wait(&shared->survivors);
 }
 
 struct wide_group scale_wide_group(int daemons)
@@ -109,8 +109,8 @@ struct wide_group scale_wide_group(int daemons)
     int size = daemons * RANKS_PER_DAEMON;
     int daemon_of[JOB_MAX];
     struct wide_group result;
-    struct stage *stage = stage_new(size);
-    stage->victim = size * 2 / 3;
+    struct shared_state *shared = shared_state_new(size);
+    shared->victim = size * 2 / 3;
     for (int rank = 0; rank < size; rank++)
         daemon_of[rank] = rank / RANKS_PER_DAEMON;
     struct cluster *cluster = cluster_new(daemons, "");
@@ -118,17 +118,17 @@ struct wide_group scale_wide_group(int daemons)
                                                                .size = size,
                                                                .unjoined = true,
                                                                .run = be_one_of_many,
-                                                               .argument = stage});
-    result.idle = look(stage, cluster);
-    pose(stage);
-    result.join_ns = span_of(stage, size);
-    result.after_small = look(stage, cluster);
-    pthread_barrier_wait(&stage->everyone);
-    result.after_large = look(stage, cluster);
+                                                               .argument = shared});
+    result.idle = measure_load(shared, cluster);
+    pause_for_test(shared);
+    result.join_ns = span_of(shared, size);
+    result.after_small = measure_load(shared, cluster);
+    pthread_barrier_wait(&shared->everyone);
+    result.after_large = measure_load(shared, cluster);
     uint64_t killed = clock_now();
-    job_kill(&job, stage->victim);
-    pthread_barrier_wait(&stage->survivors);
-    result.report_ns = latest(stage->ended, size) - killed;
+    job_kill(&job, shared->victim);
+    pthread_barrier_wait(&shared->survivors);
+    result.report_ns = latest(shared->ended, size) - killed;
     job_wait(&job);
     cluster_free(cluster);
     return result;
@@ -136,38 +136,39 @@ struct wide_group scale_wide_group(int daemons)
 
 static void be_one_of_a_pair(struct rank *rank)
 {
-    struct stage *stage = rank->argument;
+    struct shared_state *shared = rank->argument;
     char name[32];
     snprintf(name, sizeof(name), "pair%d", rank->rank / 2);
     EXPECT_OK(colld_join(rank->client, name, rank->rank % 2, 2, &rank->options, &rank->group));
-    pose(stage);
-    stage->began[rank->rank] = clock_now();
-    for (int call = 0; call < stage->calls; call++)
-        trial_run(rank, &(struct trial){.kind = CALL_ALL_REDUCE,
-                                        .type = COLLD_I64,
-                                        .op = COLLD_SUM,
-                                        .count = call % 10 ? 16 : 20000,
-                                        .seed = (uint64_t)call * JOB_MAX + rank->rank / 2});
-    stage->ended[rank->rank] = clock_now();
+    pause_for_test(shared);
+    shared->began[rank->rank] = clock_now();
+    for (int call = 0; call < shared->calls; call++)
+        checked_call_run(rank,
+                         &(struct checked_call){.kind = CALL_ALL_REDUCE,
+                                                .type = COLLD_I64,
+                                                .op = COLLD_SUM,
+                                                .count = call % 10 ? 16 : 20000,
+                                                .seed = (uint64_t)call * JOB_MAX + rank->rank / 2});
+    shared->ended[rank->rank] = clock_now();
 }
 
 uint64_t scale_busy_groups(int groups, int calls)
 {
     static const int daemon_of[JOB_MAX];
-    struct stage *stage = stage_new(2 * groups);
+    struct shared_state *shared = shared_state_new(2 * groups);
     struct cluster *cluster = cluster_new(1, "");
-    stage->calls = calls;
+    shared->calls = calls;
     struct test_job job = job_start(cluster, (struct job_spec){.daemon_of = daemon_of,
                                                                .size = 2 * groups,
                                                                .unjoined = true,
                                                                .run = be_one_of_a_pair,
-                                                               .argument = stage});
-    pthread_barrier_wait(&stage->everyone);
+                                                               .argument = shared});
+    pthread_barrier_wait(&shared->everyone);
     EXPECT(cluster_status(cluster, 0, "groups") == groups);
-    pthread_barrier_wait(&stage->everyone);
+    pthread_barrier_wait(&shared->everyone);
     job_wait(&job);
     cluster_free(cluster);
-    return span_of(stage, 2 * groups);
+    return span_of(shared, 2 * groups);
 }
 
 void scale_hold_groups(const struct rank *rank, colld_client *client, int groups)

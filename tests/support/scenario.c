@@ -9,52 +9,54 @@
 
 #include "proto/support/clock.h"
 
-struct scene scene_start_on(struct cluster *cluster, struct job_spec spec, int variant)
+struct scenario scenario_start_on(struct cluster *cluster, struct job_spec spec, int variant)
 {
-    struct scene scene = {.cluster = cluster, .stage = shared_memory(sizeof(struct stage))};
-    scene.stage->variant = variant;
-    spec.argument = scene.stage;
-    scene.job = job_start(cluster, spec);
-    return scene;
+    struct scenario scenario = {.cluster = cluster,
+                                .shared = shared_memory(sizeof(struct shared_state))};
+    scenario.shared->variant = variant;
+    spec.argument = scenario.shared;
+    scenario.job = job_start(cluster, spec);
+    return scenario;
 }
 
-struct scene scene_start_job(const char *flags, struct job_spec spec, int variant)
+struct scenario scenario_start_job(const char *flags, struct job_spec spec, int variant)
 {
     int daemons = 1;
     for (const char *digit = spec.layout; *digit; digit++)
         daemons = *digit - '0' >= daemons ? *digit - '0' + 1 : daemons;
-    return scene_start_on(cluster_new(daemons, flags), spec, variant);
+    return scenario_start_on(cluster_new(daemons, flags), spec, variant);
 }
 
-struct scene scene_start(const char *flags, const char *layout, void (*run)(struct rank *rank))
+struct scenario scenario_start(const char *flags, const char *layout,
+                               void (*run)(struct rank *rank))
 {
-    return scene_start_job(flags, (struct job_spec){.layout = layout, .run = run}, 0);
+    return scenario_start_job(flags, (struct job_spec){.layout = layout, .run = run}, 0);
 }
 
-void scene_end(struct scene *scene)
+void scenario_end(struct scenario *scenario)
 {
-    job_wait(&scene->job);
-    cluster_free(scene->cluster);
+    job_wait(&scenario->job);
+    cluster_free(scenario->cluster);
 }
 
-void await_arrivals(const struct scene *scene, int count)
+void await_arrivals(const struct scenario *scenario, int count)
 {
-    AWAIT(scene->stage->arrivals >= count);
+    AWAIT(scenario->shared->arrivals >= count);
 }
 
-void give_cue(const struct scene *scene, int cue)
+void set_phase(const struct scenario *scenario, int phase)
 {
-    scene->stage->cue = cue;
+    scenario->shared->phase = phase;
 }
 
-void await_others(struct scene *scene, int victim)
+void await_others(struct scenario *scenario, int victim)
 {
-    pid_t pid = scene->job.pids[victim];
-    scene->job.pids[victim] = 0;
-    job_wait(&scene->job);
-    scene->job.pids[victim] = pid;
+    pid_t pid = scenario->job.pids[victim];
+    scenario->job.pids[victim] = 0;
+    job_wait(&scenario->job);
+    scenario->job.pids[victim] = pid;
     if (pid)
-        job_kill(&scene->job, victim);
+        job_kill(&scenario->job, victim);
 }
 
 void freeze(pid_t child)
@@ -64,25 +66,25 @@ void freeze(pid_t child)
     EXPECT(waitpid(child, &how, WUNTRACED) == child && WIFSTOPPED(how));
 }
 
-struct stage *stage_of(const struct rank *rank)
+struct shared_state *shared_state_of(const struct rank *rank)
 {
     return rank->argument;
 }
 
 void arrive(const struct rank *rank)
 {
-    stage_of(rank)->arrivals++;
+    shared_state_of(rank)->arrivals++;
 }
 
 void meet(const struct rank *rank)
 {
     arrive(rank);
-    AWAIT(stage_of(rank)->arrivals >= rank->size);
+    AWAIT(shared_state_of(rank)->arrivals >= rank->size);
 }
 
-void await_cue(const struct rank *rank, int cue)
+void await_phase(const struct rank *rank, int phase)
 {
-    AWAIT(stage_of(rank)->cue >= cue);
+    AWAIT(shared_state_of(rank)->phase >= phase);
 }
 
 void wait_to_be_killed(void)
@@ -99,22 +101,22 @@ void *pages_new(size_t bytes)
 }
 
 static struct {
-    struct stage *stage;
+    struct shared_state *shared;
     char *page;
 } trap;
 
 static void on_trapped(int number)
 {
     signal(number, SIG_DFL);
-    trap.stage->arrivals++;
-    while (!trap.stage->cue)
+    trap.shared->arrivals++;
+    while (!trap.shared->phase)
         nanosleep(&(struct timespec){0, 1000000}, NULL);
     mprotect(trap.page, 1, PROT_READ | PROT_WRITE);
 }
 
 void trap_middle(const struct rank *rank, void *pages, size_t bytes)
 {
-    trap.stage = stage_of(rank);
+    trap.shared = shared_state_of(rank);
     trap.page = (char *)pages + bytes / 2;
     EXPECT(sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_trapped}, NULL) == 0);
     EXPECT(mprotect(trap.page, 1, PROT_NONE) == 0);
@@ -141,7 +143,7 @@ static void stand_by(struct rank *rank)
 {
     for (int round = 1, stop = 0; !stop; round++) {
         EXPECT_OK(checked_sum(rank->group, round % 2 ? 100 : 200000, (uint32_t)round));
-        stop = stage_of(rank)->cue;
+        stop = shared_state_of(rank)->phase;
         EXPECT_OK(colld_all_reduce(rank->group, &stop, &stop, 1, COLLD_I32, COLLD_MAX, NULL));
         if (rank->rank == 0)
             arrive(rank);
@@ -149,23 +151,23 @@ static void stand_by(struct rank *rank)
     }
 }
 
-struct scene bystander_start(struct cluster *cluster, const char *layout)
+struct scenario bystander_start(struct cluster *cluster, const char *layout)
 {
-    struct scene scene =
-        scene_start_on(cluster, (struct job_spec){.layout = layout, .run = stand_by}, 0);
-    bystander_await_progress(&scene, 2);
-    return scene;
+    struct scenario scenario =
+        scenario_start_on(cluster, (struct job_spec){.layout = layout, .run = stand_by}, 0);
+    bystander_await_progress(&scenario, 2);
+    return scenario;
 }
 
-void bystander_await_progress(const struct scene *bystander, int sums)
+void bystander_await_progress(const struct scenario *bystander, int sums)
 {
-    await_arrivals(bystander, bystander->stage->arrivals + sums);
+    await_arrivals(bystander, bystander->shared->arrivals + sums);
 }
 
-void bystander_stop(struct scene *bystander)
+void bystander_stop(struct scenario *bystander)
 {
     bystander_await_progress(bystander, 2);
-    give_cue(bystander, 1);
+    set_phase(bystander, 1);
     job_wait(&bystander->job);
 }
 

@@ -137,8 +137,9 @@ static void err_and_carry_on(struct rank *rank)
 {
     if (rank->rank == 0)
         mistakes[*(int *)rank->argument](rank);
-    trial_run(rank, &(struct trial){
-                        .kind = CALL_ALL_REDUCE, .type = COLLD_F32, .op = COLLD_SUM, .count = 100});
+    checked_call_run(
+        rank, &(struct checked_call){
+                  .kind = CALL_ALL_REDUCE, .type = COLLD_F32, .op = COLLD_SUM, .count = 100});
 }
 
 START_TEST(a_refused_call_says_why_and_changes_nothing)

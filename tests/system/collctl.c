@@ -143,11 +143,12 @@ static void report_bytes(struct rank *rank)
     uint64_t(*sent)[COUNT_OF(planned)] = rank->argument;
     for (size_t i = 0; i < COUNT_OF(planned); i++) {
         colld_stats stats;
-        trial_run(rank, &(struct trial){.kind = CALL_ALL_REDUCE,
-                                        .type = COLLD_F16,
-                                        .op = COLLD_SUM,
-                                        .count = 30001,
-                                        .call = {.algorithm = planned[i], .stats = &stats}});
+        checked_call_run(
+            rank, &(struct checked_call){.kind = CALL_ALL_REDUCE,
+                                         .type = COLLD_F16,
+                                         .op = COLLD_SUM,
+                                         .count = 30001,
+                                         .call = {.algorithm = planned[i], .stats = &stats}});
         if (rank->rank < 3)
             sent[rank->daemon][i] = stats.net_bytes_sent;
     }

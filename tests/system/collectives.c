@@ -14,27 +14,27 @@ static const char *const layouts[] = {"0",     "00",     "10",      "000",      
 static const char *const algorithms[] = {NULL, "direct", "ring", "tree", "doubling"};
 
 /* All mapped, all plain, or each buffer of each rank its own way. */
-static void draw_memory(const struct rank *rank, struct trial *trial)
+static void draw_memory(const struct rank *rank, struct checked_call *checked)
 {
-    uint64_t mode = reference_hash(trial->seed, 100, 0) % 4;
-    uint64_t own = mode < 2 ? 3 * mode : reference_hash(trial->seed, 101, (uint64_t)rank->rank);
-    trial->in = own & 1 ? &mapped_memory : &plain_memory;
-    trial->out = own & 2 ? &mapped_memory : &plain_memory;
+    uint64_t mode = reference_hash(checked->seed, 100, 0) % 4;
+    uint64_t own = mode < 2 ? 3 * mode : reference_hash(checked->seed, 101, (uint64_t)rank->rank);
+    checked->in = own & 1 ? &mapped_memory : &plain_memory;
+    checked->out = own & 2 ? &mapped_memory : &plain_memory;
 }
 
-static void run_on_each_algorithm(const struct rank *rank, struct trial trial)
+static void run_on_each_algorithm(const struct rank *rank, struct checked_call checked)
 {
     for (size_t i = 0; i < COUNT_OF(algorithms); i++) {
         colld_stats stats;
-        trial.seed++;
-        trial.call.algorithm = algorithms[i];
-        trial.call.stats = &stats;
-        if (!trial_is_supported(rank, &trial))
+        checked.seed++;
+        checked.call.algorithm = algorithms[i];
+        checked.call.stats = &stats;
+        if (!checked_call_is_supported(rank, &checked))
             continue;
-        draw_memory(rank, &trial);
-        trial_run(rank, &trial);
+        draw_memory(rank, &checked);
+        checked_call_run(rank, &checked);
         EXPECT_MSG(!algorithms[i] || strcmp(stats.algorithm, algorithms[i]) == 0,
-                   "%s ran on %s, not on %s", kind_name(trial.kind), stats.algorithm,
+                   "%s ran on %s, not on %s", kind_name(checked.kind), stats.algorithm,
                    algorithms[i]);
     }
 }
@@ -49,14 +49,15 @@ static void each_kind_and_algorithm(struct rank *rank)
     for (unsigned kind = CALL_BARRIER; kind <= CALL_SEND; kind++)
         for (size_t i = 0; i < COUNT_OF(sizes); i++)
             for (int in_place = 0; in_place < 2; in_place++, seed += 7)
-                run_on_each_algorithm(rank, (struct trial){.kind = kind,
-                                                           .type = COLLD_I32,
-                                                           .op = COLLD_SUM,
-                                                           .count = sizes[i].count,
-                                                           .root = (int)(seed / 7),
-                                                           .seed = seed,
-                                                           .call.channels = sizes[i].channels,
-                                                           .in_place = in_place});
+                run_on_each_algorithm(rank,
+                                      (struct checked_call){.kind = kind,
+                                                            .type = COLLD_I32,
+                                                            .op = COLLD_SUM,
+                                                            .count = sizes[i].count,
+                                                            .root = (int)(seed / 7),
+                                                            .seed = seed,
+                                                            .call.channels = sizes[i].channels,
+                                                            .in_place = in_place});
 }
 
 START_TEST(every_collective_is_exact_on_every_algorithm)
@@ -74,15 +75,15 @@ static void each_type_and_op(struct rank *rank)
         for (colld_op op = COLLD_SUM; op <= COLLD_BXOR; op++, seed += 7)
             if (reference_defines(type, op))
                 run_on_each_algorithm(
-                    rank, (struct trial){.kind = kinds[seed % COUNT_OF(kinds)],
-                                         .type = type,
-                                         .op = op,
-                                         .count = 1100,
-                                         .root = (int)seed,
-                                         .seed = seed,
-                                         .rough = rank->options.flags & COLLD_REPRODUCIBLE,
-                                         .in_place = seed % 2,
-                                         .shift = (size_t)rank->rank});
+                    rank, (struct checked_call){.kind = kinds[seed % COUNT_OF(kinds)],
+                                                .type = type,
+                                                .op = op,
+                                                .count = 1100,
+                                                .root = (int)seed,
+                                                .seed = seed,
+                                                .rough = rank->options.flags & COLLD_REPRODUCIBLE,
+                                                .in_place = seed % 2,
+                                                .shift = (size_t)rank->rank});
 }
 
 START_TEST(every_type_and_operator_follows_the_numeric_rules)
@@ -99,14 +100,15 @@ static void each_kind_staged(struct rank *rank)
     for (unsigned kind = CALL_ALL_REDUCE; kind <= CALL_SEND; kind++)
         for (int in_place = 0; in_place < 2; in_place++)
             run_on_each_algorithm(
-                rank, (struct trial){.kind = kind,
-                                     .type = COLLD_I64,
-                                     .op = COLLD_SUM,
-                                     .count = STAGED_BYTES / 8 * (1 + kind_count_arrays(kind)) + 3,
-                                     .root = (int)kind + in_place,
-                                     .seed = 14 * kind + 7 * in_place,
-                                     .call.channels = (int)kind % 3,
-                                     .in_place = in_place});
+                rank,
+                (struct checked_call){.kind = kind,
+                                      .type = COLLD_I64,
+                                      .op = COLLD_SUM,
+                                      .count = STAGED_BYTES / 8 * (1 + kind_count_arrays(kind)) + 3,
+                                      .root = (int)kind + in_place,
+                                      .seed = 14 * kind + 7 * in_place,
+                                      .call.channels = (int)kind % 3,
+                                      .in_place = in_place});
 }
 
 START_TEST(staged_and_mapped_buffers_mix_within_a_call)
@@ -136,21 +138,22 @@ static const struct draws draws[] = {
 static void draw_calls(struct rank *rank)
 {
     const struct draws *plan = rank->argument;
-    struct trial_state *pending[4] = {NULL};
+    struct pending_call *pending[4] = {NULL};
     for (uint64_t i = 0; i < plan->count + COUNT_OF(pending); i++) {
-        struct trial_state **slot = &pending[i % COUNT_OF(pending)];
+        struct pending_call **slot = &pending[i % COUNT_OF(pending)];
         if (*slot)
-            trial_finish(*slot);
+            checked_call_finish(*slot);
         *slot = NULL;
         if (i >= plan->count)
             continue;
-        struct trial trial = trial_draw(rank, 1000 * (plan - draws) + i, plan->most_bytes);
-        trial.rough = plan->join_flags & COLLD_REPRODUCIBLE;
-        draw_memory(rank, &trial);
+        struct checked_call checked =
+            checked_call_draw(rank, 1000 * (plan - draws) + i, plan->most_bytes);
+        checked.rough = plan->join_flags & COLLD_REPRODUCIBLE;
+        draw_memory(rank, &checked);
         if (reference_hash(i, 102, (uint64_t)rank->rank) % 4)
-            *slot = trial_start(rank, &trial);
+            *slot = checked_call_start(rank, &checked);
         else
-            trial_run(rank, &trial);
+            checked_call_run(rank, &checked);
     }
 }
 

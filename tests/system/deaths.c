@@ -17,7 +17,7 @@ enum way { COLLECTIVE, KEYED, SENDING, RECEIVING, WAYS };
  */
 static colld_status large_call(struct rank *rank)
 {
-    enum way way = stage_of(rank)->variant;
+    enum way way = shared_state_of(rank)->variant;
     void *data = pages_new(LARGE_BYTES);
     if (rank->rank == 2)
         trap_middle(rank, data, LARGE_BYTES);
@@ -45,48 +45,48 @@ static void blame_rank_two(struct rank *rank)
     _exit(EXIT_SUCCESS);
 }
 
-static struct scene start_large_call(const char *layout, enum way way)
+static struct scenario start_large_call(const char *layout, enum way way)
 {
-    struct scene scene = scene_start_job(
+    struct scenario scenario = scenario_start_job(
         "", (struct job_spec){.layout = layout, .options.timeout_ms = -1, .run = blame_rank_two},
         way);
-    await_arrivals(&scene, 1);
-    return scene;
+    await_arrivals(&scenario, 1);
+    return scenario;
 }
 
 START_TEST(a_rank_killed_midway_is_named_and_other_groups_go_on)
 {
     const char *layout = _i / WAYS ? "1021" : "0000";
-    struct scene scene = start_large_call(layout, _i % WAYS);
-    struct scene bystander = bystander_start(scene.cluster, layout + 1);
+    struct scenario scenario = start_large_call(layout, _i % WAYS);
+    struct scenario bystander = bystander_start(scenario.cluster, layout + 1);
     uint64_t start = clock_now();
-    job_kill(&scene.job, 2);
-    job_wait(&scene.job);
+    job_kill(&scenario.job, 2);
+    job_wait(&scenario.job);
     ck_assert_int_lt(milliseconds_since(start), SLACK_MS);
     bystander_stop(&bystander);
-    scene_end(&scene);
+    scenario_end(&scenario);
 }
 END_TEST
 
 START_TEST(a_daemon_killed_midway_has_its_rank_named_and_other_groups_go_on)
 {
-    struct scene scene = start_large_call("1021", _i);
-    struct scene bystander = bystander_start(scene.cluster, "01");
+    struct scenario scenario = start_large_call("1021", _i);
+    struct scenario bystander = bystander_start(scenario.cluster, "01");
     uint64_t start = clock_now();
-    cluster_end_daemon(scene.cluster, 2, SIGKILL);
-    give_cue(&scene, 1);
-    job_wait(&scene.job);
+    cluster_end_daemon(scenario.cluster, 2, SIGKILL);
+    set_phase(&scenario, 1);
+    job_wait(&scenario.job);
     ck_assert_int_lt(milliseconds_since(start), SLACK_MS);
     bystander_stop(&bystander);
-    scene_end(&scene);
+    scenario_end(&scenario);
 }
 END_TEST
 
 static void give_and_exit(struct rank *rank)
 {
     static const size_t counts[] = {3, 30000, 1000000};
-    size_t count = counts[stage_of(rank)->variant % 3];
-    bool sends = stage_of(rank)->variant / 3;
+    size_t count = counts[shared_state_of(rank)->variant % 3];
+    bool sends = shared_state_of(rank)->variant / 3;
     uint32_t *data = pages_new(count * sizeof(*data));
     for (size_t i = 0; rank->rank == 0 && i < count; i++)
         data[i] = (uint32_t)i * 3 + 1;
@@ -106,10 +106,10 @@ START_TEST(a_root_or_sender_may_exit_the_moment_its_call_returns)
 {
     struct cluster *cluster = cluster_new(3, "");
     for (int variant = 0; variant < 6; variant++) {
-        struct scene scene = scene_start_on(
+        struct scenario scenario = scenario_start_on(
             cluster, (struct job_spec){.layout = _i ? "20110" : "000", .run = give_and_exit},
             variant);
-        job_wait(&scene.job);
+        job_wait(&scenario.job);
     }
     cluster_free(cluster);
 }
@@ -121,14 +121,14 @@ static void abort_and_regroup(struct rank *rank)
     arrive(rank);
     if (rank->rank == 2)
         wait_to_be_killed();
-    await_cue(rank, 1);
+    await_phase(rank, 1);
     if (rank->rank == 0) {
         uint64_t start = clock_now();
         EXPECT_OK(colld_abort(rank->group, "rank 2 is gone"));
         EXPECT(milliseconds_since(start) < SLACK_MS);
         arrive(rank);
     }
-    await_cue(rank, 2);
+    await_phase(rank, 2);
     EXPECT_OK(colld_join(rank->client, "pair", rank->rank, 2, &rank->options, &pair));
     EXPECT_OK(checked_sum(pair, 100000, 1));
     AWAIT(colld_group_status(rank->group));
@@ -139,17 +139,18 @@ static void abort_and_regroup(struct rank *rank)
 
 START_TEST(one_rank_aborts_without_waiting_and_the_survivors_regroup)
 {
-    struct scene scene = scene_start("--peer-timeout 60s", _i ? "011" : "000", abort_and_regroup);
-    await_arrivals(&scene, 3);
-    job_kill(&scene.job, 2);
+    struct scenario scenario =
+        scenario_start("--peer-timeout 60s", _i ? "011" : "000", abort_and_regroup);
+    await_arrivals(&scenario, 3);
+    job_kill(&scenario.job, 2);
     if (_i)
-        freeze(scene.cluster->daemons[1].pid);
-    give_cue(&scene, 1);
-    await_arrivals(&scene, 4);
+        freeze(scenario.cluster->daemons[1].pid);
+    set_phase(&scenario, 1);
+    await_arrivals(&scenario, 4);
     if (_i)
-        kill(scene.cluster->daemons[1].pid, SIGCONT);
-    give_cue(&scene, 2);
-    scene_end(&scene);
+        kill(scenario.cluster->daemons[1].pid, SIGCONT);
+    set_phase(&scenario, 2);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -171,13 +172,13 @@ static void sum_new_data(struct rank *rank)
 START_TEST(ranks_killed_midway_rejoin_under_the_same_name_and_get_only_new_data)
 {
     struct job_spec spec = {.layout = _i ? "10" : "00", .name = "again", .run = sum_old_data};
-    struct scene scene = scene_start_job("", spec, 0);
-    await_arrivals(&scene, 1);
-    job_kill(&scene.job, 0);
-    job_kill(&scene.job, 1);
+    struct scenario scenario = scenario_start_job("", spec, 0);
+    await_arrivals(&scenario, 1);
+    job_kill(&scenario.job, 0);
+    job_kill(&scenario.job, 1);
     spec.run = sum_new_data;
-    scene.job = job_start(scene.cluster, spec);
-    scene_end(&scene);
+    scenario.job = job_start(scenario.cluster, spec);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -187,7 +188,7 @@ static void join_in_turns(struct rank *rank)
     colld_request *request;
     void *memory;
     if (rank->rank >= 2)
-        await_cue(rank, 1);
+        await_phase(rank, 1);
     rank->options.request = &request;
     EXPECT_OK(colld_join(rank->client, rank->name, rank->rank == 3 ? 1 : rank->rank, 3,
                          &rank->options, &rank->group));
@@ -202,20 +203,20 @@ static void join_in_turns(struct rank *rank)
 
 START_TEST(a_joiner_that_dies_is_withdrawn_and_may_be_replaced)
 {
-    struct scene scene = scene_start_job(
+    struct scenario scenario = scenario_start_job(
         "",
         (struct job_spec){.layout = _i ? "1201" : "0000", .unjoined = true, .run = join_in_turns},
         0);
-    await_arrivals(&scene, 2);
+    await_arrivals(&scenario, 2);
     int daemon = _i ? 2 : 0;
     long long clients = _i ? 0 : 3;
-    job_kill(&scene.job, 1);
+    job_kill(&scenario.job, 1);
     if (_i == 2)
-        cluster_end_daemon(scene.cluster, daemon, SIGKILL);
+        cluster_end_daemon(scenario.cluster, daemon, SIGKILL);
     else
-        AWAIT(cluster_status(scene.cluster, daemon, "clients") <= clients);
-    give_cue(&scene, 1);
-    scene_end(&scene);
+        AWAIT(cluster_status(scenario.cluster, daemon, "clients") <= clients);
+    set_phase(&scenario, 1);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -232,11 +233,11 @@ static void sum_until_killed(struct rank *rank)
 
 static void kill_a_job(struct cluster *cluster)
 {
-    struct scene scene =
-        scene_start_on(cluster, (struct job_spec){.layout = "00", .run = sum_until_killed}, 0);
-    await_arrivals(&scene, 2);
-    job_kill(&scene.job, 0);
-    job_kill(&scene.job, 1);
+    struct scenario scenario =
+        scenario_start_on(cluster, (struct job_spec){.layout = "00", .run = sum_until_killed}, 0);
+    await_arrivals(&scenario, 2);
+    job_kill(&scenario.job, 0);
+    job_kill(&scenario.job, 1);
 }
 
 START_TEST(killed_clients_leave_nothing_in_the_daemon)
@@ -303,8 +304,8 @@ static void outlive_daemon_zero(struct rank *rank)
         return;
     }
     arrive(rank);
-    await_cue(rank, 1);
-    if (stage_of(rank)->variant == SIGKILL) {
+    await_phase(rank, 1);
+    if (shared_state_of(rank)->variant == SIGKILL) {
         EXPECT_STATUS(colld_recv(rank->group, &value, 1, COLLD_I32, 3 - rank->rank, 0, NULL),
                       COLLD_ERR_LOST);
         EXPECT_ERROR_HAS("lost rank 0 (pid ");
@@ -320,12 +321,12 @@ static void outlive_daemon_zero(struct rank *rank)
 START_TEST(a_daemon_whose_ranks_have_left_may_stop_but_not_die)
 {
     int signal = _i ? SIGKILL : SIGTERM;
-    struct scene scene = scene_start_on(
+    struct scenario scenario = scenario_start_on(
         cluster_new(3, ""), (struct job_spec){.layout = "012", .run = outlive_daemon_zero}, signal);
-    await_arrivals(&scene, 3);
-    cluster_end_daemon(scene.cluster, 0, signal);
-    give_cue(&scene, 1);
-    scene_end(&scene);
+    await_arrivals(&scenario, 3);
+    cluster_end_daemon(scenario.cluster, 0, signal);
+    set_phase(&scenario, 1);
+    scenario_end(&scenario);
 }
 END_TEST
 

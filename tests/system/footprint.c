@@ -40,29 +40,29 @@ START_TEST(a_large_all_reduce_sends_no_more_than_it_must)
 }
 END_TEST
 
-struct stages {
+struct progress {
     atomic_int ready, submitted, finished;
     atomic_bool may_submit, may_leave;
 };
 
 static void queue_small_calls(struct rank *rank)
 {
-    struct stages *stages = rank->argument;
-    struct trial_state *states[SMALL_CALLS];
+    struct progress *progress = rank->argument;
+    struct pending_call *states[SMALL_CALLS];
     EXPECT_OK(colld_barrier(rank->group, NULL));
-    stages->ready++;
-    AWAIT(stages->may_submit);
+    progress->ready++;
+    AWAIT(progress->may_submit);
     for (uint64_t i = 0; i < SMALL_CALLS; i++)
-        states[i] = trial_start(rank, &(struct trial){.kind = CALL_ALL_REDUCE,
-                                                      .type = COLLD_F32,
-                                                      .op = COLLD_SUM,
-                                                      .count = 4,
-                                                      .seed = i});
-    stages->submitted++;
+        states[i] = checked_call_start(rank, &(struct checked_call){.kind = CALL_ALL_REDUCE,
+                                                                    .type = COLLD_F32,
+                                                                    .op = COLLD_SUM,
+                                                                    .count = 4,
+                                                                    .seed = i});
+    progress->submitted++;
     for (size_t i = 0; i < SMALL_CALLS; i++)
-        trial_finish(states[i]);
-    stages->finished++;
-    AWAIT(stages->may_leave);
+        checked_call_finish(states[i]);
+    progress->finished++;
+    AWAIT(progress->may_leave);
 }
 
 static long segments_sent(pid_t pid)
@@ -78,25 +78,25 @@ static long segments_sent(pid_t pid)
 
 START_TEST(small_calls_that_are_queued_share_their_packets)
 {
-    struct stages *stages = shared_memory(sizeof(*stages));
+    struct progress *progress = shared_memory(sizeof(*progress));
     struct cluster *cluster = cluster_new(2, "--peer-timeout 60s");
     struct test_job job = job_start(
-        cluster, (struct job_spec){.layout = "01", .run = queue_small_calls, .argument = stages});
-    AWAIT(stages->ready == 2);
+        cluster, (struct job_spec){.layout = "01", .run = queue_small_calls, .argument = progress});
+    AWAIT(progress->ready == 2);
     long before = segments_sent(cluster->daemons[0].pid);
     for (int i = 0; i < 2; i++) {
         kill(cluster->daemons[i].pid, SIGSTOP);
         waitpid(cluster->daemons[i].pid, NULL, WUNTRACED);
     }
-    stages->may_submit = true;
-    AWAIT(stages->submitted == 2);
+    progress->may_submit = true;
+    AWAIT(progress->submitted == 2);
     for (int i = 0; i < 2; i++)
         kill(cluster->daemons[i].pid, SIGCONT);
-    AWAIT(stages->finished == 2);
+    AWAIT(progress->finished == 2);
     long segments = segments_sent(cluster->daemons[0].pid) - before;
     ck_assert_int_gt(segments, 0);
     ck_assert_int_lt(segments, SMALL_CALLS / 10);
-    stages->may_leave = true;
+    progress->may_leave = true;
     job_wait(&job);
     cluster_free(cluster);
 }
@@ -104,24 +104,24 @@ END_TEST
 
 static void work_and_rest(struct rank *rank)
 {
-    struct stages *stages = rank->argument;
+    struct progress *progress = rank->argument;
     all_reduce_large(rank);
-    stages->finished++;
-    AWAIT(stages->may_leave);
+    progress->finished++;
+    AWAIT(progress->may_leave);
 }
 
 START_TEST(an_idle_daemon_uses_under_a_hundredth_of_a_core)
 {
-    struct stages *stages = shared_memory(sizeof(*stages));
+    struct progress *progress = shared_memory(sizeof(*progress));
     struct cluster *cluster = cluster_new(2, "");
     struct test_job job = job_start(
-        cluster, (struct job_spec){.layout = "010", .run = work_and_rest, .argument = stages});
-    AWAIT(stages->finished == 3);
+        cluster, (struct job_spec){.layout = "010", .run = work_and_rest, .argument = progress});
+    AWAIT(progress->finished == 3);
     uint64_t start = clock_now();
     uint64_t before = usage_cpu_ns(cluster->daemons[0].pid);
     sleep(1);
     ck_assert_uint_lt(usage_cpu_ns(cluster->daemons[0].pid) - before, (clock_now() - start) / 100);
-    stages->may_leave = true;
+    progress->may_leave = true;
     job_wait(&job);
     cluster_free(cluster);
 }

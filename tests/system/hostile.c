@@ -15,7 +15,7 @@
 #define PATIENCE_MS 60000
 #define FLOOD_MAX 10000000
 
-enum misdeed { SCRIBBLE, FALSE_TAIL, FALSE_COPIES, FOREIGN_MEMORY, PAST_THE_ARENA, MISDEEDS };
+enum misuse { SCRIBBLE, FALSE_TAIL, FALSE_COPIES, FOREIGN_MEMORY, PAST_THE_ARENA, MISUSES };
 
 static void fill_with_noise(void *bytes, size_t count)
 {
@@ -38,16 +38,16 @@ static void submit_by_hand(struct queue *queue, uint32_t region, uint64_t offset
     queue->header->submit_tail = queue->submit_tail + entry.bytes;
 }
 
-static void misbehave(colld_group *group, enum misdeed misdeed)
+static void misbehave(colld_group *group, enum misuse misuse)
 {
     struct queue *queue = &group->queue;
-    if (misdeed == SCRIBBLE)
+    if (misuse == SCRIBBLE)
         fill_with_noise(queue->base, (size_t)(group->arena.base - queue->base));
-    else if (misdeed == FALSE_TAIL)
+    else if (misuse == FALSE_TAIL)
         queue->header->submit_tail = queue->submit_tail - 64;
-    else if (misdeed == FALSE_COPIES)
+    else if (misuse == FALSE_COPIES)
         queue->header->copies_done = 7;
-    else if (misdeed == FOREIGN_MEMORY)
+    else if (misuse == FOREIGN_MEMORY)
         submit_by_hand(queue, REGION_FIRST_ID, 0); /* the id of rank 0's memory */
     else
         submit_by_hand(queue, REGION_ARENA, UINT64_MAX - 1);
@@ -67,14 +67,14 @@ static void suffer_rank_one(struct rank *rank)
 {
     int *memory;
     if (rank->rank == 1) {
-        await_cue(rank, 1);
-        misbehave(rank->group, stage_of(rank)->variant);
+        await_phase(rank, 1);
+        misbehave(rank->group, shared_state_of(rank)->variant);
         expect_hang_up(rank->client->fd);
         _exit(EXIT_SUCCESS);
     }
     EXPECT_OK(colld_alloc(rank->client, COLLD_HOST, 2 * sizeof(int), (void **)&memory));
     memory[0] = SECRET;
-    stage_of(rank)->cue = 1;
+    shared_state_of(rank)->phase = 1;
     EXPECT_STATUS(colld_broadcast(rank->group, memory + 1, 1, COLLD_I32, 0, NULL), COLLD_ERR_LOST);
     EXPECT_ERROR_HAS("rank 1 (pid ");
     EXPECT_ERROR_HAS("was dropped by its daemon");
@@ -85,12 +85,12 @@ static void suffer_rank_one(struct rank *rank)
 START_TEST(a_client_that_abuses_its_queue_is_dropped)
 {
     struct cluster *cluster = cluster_new(1, "");
-    struct scene bystander = bystander_start(cluster, "00");
-    for (int misdeed = 0; misdeed < MISDEEDS; misdeed++) {
-        struct scene scene = scene_start_on(
-            cluster, (struct job_spec){.layout = "00", .run = suffer_rank_one}, misdeed);
-        job_wait(&scene.job);
-        ck_assert_int_eq(count_in_log(cluster, 0, "dropped the client"), misdeed + 1);
+    struct scenario bystander = bystander_start(cluster, "00");
+    for (int misuse = 0; misuse < MISUSES; misuse++) {
+        struct scenario scenario = scenario_start_on(
+            cluster, (struct job_spec){.layout = "00", .run = suffer_rank_one}, misuse);
+        job_wait(&scenario.job);
+        ck_assert_int_eq(count_in_log(cluster, 0, "dropped the client"), misuse + 1);
     }
     ck_assert_int_eq(count_in_log(cluster, 0, "its queue is corrupt"), 3);
     ck_assert_int_eq(count_in_log(cluster, 0, "it named memory that is not its own"), 2);
@@ -119,10 +119,10 @@ static void report_copies_unseen(struct rank *rank)
 /* The call has that many copies to come, so only their not having been asked for is wrong. */
 START_TEST(a_client_that_reports_copies_ahead_of_the_daemon_is_dropped)
 {
-    struct scene scene = scene_start("", "0", report_copies_unseen);
-    job_wait(&scene.job);
-    ck_assert_int_eq(count_in_log(scene.cluster, 0, "its queue is corrupt"), 1);
-    cluster_free(scene.cluster);
+    struct scenario scenario = scenario_start("", "0", report_copies_unseen);
+    job_wait(&scenario.job);
+    ck_assert_int_eq(count_in_log(scenario.cluster, 0, "its queue is corrupt"), 1);
+    cluster_free(scenario.cluster);
 }
 END_TEST
 
@@ -156,7 +156,7 @@ START_TEST(a_client_that_floods_the_socket_is_dropped)
     static const uint8_t alloc_nothing[] = {2, 0, 0, 0, 3 << 3 | 2, 0};
     static const uint8_t free_foreign[] = {4, 0, 0, 0, 4 << 3 | 2, 2, 1 << 3, REGION_FIRST_ID};
     struct cluster *cluster = cluster_new(1, SHORT_PEER_TIMEOUT);
-    struct scene bystander = bystander_start(cluster, "00");
+    struct scenario bystander = bystander_start(cluster, "00");
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     memcpy(address.sun_path, cluster->daemons[0].socket, sizeof(cluster->daemons[0].socket));
     for (int way = 0; way < 3; way++) {
@@ -195,7 +195,7 @@ static void find_ports(pid_t daemon, struct sockaddr_in ports[2])
 START_TEST(a_stranger_that_sends_garbage_or_nothing_to_a_port_is_dropped)
 {
     struct cluster *cluster = cluster_new(2, SHORT_PEER_TIMEOUT);
-    struct scene bystander = bystander_start(cluster, "01");
+    struct scenario bystander = bystander_start(cluster, "01");
     struct sockaddr_in ports[2];
     int strangers[4];
     find_ports(cluster->daemons[0].pid, ports);

@@ -9,32 +9,33 @@
 
 #define THREADS 4
 
-static struct trial_state *start_keyed(const struct rank *rank, uint64_t key, struct trial trial)
+static struct pending_call *start_keyed(const struct rank *rank, uint64_t key,
+                                        struct checked_call checked)
 {
     char name[32];
     snprintf(name, sizeof(name), "key %d", (int)key);
-    trial.call.key = name;
-    if (!trial_is_supported(rank, &trial))
-        trial.call.algorithm = NULL;
-    return trial_start(rank, &trial);
+    checked.call.key = name;
+    if (!checked_call_is_supported(rank, &checked))
+        checked.call.algorithm = NULL;
+    return checked_call_start(rank, &checked);
 }
 
 static void submit_in_opposite_orders(struct rank *rank)
 {
     enum { KEYS = 10000 };
-    struct trial_state **states = xcalloc(KEYS, sizeof(*states));
+    struct pending_call **states = xcalloc(KEYS, sizeof(*states));
     for (uint64_t i = 0; i < KEYS; i++) {
         uint64_t key = rank->rank ? KEYS - i : 1 + i;
         size_t count = key % 500 == 0 ? 70000 : key % 50 == 0 ? 3000 : 1 + key % 9;
         states[i] = start_keyed(rank, key,
-                                (struct trial){.kind = CALL_ALL_REDUCE,
-                                               .type = COLLD_I32,
-                                               .op = COLLD_SUM,
-                                               .count = count,
-                                               .seed = key});
+                                (struct checked_call){.kind = CALL_ALL_REDUCE,
+                                                      .type = COLLD_I32,
+                                                      .op = COLLD_SUM,
+                                                      .count = count,
+                                                      .seed = key});
     }
     for (size_t i = 0; i < KEYS; i++)
-        trial_finish(states[i]);
+        checked_call_finish(states[i]);
     free(states);
 }
 
@@ -59,20 +60,20 @@ static void shuffle_every_kind(struct rank *rank)
 {
     enum { KEYS = 150 };
     static const uint64_t primes[] = {1, 149, 7, 31};
-    struct trial_state *states[KEYS];
+    struct pending_call *states[KEYS];
     for (uint64_t i = 0; i < KEYS; i++) {
         uint64_t key = i * primes[rank->rank] % KEYS;
-        struct trial trial = trial_draw(rank, key, 200000);
-        trial.rough = true;
-        trial.in = trial.out = (key + (uint64_t)rank->rank) % 3 ? NULL : &mapped_memory;
-        states[i] = start_keyed(rank, key, trial);
+        struct checked_call checked = checked_call_draw(rank, key, 200000);
+        checked.rough = true;
+        checked.in = checked.out = (key + (uint64_t)rank->rank) % 3 ? NULL : &mapped_memory;
+        states[i] = start_keyed(rank, key, checked);
         if (i % 50 == 0)
-            trial_run(rank,
-                      &(struct trial){
+            checked_call_run(
+                rank, &(struct checked_call){
                           .kind = CALL_ALL_GATHER, .type = COLLD_I64, .count = 20000, .seed = i});
     }
     for (size_t i = 0; i < KEYS; i++)
-        trial_finish(states[i]);
+        checked_call_finish(states[i]);
 }
 
 START_TEST(every_kind_can_be_keyed_beside_ordered_calls)
@@ -86,14 +87,14 @@ END_TEST
 static void reuse_one_key(struct rank *rank)
 {
     static const size_t counts[] = {50000, 1, 3000, 2, 50000, 0, 7};
-    struct trial_state *states[COUNT_OF(counts)];
+    struct pending_call *states[COUNT_OF(counts)];
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         states[i] = start_keyed(
             rank, 0,
-            (struct trial){
+            (struct checked_call){
                 .kind = CALL_ALL_GATHER, .type = COLLD_I32, .count = counts[i], .seed = i});
     for (size_t i = 0; i < COUNT_OF(counts); i++)
-        trial_finish(states[i]);
+        checked_call_finish(states[i]);
 }
 
 START_TEST(equal_keys_match_oldest_first)
@@ -114,7 +115,8 @@ static void *gather_on_a_thread(void *argument)
     const struct thread *thread = argument;
     const char key[] = {(char)('a' + thread->number), '\0'};
     for (uint64_t round = 0; round < 25; round++)
-        trial_run(thread->rank, &(struct trial){.kind = CALL_ALL_GATHER,
+        checked_call_run(thread->rank,
+                         &(struct checked_call){.kind = CALL_ALL_GATHER,
                                                 .type = COLLD_I32,
                                                 .count = counts[thread->number] + round,
                                                 .seed = round * THREADS + thread->number,

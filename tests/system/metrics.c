@@ -13,48 +13,48 @@
 #define GET_METRICS "GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n"
 
 /* A daemon with a group that has made three calls in place, of 4000 bytes each. */
-struct scene {
+struct scenario {
     struct cluster *cluster;
     const struct test_daemon *daemon;
     colld_client *client;
     char port[ADDRESS_MAX];
 };
 
-static struct scene scene_new(const char *flags)
+static struct scenario scenario_new(const char *flags)
 {
-    struct scene scene = {cluster_new(1, flags)};
+    struct scenario scenario = {cluster_new(1, flags)};
     colld_group *group;
     static float values[1000];
-    scene.daemon = &scene.cluster->daemons[0];
-    EXPECT_OK(colld_connect(scene.daemon->socket, &scene.client));
-    EXPECT_OK(colld_join(scene.client, AWKWARD_NAME, 0, 1, NULL, &group));
+    scenario.daemon = &scenario.cluster->daemons[0];
+    EXPECT_OK(colld_connect(scenario.daemon->socket, &scenario.client));
+    EXPECT_OK(colld_join(scenario.client, AWKWARD_NAME, 0, 1, NULL, &group));
     for (int i = 0; i < 3; i++)
         EXPECT_OK(colld_all_reduce(group, values, values, 1000, COLLD_F32, COLLD_SUM, NULL));
-    char *log = read_file(scene.daemon->log);
+    char *log = read_file(scenario.daemon->log);
     const char *url = strstr(log, "http://");
-    ck_assert(!url || sscanf(url, "http://%99[^/]", scene.port) == 1);
+    ck_assert(!url || sscanf(url, "http://%99[^/]", scenario.port) == 1);
     free(log);
-    return scene;
+    return scenario;
 }
 
-static void scene_free(struct scene *scene)
+static void scenario_free(struct scenario *scenario)
 {
-    colld_disconnect(scene->client);
-    cluster_free(scene->cluster);
+    colld_disconnect(scenario->client);
+    cluster_free(scenario->cluster);
 }
 
-static int dial(const struct scene *scene)
+static int dial(const struct scenario *scenario)
 {
     struct address address;
-    ck_assert(address_parse(&address, scene->port));
+    ck_assert(address_parse(&address, scenario->port));
     int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     ck_assert_int_eq(connect(fd, &address.any, address.length), 0);
     return fd;
 }
 
-static struct output http(const struct scene *scene, const char *request)
+static struct output http(const struct scenario *scenario, const char *request)
 {
-    int fd = dial(scene);
+    int fd = dial(scenario);
     ck_assert_int_eq(send(fd, request, strlen(request), MSG_NOSIGNAL), strlen(request));
     const size_t room = 1 << 20;
     struct output response = {.text = calloc(1, room)};
@@ -67,63 +67,63 @@ static struct output http(const struct scene *scene, const char *request)
 
 START_TEST(metrics_count_what_was_done_and_names_stay_text)
 {
-    struct scene scene = scene_new("");
-    struct output metrics = shell("collctl --socket %s metrics", scene.daemon->socket);
-    ck_assert_str_eq(scene.port, "");
+    struct scenario scenario = scenario_new("");
+    struct output metrics = shell("collctl --socket %s metrics", scenario.daemon->socket);
+    ck_assert_str_eq(scenario.port, "");
     ck_assert_ptr_nonnull(strstr(metrics.text, "\ncolld_groups{state=\"working\"} 1\n"));
     ck_assert_ptr_nonnull(strstr(metrics.text, "\ncolld_calls_total 3\n"));
     ck_assert_ptr_nonnull(strstr(metrics.text, AWKWARD_LABEL " 3\n"));
     EXPECT_OUTPUT(metrics, 0, AWKWARD_LABEL " 12000\n");
-    struct output top = shell("collctl --socket %s top --interval 10ms", scene.daemon->socket);
+    struct output top = shell("collctl --socket %s top --interval 10ms", scenario.daemon->socket);
     ck_assert_ptr_null(strchr(top.text, '\033'));
     EXPECT_OUTPUT(top, 0, "a\"b\\c??[2J%s{é}?");
-    scene_free(&scene);
+    scenario_free(&scenario);
 }
 END_TEST
 
 START_TEST(the_port_names_no_user_or_group_unless_asked_to)
 {
-    struct scene scene = scene_new(_i ? "--metrics-listen 127.0.0.1:0 --metrics-detail"
-                                      : "--metrics-listen 127.0.0.1:0");
-    struct output response = http(&scene, GET_METRICS);
+    struct scenario scenario = scenario_new(_i ? "--metrics-listen 127.0.0.1:0 --metrics-detail"
+                                               : "--metrics-listen 127.0.0.1:0");
+    struct output response = http(&scenario, GET_METRICS);
     ck_assert_int_eq(strstr(response.text, "uid=") != NULL, _i);
     ck_assert_int_eq(strstr(response.text, AWKWARD_LABEL) != NULL, _i);
     ck_assert_uint_eq(strtoul(strstr(response.text, "Length: ") + 8, NULL, 10),
                       strlen(strstr(response.text, "\r\n\r\n") + 4));
     EXPECT_OUTPUT(response, 0, "\ncolld_calls_total 3\n");
-    scene_free(&scene);
+    scenario_free(&scenario);
 }
 END_TEST
 
 START_TEST(wrong_requests_and_idle_connections_do_not_disturb_the_port)
 {
-    struct scene scene = scene_new("--metrics-listen 127.0.0.1:0");
+    struct scenario scenario = scenario_new("--metrics-listen 127.0.0.1:0");
     static char endless[20000];
     memset(endless, 'x', sizeof(endless) - 1);
     for (int i = 0; i < 40; i++)
-        dial(&scene);
-    ck_assert(!output_has(http(&scene, endless), "HTTP"));
-    EXPECT_OUTPUT(http(&scene, "GET /metricsx HTTP/1.0\n\n"), 0, "HTTP/1.1 404");
-    EXPECT_OUTPUT(http(&scene, "POST /metrics HTTP/1.1\r\n\r\n"), 0, "HTTP/1.1 405");
-    EXPECT_OUTPUT(http(&scene, "\n\n"), 0, "HTTP/1.1 405");
-    ck_assert(!output_has(http(&scene, "HEAD /metrics HTTP/1.1\r\n\r\n"), "colld_"));
-    EXPECT_OUTPUT(http(&scene, GET_METRICS), 0, "HTTP/1.1 200");
+        dial(&scenario);
+    ck_assert(!output_has(http(&scenario, endless), "HTTP"));
+    EXPECT_OUTPUT(http(&scenario, "GET /metricsx HTTP/1.0\n\n"), 0, "HTTP/1.1 404");
+    EXPECT_OUTPUT(http(&scenario, "POST /metrics HTTP/1.1\r\n\r\n"), 0, "HTTP/1.1 405");
+    EXPECT_OUTPUT(http(&scenario, "\n\n"), 0, "HTTP/1.1 405");
+    ck_assert(!output_has(http(&scenario, "HEAD /metrics HTTP/1.1\r\n\r\n"), "colld_"));
+    EXPECT_OUTPUT(http(&scenario, GET_METRICS), 0, "HTTP/1.1 200");
     EXPECT_OUTPUT(
-        shell("colld --socket %s/b --metrics-listen %s", scene.cluster->folder, scene.port), 1,
-        "cannot serve metrics on 127.0.0.1:");
-    scene_free(&scene);
+        shell("colld --socket %s/b --metrics-listen %s", scenario.cluster->folder, scenario.port),
+        1, "cannot serve metrics on 127.0.0.1:");
+    scenario_free(&scenario);
 }
 END_TEST
 
 START_TEST(promtool_accepts_the_metrics)
 {
-    struct scene scene = scene_new("");
-    const char *folder = scene.cluster->folder;
+    struct scenario scenario = scenario_new("");
+    const char *folder = scenario.cluster->folder;
     EXPECT_OUTPUT(shell("collctl --socket %s metrics >%s/m && grep -q colld_group_ %s/m && "
                         "promtool check metrics <%s/m",
-                        scene.daemon->socket, folder, folder, folder),
+                        scenario.daemon->socket, folder, folder, folder),
                   0, "");
-    scene_free(&scene);
+    scenario_free(&scenario);
 }
 END_TEST
 
@@ -140,10 +140,10 @@ static void reduce_until_told(struct rank *rank)
 }
 
 /* Returns whether the busy group came first, which it must once it has made a call. */
-static bool check_top(const struct scene *scene)
+static bool check_top(const struct scenario *scenario)
 {
-    struct output top =
-        shell("collctl --socket %s top --interval=100ms --count 1 --json", scene->daemon->socket);
+    struct output top = shell("collctl --socket %s top --interval=100ms --count 1 --json",
+                              scenario->daemon->socket);
     json_t *update = json_loads(top.text, 0, NULL);
     json_t *groups = json_object_get(update, "groups");
     ck_assert_msg(groups, "%s", top.text);
@@ -164,16 +164,16 @@ static bool check_top(const struct scene *scene)
 
 START_TEST(top_shows_rates_and_puts_the_busiest_group_first)
 {
-    struct scene scene = scene_new("");
+    struct scenario scenario = scenario_new("");
     atomic_int *stop = shared_memory(sizeof(*stop));
     struct test_job job =
-        job_start(scene.cluster,
+        job_start(scenario.cluster,
                   (struct job_spec){
                       .layout = "00", .name = "busy", .run = reduce_until_told, .argument = stop});
-    AWAIT(check_top(&scene));
+    AWAIT(check_top(&scenario));
     *stop = 1;
     job_wait(&job);
-    scene_free(&scene);
+    scenario_free(&scenario);
 }
 END_TEST
 

@@ -108,7 +108,7 @@ static void join_as(struct rank *rank, int claimed, int size, unsigned flags)
     rank->options.timeout_ms = -1;
     rank->options.request = &request;
     arrive(rank);
-    await_cue(rank, 1);
+    await_phase(rank, 1);
     EXPECT_OK(colld_join(rank->client, rank->name, claimed, size, &rank->options, &rank->group));
     arrive(rank);
     EXPECT_STATUS(colld_wait(request, -1), COLLD_ERR_MISMATCH);
@@ -141,18 +141,18 @@ START_TEST(joins_that_conflict_fail_at_once)
 {
     void (*const conflicts[])(struct rank *) = {claim_a_rank_twice, differ_on_the_size,
                                                 differ_on_the_flags};
-    struct scene scene = scene_start_job("",
-                                         (struct job_spec){.layout = _i % 2 ? "1021" : "0000",
-                                                           .unjoined = true,
-                                                           .run = conflicts[_i / 2]},
-                                         0);
+    struct scenario scenario = scenario_start_job(
+        "",
+        (struct job_spec){
+            .layout = _i % 2 ? "1021" : "0000", .unjoined = true, .run = conflicts[_i / 2]},
+        0);
     /* The coordinator is held, so that the claims come together however busy the machine is. */
-    await_arrivals(&scene, 4);
-    freeze(scene.cluster->daemons[0].pid);
-    give_cue(&scene, 1);
-    await_arrivals(&scene, 8);
-    kill(scene.cluster->daemons[0].pid, SIGCONT);
-    scene_end(&scene);
+    await_arrivals(&scenario, 4);
+    freeze(scenario.cluster->daemons[0].pid);
+    set_phase(&scenario, 1);
+    await_arrivals(&scenario, 8);
+    kill(scenario.cluster->daemons[0].pid, SIGCONT);
+    scenario_end(&scenario);
 }
 END_TEST
 

@@ -74,7 +74,7 @@ END_TEST
  * either looks away, or waits for a call in another group, which rank 1 makes last. */
 static void give_up_waiting(struct rank *rank)
 {
-    atomic_int *stage = rank->argument;
+    atomic_int *step = rank->argument;
     int32_t *data = xcalloc(STAGED_COUNT, sizeof(int32_t));
     colld_group *other;
     colld_request *staged;
@@ -83,14 +83,14 @@ static void give_up_waiting(struct rank *rank)
     for (int round = 0; round < 2; round++) {
         data[STAGED_COUNT - 1] = 1 + rank->rank;
         if (rank->rank == 1)
-            AWAIT(*stage == 2 * round + 1);
+            AWAIT(*step == 2 * round + 1);
         EXPECT_OK(colld_all_reduce(rank->group, data, data, STAGED_COUNT, COLLD_I32, COLLD_SUM,
                                    &(colld_call){.request = &staged}));
         EXPECT_STATUS(colld_wait(staged, rank->rank ? -1 : 20),
                       rank->rank ? COLLD_OK : COLLD_PENDING);
-        ++*stage;
+        ++*step;
         if (round == 0)
-            AWAIT(*stage >= 2);
+            AWAIT(*step >= 2);
         EXPECT_OK(colld_barrier(other, &(colld_call){.request = &barrier}));
         EXPECT_OK(colld_wait(barrier, -1));
         EXPECT_OK(colld_wait(staged, -1));
@@ -143,23 +143,24 @@ END_TEST
 
 static void linger(void *user, colld_status status)
 {
-    atomic_int *stage = user;
+    atomic_int *step = user;
     EXPECT_OK(status);
-    *stage = 1;
-    AWAIT(*stage == 2);
-    *stage = 3;
+    *step = 1;
+    AWAIT(*step == 2);
+    *step = 3;
 }
 
 static void call_during_a_callback(struct rank *rank)
 {
-    atomic_int stage = 0;
-    EXPECT_OK(colld_barrier(rank->group, &(colld_call){.done = linger, .user = &stage}));
-    AWAIT(atomic_load(&stage) == 1);
-    trial_finish(trial_start(
-        rank, &(struct trial){.kind = CALL_ALL_GATHER, .type = COLLD_I32, .count = STAGED_COUNT}));
-    stage = 2;
+    atomic_int step = 0;
+    EXPECT_OK(colld_barrier(rank->group, &(colld_call){.done = linger, .user = &step}));
+    AWAIT(atomic_load(&step) == 1);
+    checked_call_finish(checked_call_start(
+        rank,
+        &(struct checked_call){.kind = CALL_ALL_GATHER, .type = COLLD_I32, .count = STAGED_COUNT}));
+    step = 2;
     EXPECT_OK(colld_leave(rank->group));
-    EXPECT(stage == 3);
+    EXPECT(step == 3);
 }
 
 START_TEST(a_slow_callback_delays_no_call)
@@ -202,13 +203,13 @@ END_TEST
 static void read_statistics(struct rank *rank)
 {
     colld_stats stats;
-    struct trial trial = {.kind = CALL_ALL_REDUCE,
-                          .type = COLLD_I32,
-                          .op = COLLD_SUM,
-                          .count = 61440,
-                          .call = {.algorithm = "ring", .channels = 2, .stats = &stats}};
+    struct checked_call checked = {.kind = CALL_ALL_REDUCE,
+                                   .type = COLLD_I32,
+                                   .op = COLLD_SUM,
+                                   .count = 61440,
+                                   .call = {.algorithm = "ring", .channels = 2, .stats = &stats}};
     uint64_t start = clock_now();
-    trial_run(rank, &trial);
+    checked_call_run(rank, &checked);
     EXPECT(strcmp(stats.algorithm, "ring") == 0 && stats.channels == 2 && stats.steps == 4);
     EXPECT(stats.net_bytes_sent == 327680 && stats.net_bytes_received == 327680);
     EXPECT(stats.run_ns > 0 && stats.wait_ns + stats.run_ns <= clock_now() - start);

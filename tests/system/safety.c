@@ -140,11 +140,11 @@ static void exit_without_leaving(struct rank *rank)
         EXPECT_STATUS(colld_barrier(rank->group, NULL), COLLD_ERR_LOST);
         EXPECT_ERROR_HAS("rank 1 (pid ");
         EXPECT_ERROR_HAS("exited without leaving");
-        stage_of(rank)->cue = 1;
+        shared_state_of(rank)->phase = 1;
         return;
     }
     if (fork() == 0) {
-        await_cue(rank, 1);
+        await_phase(rank, 1);
         _exit(EXIT_SUCCESS);
     }
     EXPECT_OK(colld_recv(rank->group, &never, 1, COLLD_I32, 0, 0, &(colld_call){.done = on_done}));
@@ -153,8 +153,8 @@ static void exit_without_leaving(struct rank *rank)
 
 START_TEST(an_exit_without_leaving_is_seen_though_a_child_holds_the_socket)
 {
-    struct scene scene = scene_start("", layouts[_i], exit_without_leaving);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start("", layouts[_i], exit_without_leaving);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -365,7 +365,7 @@ static void submit_past_a_full_queue(struct rank *rank)
 
 static void meet_the_daemons_end(struct rank *rank)
 {
-    enum moment moment = stage_of(rank)->variant;
+    enum moment moment = shared_state_of(rank)->variant;
     colld_request *request;
     colld_group *never;
     int *kept;
@@ -373,7 +373,7 @@ static void meet_the_daemons_end(struct rank *rank)
     EXPECT_OK(colld_alloc(rank->client, COLLD_HOST, sizeof(int), (void **)&kept));
     *kept = 42;
     arrive(rank);
-    await_cue(rank, 1);
+    await_phase(rank, 1);
     if (moment == SUBMITTING)
         submit_past_a_full_queue(rank);
     else
@@ -401,21 +401,21 @@ static void meet_the_daemons_end(struct rank *rank)
 START_TEST(every_kind_of_wait_ends_when_the_daemon_dies_or_freezes)
 {
     struct cluster *cluster = cluster_new(1, _i ? SHORT_PEER_TIMEOUT : "--peer-timeout 24h");
-    struct scene scenes[MOMENTS];
+    struct scenario scenarios[MOMENTS];
     for (int i = 0; i < MOMENTS; i++)
-        scenes[i] = scene_start_on(
+        scenarios[i] = scenario_start_on(
             cluster, (struct job_spec){.layout = "0", .run = meet_the_daemons_end}, i);
     for (int i = 0; i < MOMENTS; i++)
-        await_arrivals(&scenes[i], 1);
+        await_arrivals(&scenarios[i], 1);
     freeze(cluster->daemons[0].pid);
     for (int i = 0; i < MOMENTS; i++)
-        give_cue(&scenes[i], 1);
+        set_phase(&scenarios[i], 1);
     for (int i = 0; i < MOMENTS; i++)
-        await_arrivals(&scenes[i], 2);
+        await_arrivals(&scenarios[i], 2);
     if (!_i)
         cluster_end_daemon(cluster, 0, SIGKILL);
     for (int i = 0; i < MOMENTS; i++)
-        job_wait(&scenes[i].job);
+        job_wait(&scenarios[i].job);
     if (_i) {
         kill(cluster->daemons[0].pid, SIGCONT);
         AWAIT(cluster_status(cluster, 0, "clients") == 0);

@@ -20,7 +20,8 @@ static void work_beside_idle_groups(struct rank *rank)
 {
     scale_hold_groups(rank, rank->client, 100);
     EXPECT(cluster_status(rank->cluster, 0, "groups") == 101);
-    trial_run(rank, &(struct trial){.kind = CALL_ALL_GATHER, .type = COLLD_I32, .count = 50000});
+    checked_call_run(
+        rank, &(struct checked_call){.kind = CALL_ALL_GATHER, .type = COLLD_I32, .count = 50000});
 }
 
 START_TEST(one_client_may_hold_many_groups)

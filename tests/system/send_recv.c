@@ -69,8 +69,8 @@ static void send_across_an_all_reduce(struct rank *rank)
     const size_t count = 1 << 20;
     uint64_t *data = message_new(count, 1);
     colld_request *sending = rank->rank == 0 ? start_send(rank, data, count, 1, 0) : NULL;
-    trial_run(rank,
-              &(struct trial){
+    checked_call_run(
+        rank, &(struct checked_call){
                   .kind = CALL_ALL_REDUCE, .type = COLLD_I64, .op = COLLD_SUM, .count = 200000});
     if (sending)
         finish(sending);

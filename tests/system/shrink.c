@@ -51,20 +51,20 @@ static void outlive_rank_two(struct rank *rank)
 
 START_TEST(survivors_go_on_without_a_killed_rank)
 {
-    struct scene scene = scene_start("", layouts[_i], outlive_rank_two);
-    await_arrivals(&scene, 5);
-    job_kill(&scene.job, 2);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start("", layouts[_i], outlive_rank_two);
+    await_arrivals(&scenario, 5);
+    job_kill(&scenario.job, 2);
+    scenario_end(&scenario);
 }
 END_TEST
 
 START_TEST(survivors_go_on_without_a_killed_daemon)
 {
-    struct scene scene = scene_start("", lone_layouts[_i], outlive_rank_two);
-    await_arrivals(&scene, 5);
-    cluster_end_daemon(scene.cluster, lone_layouts[_i][2] - '0', SIGKILL);
-    job_kill(&scene.job, 2);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start("", lone_layouts[_i], outlive_rank_two);
+    await_arrivals(&scenario, 5);
+    cluster_end_daemon(scenario.cluster, lone_layouts[_i][2] - '0', SIGKILL);
+    job_kill(&scenario.job, 2);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -74,24 +74,24 @@ static void outlive_rank_zero(struct rank *rank)
     arrive(rank);
     if (rank->rank == 0)
         wait_to_be_killed();
-    await_cue(rank, 1);
+    await_phase(rank, 1);
     EXPECT_OK(shrink(rank, NULL, 0, 3, &survivors));
     expect_survivors(rank, survivors, "123");
 }
 
 START_TEST(the_next_daemon_coordinates_when_the_lowest_cannot)
 {
-    struct scene scene = scene_start(SHORT_PEER_TIMEOUT, "0121", outlive_rank_zero);
-    await_arrivals(&scene, 4);
+    struct scenario scenario = scenario_start(SHORT_PEER_TIMEOUT, "0121", outlive_rank_zero);
+    await_arrivals(&scenario, 4);
     if (_i == 0)
-        job_kill(&scene.job, 0);
+        job_kill(&scenario.job, 0);
     else if (_i == 1)
-        cluster_end_daemon(scene.cluster, 0, SIGKILL);
+        cluster_end_daemon(scenario.cluster, 0, SIGKILL);
     else
-        freeze(scene.cluster->daemons[0].pid);
-    give_cue(&scene, 1);
-    await_others(&scene, 0);
-    scene_end(&scene);
+        freeze(scenario.cluster->daemons[0].pid);
+    set_phase(&scenario, 1);
+    await_others(&scenario, 0);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -118,10 +118,10 @@ static void shrink_while_rank_two_dies(struct rank *rank)
 
 START_TEST(a_rank_that_dies_during_the_shrink_is_no_longer_awaited)
 {
-    struct scene scene = scene_start("", layouts[_i], shrink_while_rank_two_dies);
-    await_arrivals(&scene, 5);
-    job_kill(&scene.job, 2);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start("", layouts[_i], shrink_while_rank_two_dies);
+    await_arrivals(&scenario, 5);
+    job_kill(&scenario.job, 2);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -131,7 +131,7 @@ static void exclude_rank_one(struct rank *rank)
     arrive(rank);
     if (rank->rank == 1)
         wait_to_be_killed();
-    await_cue(rank, 1);
+    await_phase(rank, 1);
     /* One rank's word is enough. */
     EXPECT_OK(shrink(rank, (int[]){1}, rank->rank == 3, 1, &survivors));
     expect_survivors(rank, survivors, "0234");
@@ -139,12 +139,12 @@ static void exclude_rank_one(struct rank *rank)
 
 START_TEST(an_excluded_rank_is_not_awaited)
 {
-    struct scene scene = scene_start("", layouts[_i], exclude_rank_one);
-    await_arrivals(&scene, 5);
-    freeze(scene.job.pids[1]);
-    give_cue(&scene, 1);
-    await_others(&scene, 1);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start("", layouts[_i], exclude_rank_one);
+    await_arrivals(&scenario, 5);
+    freeze(scenario.job.pids[1]);
+    set_phase(&scenario, 1);
+    await_others(&scenario, 1);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -175,19 +175,19 @@ static void leave_rank_two_behind(struct rank *rank)
         EXPECT(colld_size(survivors) == 2 && colld_parent_rank(survivors, 1) == 1);
         arrive(rank);
     }
-    AWAIT(stage_of(rank)->arrivals >= 5);
+    AWAIT(shared_state_of(rank)->arrivals >= 5);
     if (rank->rank == 2) {
         EXPECT_STATUS(shrink(rank, NULL, 0, 2, &survivors), COLLD_ERR_LOST);
         EXPECT_ERROR_HAS("1 of its 3 ranks are left, and min_size is 2");
         arrive(rank);
     }
-    AWAIT(stage_of(rank)->arrivals == 6);
+    AWAIT(shared_state_of(rank)->arrivals == 6);
 }
 
 START_TEST(a_rank_that_comes_after_the_timeout_cannot_form_a_rival)
 {
-    struct scene scene = scene_start("", "011", leave_rank_two_behind);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start("", "011", leave_rank_two_behind);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -197,22 +197,22 @@ static void ask_for_too_many(struct rank *rank)
     arrive(rank);
     if (rank->rank == 2)
         wait_to_be_killed();
-    await_cue(rank, 1);
+    await_phase(rank, 1);
     EXPECT_STATUS(shrink(rank, NULL, 0, 5, &survivors), COLLD_ERR_LOST);
     EXPECT_ERROR_HAS("min_size is 5: rank 2 (pid ");
     arrive(rank);
-    AWAIT(stage_of(rank)->arrivals == 9);
+    AWAIT(shared_state_of(rank)->arrivals == 9);
     EXPECT_OK(shrink(rank, NULL, 0, 4, &survivors));
     expect_survivors(rank, survivors, "0134");
 }
 
 START_TEST(too_few_survivors_fail_and_may_try_again)
 {
-    struct scene scene = scene_start("", layouts[_i], ask_for_too_many);
-    await_arrivals(&scene, 5);
-    job_kill(&scene.job, 2);
-    give_cue(&scene, 1);
-    scene_end(&scene);
+    struct scenario scenario = scenario_start("", layouts[_i], ask_for_too_many);
+    await_arrivals(&scenario, 5);
+    job_kill(&scenario.job, 2);
+    set_phase(&scenario, 1);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -267,7 +267,7 @@ static void split_without(struct rank *rank, int victim)
         arrive(rank);
         wait_to_be_killed();
     }
-    await_cue(rank, 1);
+    await_phase(rank, 1);
     EXPECT_OK(colld_split(rank->group, 0, 0, &options, &part));
     AWAIT(colld_size(part) > 0 || colld_wait(request, 0) != COLLD_PENDING);
     arrive(rank);
@@ -275,7 +275,7 @@ static void split_without(struct rank *rank, int victim)
     EXPECT_ERROR_HAS(victim ? "rank 2 (pid " : "rank 0 (pid ");
     colld_release(request);
     arrive(rank);
-    AWAIT(stage_of(rank)->arrivals == 2 * rank->size - 1);
+    AWAIT(shared_state_of(rank)->arrivals == 2 * rank->size - 1);
 }
 
 static void split_without_rank_two(struct rank *rank)
@@ -291,16 +291,16 @@ static void split_without_rank_zero(struct rank *rank)
 START_TEST(a_split_whose_member_dies_does_not_wait_for_the_timeout)
 {
     int victim = _i % 2 * 2;
-    struct scene scene =
-        scene_start("", "0121", victim ? split_without_rank_two : split_without_rank_zero);
-    await_arrivals(&scene, 1);
-    freeze(scene.job.pids[victim]);
-    give_cue(&scene, 1);
-    await_arrivals(&scene, 4);
+    struct scenario scenario =
+        scenario_start("", "0121", victim ? split_without_rank_two : split_without_rank_zero);
+    await_arrivals(&scenario, 1);
+    freeze(scenario.job.pids[victim]);
+    set_phase(&scenario, 1);
+    await_arrivals(&scenario, 4);
     if (_i >= 2)
-        cluster_end_daemon(scene.cluster, victim, SIGKILL);
-    job_kill(&scene.job, victim);
-    scene_end(&scene);
+        cluster_end_daemon(scenario.cluster, victim, SIGKILL);
+    job_kill(&scenario.job, victim);
+    scenario_end(&scenario);
 }
 END_TEST
 

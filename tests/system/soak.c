@@ -39,7 +39,7 @@ struct slot {
 
 struct soak {
     struct cluster *cluster;
-    struct islands *islands; /* NULL if there are no partitions */
+    struct netns_cluster *netns; /* NULL if there are no partitions */
     uint64_t random, calls, turn;
     struct slot slots[JOBS];
     uint64_t *delays; /* from a rank's SIGKILL to the last survivor's error */
@@ -139,13 +139,14 @@ static void empty_slots(struct soak *soak)
         end_job(soak, &soak->slots[i]);
 }
 
-static void set_fate(struct slot *slot, int rank, colld_status status, int survivors, int culprit)
+static void expect_fault(struct slot *slot, int rank, colld_status status, int survivors,
+                         int culprit)
 {
-    struct fate *fate = &slot->job->fates[rank];
-    fate->survivors = survivors;
-    fate->culprit = culprit;
-    fate->excludes = status == COLLD_ERR_TIMEOUT;
-    fate->status = status;
+    struct expected_fault *expected = &slot->job->faults[rank];
+    expected->survivors = survivors;
+    expected->culprit = culprit;
+    expected->excludes = status == COLLD_ERR_TIMEOUT;
+    expected->status = status;
     slot->doomed = true;
 }
 
@@ -156,7 +157,7 @@ static int doom_rank(struct soak *soak, struct slot *slot, colld_status status)
     int size = slot->ranks.size;
     int victim = draw(soak, size);
     for (int rank = 0; rank < size; rank++)
-        set_fate(slot, rank, status, rank == victim ? 0 : size - 1, victim);
+        expect_fault(slot, rank, status, rank == victim ? 0 : size - 1, victim);
     return victim;
 }
 
@@ -221,11 +222,11 @@ static void doom_daemon(struct soak *soak, int daemon, bool lives)
                 culprit = there++ || lives ? -1 : rank;
         for (int rank = 0; there && (there < size || !lives) && rank < size; rank++) {
             if (slot->layout[rank] - '0' != daemon)
-                set_fate(slot, rank, COLLD_ERR_LOST, size - there, culprit);
+                expect_fault(slot, rank, COLLD_ERR_LOST, size - there, culprit);
             else if (lives)
-                set_fate(slot, rank, COLLD_ERR_LOST, there, -1);
+                expect_fault(slot, rank, COLLD_ERR_LOST, there, -1);
             else
-                set_fate(slot, rank, COLLD_ERR_UNAVAILABLE, 0, -1);
+                expect_fault(slot, rank, COLLD_ERR_UNAVAILABLE, 0, -1);
         }
     }
 }
@@ -237,8 +238,8 @@ static void restart_daemon(struct soak *soak, int signal)
     doom_daemon(soak, daemon, false);
     ck_assert_int_eq(cluster_end_daemon(soak->cluster, daemon, signal),
                      signal == SIGKILL ? 128 + SIGKILL : 0);
-    if (soak->islands)
-        islands_restart_daemon(soak->islands, daemon);
+    if (soak->netns)
+        netns_restart_daemon(soak->netns, daemon);
     else
         cluster_restart_daemon(soak->cluster, daemon);
     end_doomed(soak);
@@ -271,23 +272,23 @@ static void freeze_daemon(struct soak *soak)
     kill(soak->cluster->daemons[daemon].pid, SIGCONT);
 }
 
-static void cut_off(struct soak *soak, enum weather weather)
+static void cut_off(struct soak *soak, enum packet_filter filter)
 {
     int daemon = draw(soak, DAEMONS);
     doom_daemon(soak, daemon, true);
-    islands_set_weather(soak->islands, daemon, weather);
+    netns_set_filter(soak->netns, daemon, filter);
     outlast_peer_timeout(soak, clock_now());
-    islands_set_weather(soak->islands, daemon, WEATHER_CLEAR);
+    netns_set_filter(soak->netns, daemon, FILTER_NONE);
 }
 
 static void silence_links(struct soak *soak)
 {
-    cut_off(soak, WEATHER_SILENT);
+    cut_off(soak, FILTER_DROP);
 }
 
 static void reset_links(struct soak *soak)
 {
-    cut_off(soak, WEATHER_RESETTING);
+    cut_off(soak, FILTER_RESET);
 }
 
 /* ---- The run ---- */
@@ -401,14 +402,14 @@ static void set_up(struct soak *soak, bool is_long)
     /* Each worker has caches, so their number decides how much memory may stay. */
     const char *flags = is_long ? "--workers 2 " SHORT_PEER_TIMEOUT : "--workers 2";
     const char *only = getenv("SOAK_ONLY");
-    const char *obstacle = is_long ? islands_obstacle() : NULL;
+    const char *obstacle = is_long ? netns_unavailable() : NULL;
     if (obstacle)
         printf("SKIPPED partitions: %s\n", obstacle);
     if (is_long && !obstacle)
-        soak->islands = islands_new(DAEMONS, flags);
-    soak->cluster = soak->islands ? soak->islands->cluster : cluster_new(DAEMONS, flags);
+        soak->netns = netns_new(DAEMONS, flags);
+    soak->cluster = soak->netns ? soak->netns->cluster : cluster_new(DAEMONS, flags);
     for (struct fault *fault = faults; fault < faults + COUNT_OF(faults); fault++)
-        if ((fault->slow && !is_long) || (fault->partitions && !soak->islands) ||
+        if ((fault->slow && !is_long) || (fault->partitions && !soak->netns) ||
             (only && *only && strcmp(only, fault->name) != 0))
             fault->share = 0;
     for (int i = 0; i < JOBS; i++)
@@ -441,8 +442,8 @@ START_TEST(faults_harm_only_their_own_groups_and_leave_nothing_behind)
         report(&soak, before, after);
     ck_assert_int_le(after.kib - before.kib, GROWTH_MAX_KIB);
     cluster_free(soak.cluster);
-    if (soak.islands)
-        islands_free(soak.islands);
+    if (soak.netns)
+        netns_free(soak.netns);
     free(soak.delays);
 }
 END_TEST

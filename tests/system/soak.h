@@ -7,7 +7,7 @@
 #define SOAK_RANKS_MAX 5
 
 /* What a rank must do about a fault. Set before the fault. */
-struct fate {
+struct expected_fault {
     _Atomic colld_status status; /* while this is COLLD_OK, any error is harm to a healthy group */
     int survivors;               /* the size after a shrink; zero if its daemon is lost */
     int culprit;                 /* the rank that the error must name, or -1 */
@@ -18,13 +18,13 @@ struct soak_job {
     uint64_t seed;
     atomic_int timeout_ms; /* for each call; zero is the group's */
     atomic_bool stop;
-    struct fate fates[SOAK_RANKS_MAX];
+    struct expected_fault faults[SOAK_RANKS_MAX];
     atomic_int rounds[SOAK_RANKS_MAX];
     _Atomic uint64_t failed_at[SOAK_RANKS_MAX];
 };
 
 uint32_t soak_random(uint64_t *state, uint32_t below);
-/* Makes calls and checks every result until told to stop, or until its fate comes. */
+/* Makes calls and checks every result until told to stop, or until an expected fault comes. */
 void soak_rank(struct rank *rank);
 
 #endif

@@ -114,26 +114,27 @@ static colld_status play_round(colld_group *group, uint64_t seed, uint32_t *cons
     return status;
 }
 
-static void meet_fate(struct rank *rank, colld_status status, uint32_t *const buffers[4])
+static void check_fault(struct rank *rank, colld_status status, uint32_t *const buffers[4])
 {
     struct soak_job *job = rank->argument;
-    const struct fate *fate = &job->fates[rank->rank];
+    const struct expected_fault *expected = &job->faults[rank->rank];
     job->failed_at[rank->rank] = clock_now();
     /* A daemon that is going may still have broken the group first. */
-    if (fate->status == COLLD_ERR_UNAVAILABLE && status == COLLD_ERR_LOST)
+    if (expected->status == COLLD_ERR_UNAVAILABLE && status == COLLD_ERR_LOST)
         return;
-    EXPECT_STATUS(status, fate->status);
-    if (fate->culprit >= 0 && status == COLLD_ERR_LOST) {
+    EXPECT_STATUS(status, expected->status);
+    if (expected->culprit >= 0 && status == COLLD_ERR_LOST) {
         struct text culprit;
-        text_set(&culprit, "rank %d (pid ", fate->culprit);
+        text_set(&culprit, "rank %d (pid ", expected->culprit);
         EXPECT_ERROR_HAS(culprit.chars);
     }
-    if (!fate->survivors)
+    if (!expected->survivors)
         return;
     colld_group *survivors;
-    EXPECT_OK(colld_shrink(rank->group, &fate->culprit, fate->excludes, 1, NULL, &survivors));
-    EXPECT_MSG(colld_size(survivors) == fate->survivors, "%d ranks survive, not %d",
-               colld_size(survivors), fate->survivors);
+    EXPECT_OK(
+        colld_shrink(rank->group, &expected->culprit, expected->excludes, 1, NULL, &survivors));
+    EXPECT_MSG(colld_size(survivors) == expected->survivors, "%d ranks survive, not %d",
+               colld_size(survivors), expected->survivors);
     for (uint64_t round = 0; round < ROUNDS_AFTER_SHRINK; round++)
         EXPECT_OK(play_round(survivors, ~job->seed + round * 7919, buffers, 0));
 }
@@ -158,7 +159,7 @@ void soak_rank(struct rank *rank)
             usleep(THINK_US);
     }
     if (status)
-        meet_fate(rank, status, buffers);
+        check_fault(rank, status, buffers);
     for (int i = 0; i < 2; i++)
         EXPECT_OK(colld_free(buffers[i]));
 }

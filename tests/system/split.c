@@ -10,11 +10,11 @@ static void check_values(const struct rank *rank, colld_group *group, bool rough
 {
     struct rank member = *rank;
     member.group = group;
-    trial_run(&member, &(struct trial){.kind = CALL_ALL_REDUCE,
-                                       .type = COLLD_F32,
-                                       .op = COLLD_SUM,
-                                       .count = 40001,
-                                       .rough = rough});
+    checked_call_run(&member, &(struct checked_call){.kind = CALL_ALL_REDUCE,
+                                                     .type = COLLD_F32,
+                                                     .op = COLLD_SUM,
+                                                     .count = 40001,
+                                                     .rough = rough});
 }
 
 static void expect_members(colld_group *part, const struct rank *rank, int size, const int *members)
@@ -106,7 +106,7 @@ static void be_two_ranks(struct rank *rank)
 {
     struct rank members[] = {*rank, *rank};
     colld_request *joins[2];
-    struct trial_state *calls[2];
+    struct pending_call *calls[2];
     joins[0] = start_join(rank, rank->rank, 4, &members[0].group);
     EXPECT_STATUS(colld_wait(joins[0], 0), COLLD_PENDING);
     EXPECT_STATUS(colld_group_status(members[0].group), COLLD_PENDING);
@@ -115,12 +115,12 @@ static void be_two_ranks(struct rank *rank)
     for (int i = 0; i < 2; i++) {
         EXPECT_OK(colld_wait(joins[i], -1));
         colld_release(joins[i]);
-        calls[i] = trial_start(
+        calls[i] = checked_call_start(
             &members[i],
-            &(struct trial){.kind = CALL_ALL_TO_ALL, .type = COLLD_I64, .count = 20000});
+            &(struct checked_call){.kind = CALL_ALL_TO_ALL, .type = COLLD_I64, .count = 20000});
     }
     for (int i = 0; i < 2; i++)
-        trial_finish(calls[i]);
+        checked_call_finish(calls[i]);
 }
 
 START_TEST(one_thread_can_be_several_ranks)

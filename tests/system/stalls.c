@@ -41,7 +41,7 @@ static void join(struct rank *rank)
 
 static void time_out_on_rank_two(struct rank *rank)
 {
-    enum way way = stage_of(rank)->variant;
+    enum way way = shared_state_of(rank)->variant;
     if (way != JOINING) {
         join(rank);
         EXPECT_OK(colld_barrier(rank->group, NULL));
@@ -60,7 +60,7 @@ static void time_out_on_rank_two(struct rank *rank)
                                    &(colld_call){.request = &request, .timeout_ms = -1}));
         colld_release(request);
     }
-    AWAIT(stage_of(rank)->arrivals > 3);
+    AWAIT(shared_state_of(rank)->arrivals > 3);
     uint64_t start = clock_now();
     int timeout_ms = rank->rank == 0 || way == JOINING ? TIMEOUT_MS : -1;
     rank->options.timeout_ms = timeout_ms;
@@ -82,21 +82,21 @@ static void time_out_on_rank_two(struct rank *rank)
 START_TEST(a_rank_that_is_absent_or_stopped_is_named_on_time)
 {
     struct cluster *cluster = cluster_new(3, "");
-    struct scene scenes[2 * WAYS];
+    struct scenario scenarios[2 * WAYS];
     for (int i = 0; i < 2 * WAYS; i++)
-        scenes[i] = scene_start_on(cluster,
-                                   (struct job_spec){.layout = layouts[i / WAYS],
-                                                     .unjoined = true,
-                                                     .run = time_out_on_rank_two},
-                                   i % WAYS);
+        scenarios[i] = scenario_start_on(cluster,
+                                         (struct job_spec){.layout = layouts[i / WAYS],
+                                                           .unjoined = true,
+                                                           .run = time_out_on_rank_two},
+                                         i % WAYS);
     for (int i = 0; i < 2 * WAYS; i++) {
-        await_arrivals(&scenes[i], 1);
-        freeze(scenes[i].job.pids[2]);
+        await_arrivals(&scenarios[i], 1);
+        freeze(scenarios[i].job.pids[2]);
     }
     for (int i = 0; i < 2 * WAYS; i++)
-        scenes[i].stage->arrivals += 3;
+        scenarios[i].shared->arrivals += 3;
     for (int i = 0; i < 2 * WAYS; i++)
-        await_others(&scenes[i], 2);
+        await_others(&scenarios[i], 2);
     cluster_free(cluster);
 }
 END_TEST
@@ -117,28 +117,28 @@ static void sum_a_huge_buffer(struct rank *rank)
 START_TEST(a_rank_stopped_in_a_staged_call_holds_up_no_other_group)
 {
     const char *layout = _i ? "01" : "00";
-    struct scene scene = scene_start("--workers 1", layout, sum_a_huge_buffer);
-    await_arrivals(&scene, 1);
-    freeze(scene.job.pids[1]);
-    struct scene bystander = bystander_start(scene.cluster, layout);
+    struct scenario scenario = scenario_start("--workers 1", layout, sum_a_huge_buffer);
+    await_arrivals(&scenario, 1);
+    freeze(scenario.job.pids[1]);
+    struct scenario bystander = bystander_start(scenario.cluster, layout);
     bystander_await_progress(&bystander, 30);
     bystander_stop(&bystander);
-    give_cue(&scene, 1);
-    kill(scene.job.pids[1], SIGCONT);
-    scene_end(&scene);
+    set_phase(&scenario, 1);
+    kill(scenario.job.pids[1], SIGCONT);
+    scenario_end(&scenario);
 }
 END_TEST
 
 /* The variant is the way, plus WAYS if rank 2's own daemon is frozen. */
 static void lose_a_host(struct rank *rank)
 {
-    enum way way = stage_of(rank)->variant % WAYS;
-    bool frozen = stage_of(rank)->variant >= WAYS;
+    enum way way = shared_state_of(rank)->variant % WAYS;
+    bool frozen = shared_state_of(rank)->variant >= WAYS;
     EXPECT_OK(colld_barrier(rank->group, NULL));
     if (way != MIDWAY || rank->rank != 2)
         arrive(rank);
     if (way != MIDWAY)
-        await_cue(rank, 1);
+        await_phase(rank, 1);
     /* Rank 2 sends what nobody receives, which cannot disagree with the others if it gets across.
      */
     colld_status status =
@@ -155,38 +155,38 @@ static void lose_a_host(struct rank *rank)
     EXPECT_ERROR_HAS(strstr(colld_last_error(), "lost rank 0") ? "rank 1 (pid " : "rank 2 (pid ");
 }
 
-static void start_every_way(struct cluster *cluster, struct scene scenes[WAYS], bool frozen)
+static void start_every_way(struct cluster *cluster, struct scenario scenarios[WAYS], bool frozen)
 {
     struct job_spec spec = {.layout = "001", .options.timeout_ms = -1, .run = lose_a_host};
     for (int way = COLLECTIVE; way < WAYS; way++)
-        scenes[way] = scene_start_on(cluster, spec, way + frozen * WAYS);
+        scenarios[way] = scenario_start_on(cluster, spec, way + frozen * WAYS);
     for (int way = COLLECTIVE; way < WAYS; way++)
-        await_arrivals(&scenes[way], 3);
+        await_arrivals(&scenarios[way], 3);
 }
 
-static void expect_end_within(struct scene scenes[WAYS], int64_t milliseconds)
+static void expect_end_within(struct scenario scenarios[WAYS], int64_t milliseconds)
 {
     uint64_t start = clock_now();
     for (int way = COLLECTIVE; way < WAYS; way++)
-        give_cue(&scenes[way], 1);
+        set_phase(&scenarios[way], 1);
     for (int way = COLLECTIVE; way < WAYS; way++)
-        job_wait(&scenes[way].job);
+        job_wait(&scenarios[way].job);
     ck_assert_int_lt(milliseconds_since(start), milliseconds + SLACK_MS);
 }
 
 static void expect_service(struct cluster *cluster)
 {
-    struct scene job = bystander_start(cluster, "10");
+    struct scenario job = bystander_start(cluster, "10");
     bystander_stop(&job);
 }
 
 START_TEST(a_frozen_daemon_is_given_up_by_its_peers_and_its_clients)
 {
     struct cluster *cluster = cluster_new(2, SHORT_PEER_TIMEOUT);
-    struct scene scenes[WAYS];
-    start_every_way(cluster, scenes, true);
+    struct scenario scenarios[WAYS];
+    start_every_way(cluster, scenarios, true);
     freeze(cluster->daemons[1].pid);
-    expect_end_within(scenes, SHORT_PEER_TIMEOUT_MS);
+    expect_end_within(scenarios, SHORT_PEER_TIMEOUT_MS);
     kill(cluster->daemons[1].pid, SIGCONT);
     expect_service(cluster);
     cluster_free(cluster);
@@ -196,20 +196,20 @@ END_TEST
 START_TEST(a_link_that_is_reset_or_silent_is_lost_on_both_sides)
 {
     /* A reset must not need the heartbeat. */
-    struct islands *islands = islands_new(2, _i ? "--peer-timeout 60s" : SHORT_PEER_TIMEOUT);
-    struct scene scenes[WAYS];
-    start_every_way(islands->cluster, scenes, false);
-    struct scene bystander = bystander_start(islands->cluster, "00");
-    islands_set_weather(islands, 1, _i ? WEATHER_RESETTING : WEATHER_SILENT);
-    expect_end_within(scenes, _i ? 0 : SHORT_PEER_TIMEOUT_MS);
+    struct netns_cluster *netns = netns_new(2, _i ? "--peer-timeout 60s" : SHORT_PEER_TIMEOUT);
+    struct scenario scenarios[WAYS];
+    start_every_way(netns->cluster, scenarios, false);
+    struct scenario bystander = bystander_start(netns->cluster, "00");
+    netns_set_filter(netns, 1, _i ? FILTER_RESET : FILTER_DROP);
+    expect_end_within(scenarios, _i ? 0 : SHORT_PEER_TIMEOUT_MS);
     bystander_stop(&bystander);
     /* Silence ends each link on its own clock. A reset leaves the ends that wrote nothing open. */
     for (int daemon = 0; !_i && daemon < 2; daemon++)
-        AWAIT(cluster_status(islands->cluster, daemon, "links") == 0);
-    islands_set_weather(islands, 1, WEATHER_CLEAR);
-    expect_service(islands->cluster);
-    cluster_free(islands->cluster);
-    islands_free(islands);
+        AWAIT(cluster_status(netns->cluster, daemon, "links") == 0);
+    netns_set_filter(netns, 1, FILTER_NONE);
+    expect_service(netns->cluster);
+    cluster_free(netns->cluster);
+    netns_free(netns);
 }
 END_TEST
 
@@ -218,7 +218,7 @@ static void shrink_on_both_sides(struct rank *rank)
     colld_group *survivors;
     EXPECT_OK(colld_barrier(rank->group, NULL));
     arrive(rank);
-    await_cue(rank, 1);
+    await_phase(rank, 1);
     colld_status status = colld_shrink(rank->group, NULL, 0, 3, NULL, &survivors);
     EXPECT_STATUS(status, rank->daemon == 0 ? COLLD_ERR_LOST : COLLD_OK);
     if (status)
@@ -229,16 +229,16 @@ static void shrink_on_both_sides(struct rank *rank)
 
 START_TEST(in_a_partition_only_the_larger_side_shrinks)
 {
-    struct islands *islands = islands_new(3, SHORT_PEER_TIMEOUT);
-    struct scene scene = scene_start_on(
-        islands->cluster, (struct job_spec){.layout = "01021", .run = shrink_on_both_sides}, 0);
-    await_arrivals(&scene, 5);
-    islands_set_weather(islands, 0, WEATHER_SILENT);
-    give_cue(&scene, 1);
-    job_wait(&scene.job);
-    islands_set_weather(islands, 0, WEATHER_CLEAR);
-    scene_end(&scene);
-    islands_free(islands);
+    struct netns_cluster *netns = netns_new(3, SHORT_PEER_TIMEOUT);
+    struct scenario scenario = scenario_start_on(
+        netns->cluster, (struct job_spec){.layout = "01021", .run = shrink_on_both_sides}, 0);
+    await_arrivals(&scenario, 5);
+    netns_set_filter(netns, 0, FILTER_DROP);
+    set_phase(&scenario, 1);
+    job_wait(&scenario.job);
+    netns_set_filter(netns, 0, FILTER_NONE);
+    scenario_end(&scenario);
+    netns_free(netns);
 }
 END_TEST
 
@@ -259,11 +259,11 @@ START_TEST(a_join_names_a_coordinator_that_is_dead_or_frozen)
         freeze(cluster->daemons[0].pid);
     else
         cluster_end_daemon(cluster, 0, SIGKILL);
-    struct scene scene = scene_start_on(
+    struct scenario scenario = scenario_start_on(
         cluster,
         (struct job_spec){.layout = "1", .unjoined = true, .run = join_through_a_lost_coordinator},
         0);
-    scene_end(&scene);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -272,7 +272,7 @@ static void wait_for_rank_one(struct rank *rank)
     EXPECT_OK(colld_barrier(rank->group, NULL));
     arrive(rank);
     if (rank->rank == 1)
-        await_cue(rank, 1);
+        await_phase(rank, 1);
     EXPECT_OK(checked_sum(rank->group, 10, 1));
 }
 
@@ -287,19 +287,19 @@ static int64_t processor_ms(pid_t process)
 /* A wait that spins shows within a second as well as within ten. */
 START_TEST(a_long_wait_uses_next_to_no_processor_time)
 {
-    struct scene scene = scene_start("", "010", wait_for_rank_one);
-    pid_t watched[] = {scene.job.pids[0], scene.cluster->daemons[0].pid,
-                       scene.cluster->daemons[1].pid};
+    struct scenario scenario = scenario_start("", "010", wait_for_rank_one);
+    pid_t watched[] = {scenario.job.pids[0], scenario.cluster->daemons[0].pid,
+                       scenario.cluster->daemons[1].pid};
     int64_t before[3];
-    await_arrivals(&scene, 3);
+    await_arrivals(&scenario, 3);
     for (int i = 0; i < 3; i++)
         before[i] = processor_ms(watched[i]);
     uint64_t start = clock_now();
     sleep(1);
     for (int i = 0; i < 3; i++)
         ck_assert_int_lt(processor_ms(watched[i]) - before[i], milliseconds_since(start) / 20);
-    give_cue(&scene, 1);
-    scene_end(&scene);
+    set_phase(&scenario, 1);
+    scenario_end(&scenario);
 }
 END_TEST
 
@@ -310,7 +310,7 @@ SUITE(stalls)
     tcase_add_test(tests, a_frozen_daemon_is_given_up_by_its_peers_and_its_clients);
     tcase_add_loop_test(tests, a_join_names_a_coordinator_that_is_dead_or_frozen, 0, 2);
     tcase_add_test(tests, a_long_wait_uses_next_to_no_processor_time);
-    const char *obstacle = islands_obstacle();
+    const char *obstacle = netns_unavailable();
     if (obstacle) {
         suite_skip("a_link_that_is_reset_or_silent_is_lost_on_both_sides", obstacle);
         suite_skip("in_a_partition_only_the_larger_side_shrinks", obstacle);

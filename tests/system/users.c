@@ -17,7 +17,7 @@
 #define OTHER 61002
 #define MIB ((size_t)1 << 20)
 
-struct stage {
+struct shared_state {
     atomic_int joined;
     atomic_bool over;
 };
@@ -57,18 +57,18 @@ static void reconnect_as(struct rank *rank, uid_t uid)
 /* Ranks 0 and 1 are one user's job and ranks 2 and 3 another's, under one name. */
 static void share_a_name(struct rank *rank)
 {
-    struct stage *stage = rank->argument;
+    struct shared_state *shared = rank->argument;
     uid_t uid = rank->rank < 2 ? OWNER : OTHER;
     reconnect_as(rank, uid);
     /* The owner's rank 0 and the other's rank 1 would make a whole group, and are waiting first. */
     bool early = rank->rank == 0 || rank->rank == 3;
-    AWAIT(early || stage->over);
+    AWAIT(early || shared->over);
     colld_request *request;
     rank->options.request = &request;
     EXPECT_OK(colld_join(rank->client, "job", rank->rank % 2, 2, &rank->options, &rank->group));
     EXPECT_OK(colld_wait(request, -1));
     colld_release(request);
-    stage->joined++;
+    shared->joined++;
     uint32_t sum = uid;
     EXPECT_OK(colld_all_reduce(rank->group, &sum, &sum, 1, COLLD_U32, COLLD_SUM, NULL));
     EXPECT(sum == 2 * uid);
@@ -77,14 +77,14 @@ static void share_a_name(struct rank *rank)
 START_TEST(a_user_cannot_join_anothers_group)
 {
     struct cluster *cluster = shared_cluster(2, "");
-    struct stage *stage = shared_memory(sizeof(*stage));
+    struct shared_state *shared = shared_memory(sizeof(*shared));
     struct test_job job = job_start(cluster, (struct job_spec){.layout = _i ? "0101" : "0000",
                                                                .unjoined = true,
                                                                .run = share_a_name,
-                                                               .argument = stage});
+                                                               .argument = shared});
     AWAIT(output_has(collctl_as(cluster, 0, "metrics"), "{state=\"forming\"} 2\n"));
-    ck_assert_int_eq(stage->joined, 0);
-    stage->over = true;
+    ck_assert_int_eq(shared->joined, 0);
+    shared->over = true;
     job_wait(&job);
     cluster_free(cluster);
 }
@@ -93,11 +93,11 @@ END_TEST
 /* Rank 0 waits in a barrier until the test is over. */
 static void hold_a_group(struct rank *rank)
 {
-    struct stage *stage = rank->argument;
+    struct shared_state *shared = rank->argument;
     reconnect_as(rank, OWNER);
     EXPECT_OK(colld_join(rank->client, "secret", rank->rank, 2, &rank->options, &rank->group));
-    stage->joined++;
-    AWAIT(rank->rank == 0 || stage->over);
+    shared->joined++;
+    AWAIT(rank->rank == 0 || shared->over);
     EXPECT_OK(colld_barrier(rank->group, NULL));
 }
 
@@ -106,11 +106,11 @@ START_TEST(a_user_can_neither_see_nor_end_anothers_group)
     static const char *const reports[] = {"groups --all", "metrics", "top --interval 10ms", "ops",
                                           "why"};
     struct cluster *cluster = shared_cluster(2, "");
-    struct stage *stage = shared_memory(sizeof(*stage));
+    struct shared_state *shared = shared_memory(sizeof(*shared));
     struct test_job job = job_start(
         cluster, (struct job_spec){
-                     .layout = "01", .unjoined = true, .run = hold_a_group, .argument = stage});
-    AWAIT(stage->joined == 2 && output_has(collctl_as(cluster, 0, "ops"), "barrier"));
+                     .layout = "01", .unjoined = true, .run = hold_a_group, .argument = shared});
+    AWAIT(shared->joined == 2 && output_has(collctl_as(cluster, 0, "ops"), "barrier"));
     for (size_t i = 0; i < sizeof(reports) / sizeof(*reports); i++) {
         ck_assert_msg(output_has(collctl_as(cluster, OWNER, reports[i]), "secret"), "%s",
                       reports[i]);
@@ -128,7 +128,7 @@ START_TEST(a_user_can_neither_see_nor_end_anothers_group)
     free(listing.text);
     EXPECT_OUTPUT(collctl_as(cluster, OTHER, by_id.chars), 1, "no group");
     EXPECT_OUTPUT(collctl_as(cluster, OTHER, "drain"), 1, "only root and the daemon's own user");
-    stage->over = true;
+    shared->over = true;
     job_wait(&job);
     cluster_free(cluster);
 }
@@ -149,7 +149,7 @@ static void use_up_control_connections(const char *socket)
 /* Takes all that its quotas allow, and then keeps the one worker busy at the highest weight. */
 static void take_everything(struct rank *rank)
 {
-    struct stage *stage = rank->argument;
+    struct shared_state *shared = rank->argument;
     const char *socket = rank->cluster->daemons[0].socket;
     colld_client *clients[4];
     colld_group *groups[5];
@@ -168,11 +168,11 @@ static void take_everything(struct rank *rank)
     EXPECT_STATUS(colld_alloc(rank->client, COLLD_HOST, 16 * MIB, &more), COLLD_ERR_LIMIT);
 
     colld_request *requests[16] = {0};
-    for (size_t i = 0; !stage->over; i = (i + 1) % 16) {
+    for (size_t i = 0; !shared->over; i = (i + 1) % 16) {
         if (requests[i]) {
             EXPECT_OK(colld_wait(requests[i], -1));
             colld_release(requests[i]);
-            stage->joined = 1;
+            shared->joined = 1;
         }
         EXPECT_OK(colld_all_reduce(groups[i % 4], memory, memory + (8 + i * 3) * MIB, 3 * MIB,
                                    COLLD_U8, COLLD_SUM, &(colld_call){.request = &requests[i]}));
@@ -200,16 +200,16 @@ START_TEST(a_user_who_takes_all_that_it_can_does_not_starve_another)
     struct cluster *cluster =
         shared_cluster(1, "--workers 1 --user-max-clients 4 --user-max-groups 4 "
                           "--user-max-memory 64M --user-max-control 3");
-    struct stage *stage = shared_memory(sizeof(*stage));
+    struct shared_state *shared = shared_memory(sizeof(*shared));
     struct test_job hog = job_start(
         cluster, (struct job_spec){
-                     .layout = "0", .unjoined = true, .run = take_everything, .argument = stage});
-    AWAIT(stage->joined);
+                     .layout = "0", .unjoined = true, .run = take_everything, .argument = shared});
+    AWAIT(shared->joined);
     struct test_job job = job_start(
         cluster, (struct job_spec){.layout = "00", .unjoined = true, .run = work_as_usual});
     job_wait(&job);
     EXPECT_OUTPUT(collctl_as(cluster, OWNER, "status"), 0, "clients");
-    stage->over = true;
+    shared->over = true;
     job_wait(&hog);
     cluster_free(cluster);
 }

@@ -141,15 +141,15 @@ static void sum_misaligned(struct rank *rank)
     static const size_t shifts[] = {1, 3, 7};
     static const size_t counts[] = {1, 33, 4099, 70001};
     for (size_t i = 0; i < COUNT_OF(counts) * 4; i++)
-        trial_run(rank, &(struct trial){.kind = CALL_ALL_REDUCE,
-                                        .type = COLLD_BF16,
-                                        .op = COLLD_SUM,
-                                        .count = counts[i / 4],
-                                        .seed = i,
-                                        .in_place = i & 1,
-                                        .in = i & 2 ? &mapped_memory : NULL,
-                                        .out = i & 2 ? &mapped_memory : NULL,
-                                        .shift = shifts[rank->rank]});
+        checked_call_run(rank, &(struct checked_call){.kind = CALL_ALL_REDUCE,
+                                                      .type = COLLD_BF16,
+                                                      .op = COLLD_SUM,
+                                                      .count = counts[i / 4],
+                                                      .seed = i,
+                                                      .in_place = i & 1,
+                                                      .in = i & 2 ? &mapped_memory : NULL,
+                                                      .out = i & 2 ? &mapped_memory : NULL,
+                                                      .shift = shifts[rank->rank]});
 }
 
 START_TEST(misaligned_buffers_are_exact)
