@@ -4,6 +4,7 @@
 
 #include "daemon/core/agree.h"
 #include "daemon/core/deadline.h"
+#include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/group.h"
 #include "daemon/core/p2p.h"
@@ -32,6 +33,63 @@ struct group *engine_find(struct engine *engine, uint64_t id)
 {
     struct map_node *node = map_find(&engine->groups_by_id, id); /* ids are random */
     return node ? container_of(node, struct group, by_id) : NULL;
+}
+
+uint64_t engine_count_calls(const struct engine *engine, uint64_t before)
+{
+    uint64_t calls = 0;
+    list_each (entry, &engine->groups) {
+        const struct group *group = container_of(entry, struct group, node);
+        for (uint32_t slot = 0; slot < group->member_count; slot++)
+            list_each (node, &group->members[slot].calls)
+                calls += container_of(node, struct call, node)->submitted < before;
+    }
+    return calls;
+}
+
+/* When the oldest call that no report has covered was submitted, or NEVER. */
+static uint64_t oldest_unreported(const struct group *group)
+{
+    uint64_t oldest = NEVER;
+    for (uint32_t slot = 0; slot < group->member_count; slot++) {
+        list_each (node, &group->members[slot].calls) {
+            uint64_t submitted = container_of(node, struct call, node)->submitted;
+            if (submitted > group->history->warned_at) {
+                oldest = min_u64(oldest, submitted);
+                break;
+            }
+        }
+    }
+    return oldest;
+}
+
+uint64_t engine_find_stalls(struct engine *engine, uint64_t limit,
+                            void (*found)(void *user, const struct roster *roster), void *user)
+{
+    uint64_t next_due = NEVER;
+    list_each (node, &engine->groups) {
+        struct group *group = container_of(node, struct group, node);
+        uint64_t oldest = group->fault.status ? NEVER : oldest_unreported(group);
+        if (oldest != NEVER && oldest + limit > engine->now) {
+            next_due = min_u64(next_due, oldest + limit);
+        } else if (oldest != NEVER) {
+            group->history->warned_at = engine->now;
+            found(user, group->roster);
+        }
+    }
+    return next_due;
+}
+
+void engine_abort_group(struct engine *engine, uint64_t id, uint32_t uid, const char *reason)
+{
+    struct group *group = engine_find(engine, id);
+    if (!group)
+        return;
+    struct text cause;
+    describe_group(&cause, group);
+    text_add(&cause, ": aborted by an operator (uid %u on %s)%s%s", uid,
+             group->roster->hosts[group->roster->self].name, *reason ? ": " : "", reason);
+    fault_raise(group, COLLD_ERR_ABORTED, &cause, SPARE_NONE);
 }
 
 static void check_deadlines(struct engine *engine)

@@ -48,6 +48,14 @@ void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_wo
                       const char *reason, bool said_goodbye);
 
 struct group *engine_find(struct engine *engine, uint64_t id);
+/* The unfinished calls that were submitted before that time. */
+uint64_t engine_count_calls(const struct engine *engine, uint64_t before);
+/* Reports each working group in which a call has waited for `limit`, and no call twice. Returns
+ * when the next would be due, or NEVER. `found` must not call into the core. */
+uint64_t engine_find_stalls(struct engine *engine, uint64_t limit,
+                            void (*found)(void *user, const struct roster *roster), void *user);
+/* Breaks the group for an operator, if this engine has it. `reason` may be empty. */
+void engine_abort_group(struct engine *engine, uint64_t id, uint32_t uid, const char *reason);
 
 static inline void engine_defer(struct engine *engine, struct task *task,
                                 void (*run)(struct task *))

@@ -149,6 +149,17 @@ void member_abort(struct member *member, const char *reason)
     fault_raise(member->group, COLLD_ERR_ABORTED, &cause, SPARE_NONE);
 }
 
+void member_fail_join(struct member *member, const char *reason)
+{
+    struct text cause;
+    describe_group(&cause, member->group);
+    text_add(&cause, ": ");
+    describe_rank(&cause, member->group, member->rank);
+    text_add(&cause, " could not finish joining: %s", reason);
+    group_start(member->group);
+    fault_raise(member->group, COLLD_ERR_LOST, &cause, SPARE_NONE);
+}
+
 void member_depart(struct member *member, enum departure how)
 {
     member->departure = how;
