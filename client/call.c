@@ -28,35 +28,19 @@ static colld_status refuse(colld_status status, const struct arguments *argument
 }
 
 static colld_status check_options(const struct arguments *arguments, const colld_call *call,
-                                  struct shape *shape)
+                                  struct call_spec *spec)
 {
     static const uint64_t zeros[8];
     struct text why;
-    int algorithm = call->algorithm && *call->algorithm
-                        ? value_named(algorithm_name, call->algorithm)
-                        : ALGORITHM_AUTO;
+    struct call_options options = {call->algorithm, call->channels, call->key};
     if (memcmp(call->reserved, zeros, sizeof(zeros)) != 0)
         text_set(&why, "the options' `reserved` must be zero");
     else if (call->flags & ~COLLD_CUDA)
         text_set(&why, "flags 0x%x are unknown", call->flags & ~COLLD_CUDA);
-    else if (call->key && kind_is_p2p(arguments->kind))
-        text_set(&why, "sends and receives match by tag, and take no key");
-    else if (call->key && strnlen(call->key, NAME_MAX_BYTES + 1) > NAME_MAX_BYTES)
-        text_set(&why, "a key has at most %d bytes", NAME_MAX_BYTES);
-    else if (call->channels < 0 || call->channels > CHANNELS_MAX)
-        text_set(&why, "channels is %d, and must be 0 (automatic) to %d", call->channels,
-                 CHANNELS_MAX);
-    else if (algorithm < 0)
-        text_set(&why,
-                 "algorithm \"%s\" is unknown; there are direct, ring, tree, doubling and nccl",
-                 call->algorithm);
     else if ((unsigned)arguments->type > UINT8_MAX || (unsigned)arguments->op > UINT8_MAX)
         text_set(&why, "the type (%d) or the op (%d) is not valid", arguments->type, arguments->op);
-    else {
-        shape->algorithm = (uint8_t)algorithm;
-        shape->channels = (uint8_t)call->channels;
+    else if (spec_set_options(spec, options, &why))
         return COLLD_OK;
-    }
     return refuse(COLLD_ERR_INVALID, arguments, why.chars);
 }
 
@@ -87,14 +71,13 @@ static colld_status check_call(const colld_group *group, const struct arguments 
                                          .op = (uint8_t)arguments->op},
                                .counts = arguments->counts,
                                .size = (uint32_t)group->size,
-                               .reproducible = group->flags & COLLD_REPRODUCIBLE,
-                               .keyed = call->key != NULL};
+                               .reproducible = group->flags & COLLD_REPRODUCIBLE};
     checked->on_gpu = call->flags & COLLD_CUDA;
     checked->stream = call->stream;
     checked->key = call->key;
     checked->tag = arguments->tag;
     checked->timeout_ms = call->timeout_ms ? call->timeout_ms : group->timeout_ms;
-    colld_status status = check_options(arguments, call, &spec->shape);
+    colld_status status = check_options(arguments, call, spec);
     if (status)
         return status;
     if (arguments->kind == CALL_ALL_TO_ALL_V && arguments->counts && arguments->out_counts) {

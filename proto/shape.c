@@ -4,6 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "proto/version.h"
+
 /* No buffer is larger than the address space; the margin keeps later arithmetic from wrapping. */
 #define BUFFER_MAX_BYTES (UINT64_C(1) << 56)
 
@@ -275,6 +277,28 @@ static colld_status check_algorithm(const struct call_spec *spec, struct text *w
     return COLLD_ERR_UNSUPPORTED;
 }
 
+bool spec_set_options(struct call_spec *spec, struct call_options options, struct text *why)
+{
+    int algorithm = options.algorithm && *options.algorithm
+                        ? value_named(algorithm_name, options.algorithm)
+                        : ALGORITHM_AUTO;
+    spec->shape.algorithm = (uint8_t)algorithm;
+    spec->shape.channels = (uint8_t)options.channels;
+    spec->keyed = options.key != NULL;
+    if (options.key && strnlen(options.key, NAME_MAX_BYTES + 1) > NAME_MAX_BYTES)
+        text_set(why, "a key has at most %d bytes", NAME_MAX_BYTES);
+    else if (options.channels < 0 || options.channels > CHANNELS_MAX)
+        text_set(why, "channels is %" PRId64 ", and must be 0 (automatic) to %d", options.channels,
+                 CHANNELS_MAX);
+    else if (algorithm < 0)
+        text_set(why,
+                 "algorithm \"%.64s\" is unknown; there are direct, ring, tree, doubling and nccl",
+                 options.algorithm);
+    else
+        return true;
+    return false;
+}
+
 colld_status spec_check(const struct call_spec *spec, uint32_t rank, struct extents *extents,
                         struct text *why)
 {
@@ -286,6 +310,10 @@ colld_status spec_check(const struct call_spec *spec, uint32_t rank, struct exte
     }
     if (!kind_count_arrays(shape->kind) != !spec->counts) {
         text_set(why, "the array of counts is NULL");
+        return COLLD_ERR_INVALID;
+    }
+    if (spec->keyed && kind_is_p2p(shape->kind)) {
+        text_set(why, "sends and receives match by tag, and take no key");
         return COLLD_ERR_INVALID;
     }
     if (!check_elements(shape, why) || !check_root(spec, why) || !measure(spec, rank, extents, why))

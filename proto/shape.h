@@ -60,6 +60,13 @@ struct call_spec {
     bool reproducible, keyed;
 };
 
+/* What a caller may choose for a call, as it gave them. */
+struct call_options {
+    const char *algorithm; /* NULL or empty is automatic */
+    int64_t channels;
+    const char *key; /* NULL unless keyed */
+};
+
 /* One rank's buffers. When the call is in place, the smaller one starts `shift` into the larger. */
 struct extents {
     uint64_t in_bytes, out_bytes;
@@ -94,6 +101,8 @@ bool spec_doubling_reduces(const struct call_spec *spec);
 uint64_t spec_doubling_bytes(const struct call_spec *spec);
 bool spec_allows(const struct call_spec *spec, enum algorithm algorithm);
 
+/* Before spec_check(). Returns false, with the reason, for one that is not valid. */
+bool spec_set_options(struct call_spec *spec, struct call_options options, struct text *why);
 colld_status spec_check(const struct call_spec *spec, uint32_t rank, struct extents *extents,
                         struct text *why);
 /* Decides whether buffers at these addresses make the call in place. Refuses other overlaps. */

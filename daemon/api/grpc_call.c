@@ -17,35 +17,31 @@ static uint8_t narrow(uint32_t value)
     return (uint8_t)min_u64(value, UINT8_MAX);
 }
 
-static bool decode_shape(const Colld__V1__Collective *message, uint32_t size, struct shape *shape,
-                         struct text *why)
+static bool decode_spec(const Colld__V1__Collective *message, struct call_spec *spec,
+                        struct text *why)
 {
-    int algorithm = *message->algorithm ? value_named(algorithm_name, message->algorithm) : 0;
+    struct call_options options = {message->algorithm, message->channels,
+                                   *message->key ? message->key : NULL};
+    struct shape *shape = &spec->shape;
     *shape = (struct shape){.count = message->count,
                             .root = message->root,
                             .kind = narrow(message->kind),
                             .type = narrow(message->type),
-                            .op = narrow(message->op),
-                            .algorithm = narrow((uint32_t)algorithm),
-                            .channels = narrow(message->channels)};
+                            .op = narrow(message->op)};
     unsigned arrays = kind_count_arrays(shape->kind);
-    uint32_t counts = arrays ? size : 0;
-    uint32_t out_counts = arrays == 2 ? size : 0;
+    uint32_t counts = arrays ? spec->size : 0;
+    uint32_t out_counts = arrays == 2 ? spec->size : 0;
     if (!kind_name(shape->kind))
         text_set(why, "kind %d is unknown", message->kind);
-    else if (algorithm < 0)
-        text_set(why, "algorithm \"%.64s\" is unknown", message->algorithm);
     else if (message->n_counts != counts || message->n_out_counts != out_counts)
         text_set(why, "%s takes %u counts and %u out_counts", kind_name(shape->kind), counts,
                  out_counts);
     else if (arrays && message->count)
         text_set(why, "%s takes counts, and no count", kind_name(shape->kind));
-    else if (strlen(message->key) > NAME_MAX_BYTES)
-        text_set(why, "a key has at most %d bytes", NAME_MAX_BYTES);
     else if (kind_is_p2p(shape->kind) ? *message->key : message->tag != 0)
         text_set(why, "sends and receives take a tag, and the other calls a key");
     else
-        return true;
+        return spec_set_options(spec, options, why);
     return false;
 }
 
@@ -66,7 +62,7 @@ struct inline_call *inline_call_decode(const Colld__V1__Collective *message,
     struct call_spec spec = {.size = roster->layout.size,
                              .reproducible = roster->flags & COLLD_REPRODUCIBLE};
     struct extents extents;
-    if (!decode_shape(message, spec.size, &spec.shape, why))
+    if (!decode_spec(message, &spec, why))
         return NULL;
     spec.counts = copy_counts(message);
     if (spec_check(&spec, rank, &extents, why)) {

@@ -95,8 +95,7 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
     struct call *call = &into->call;
     size_t counts_bytes = queue_counts_bytes(queue, entry);
     bool keyed = entry->flags & ENTRY_KEYED;
-    if ((entry->flags & ~(ENTRY_KEYED | ENTRY_IN_PLACE)) || (!keyed && entry->key_bytes) ||
-        (keyed && kind_is_p2p(entry->shape.kind)))
+    if ((entry->flags & ~(ENTRY_KEYED | ENTRY_IN_PLACE)) || (!keyed && entry->key_bytes))
         return "it submitted a call with invalid flags";
     into->slot = NULL;
     call->held = false;
