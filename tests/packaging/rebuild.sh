@@ -3,7 +3,7 @@
 #
 # `make test` installs UCX's headers, which `make demo` has built without.
 . tests/packaging/common.sh
-make="$1 --no-print-directory BUILD=$work/build CPPFLAGS=-I$work $work/build/obj/proto/text.o"
+make="$1 --no-print-directory BUILD=$work/build CPPFLAGS=-I$work $work/build/obj/proto/support/text.o"
 header=$work/ucp/api/ucp.h
 
 mkdir -p "${header%/*}"

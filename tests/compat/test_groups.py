@@ -1,0 +1,101 @@
+"""Programs, libraries and daemons of both builds work together."""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+
+from builds import BUILDS, OLD_SOURCE, RANK, Word, collctl, daemon, job, run
+
+# Each word is a daemon, with the libraries of its ranks after the colon. The first one coordinates.
+ONE_BUILD_OF_DAEMON = [
+    "new:old,old,old",
+    "old:new,new,new",
+    "new:new,old,new,old",
+    "new:old,new,new",
+    "old:old,new,new,old",
+    "new:old,old new:new,new",
+    "old:new,new old:new,new",
+]
+BOTH_BUILDS_OF_DAEMON = [
+    "old:old,new new:old,new",
+    "new:new,new old:old,old",
+    "old:new new:new new:new",
+    "new:new old:old new:old old:new",
+]
+
+
+def run_group(layout: str, command: Sequence[Word], flags: Sequence[Word] = ()) -> None:
+    with contextlib.ExitStack() as stack:
+        ranks = []
+        for word in layout.split():
+            age, libraries = word.split(":")
+            host = stack.enter_context(daemon(age, *flags))
+            ranks += [(library, host) for library in libraries.split(",")]
+        stack.enter_context(job(ranks, ranks[0][1], *command))
+
+
+@pytest.mark.parametrize("age", BUILDS)
+@pytest.mark.parametrize("program", ["rank", "bin/collctl", "examples/train"])
+def test_an_old_program_loads_the_library_that_it_is_given(program: str, age: str) -> None:
+    folder = BUILDS[age] / "lib"
+    assert f"=> {folder}/libcolld" in run(
+        "ldd", BUILDS["old"] / program, LD_LIBRARY_PATH=str(folder)
+    )
+
+
+@pytest.mark.parametrize("layout", ONE_BUILD_OF_DAEMON + BOTH_BUILDS_OF_DAEMON)
+def test_every_call_gives_the_right_values(layout: str) -> None:
+    run_group(layout, [RANK])
+
+
+@pytest.mark.parametrize("encrypt_data", ["yes", "no"])
+@pytest.mark.parametrize("layout", BOTH_BUILDS_OF_DAEMON[:2])
+def test_both_daemons_meet_with_old_certificates(
+    layout: str, encrypt_data: str, tmp_path: Path
+) -> None:
+    collctl("old", "certs", tmp_path, "host")
+    run_group(layout, [RANK], [*tls_flags(tmp_path, "host"), "--encrypt-data", encrypt_data])
+
+
+def test_an_old_authority_signs_a_new_host(tmp_path: Path) -> None:
+    collctl("old", "certs", tmp_path, "first")
+    collctl("new", "certs", tmp_path, "second")
+    with (
+        daemon("old", *tls_flags(tmp_path, "first")) as first,
+        daemon("new", *tls_flags(tmp_path, "second")) as second,
+        job([("old", first), ("new", second)], first, BUILDS["old"] / "examples/all_reduce"),
+    ):
+        pass
+
+
+def tls_flags(folder: Path, host: str) -> list[str]:
+    files = {"ca": "ca.pem", "cert": f"{host}.pem", "key": f"{host}.key"}
+    return [f"--tls-{setting}={folder / name}" for setting, name in files.items()]
+
+
+@pytest.mark.parametrize(
+    ("kind", "op"),
+    [("bf16", "sum"), ("f16", "avg"), ("f64", "max"), ("i8", "prod"), ("u64", "bxor")],
+)
+def test_both_builds_reduce_alike(kind: str, op: str) -> None:
+    """The benchmark fails on a wrong element."""
+    bench = [BUILDS["old"] / "bin/collctl", "bench", "-d", kind, "-o", op]
+    run_group(BOTH_BUILDS_OF_DAEMON[0], [*bench, "-e", "2M", "-f", "64", "-i", "1"])
+
+
+def test_the_old_demo_runs_on_the_new_library_and_daemon(tmp_path: Path) -> None:
+    """collctl takes the daemon that is beside it, and the library from ../lib."""
+    for folder in "bin", "examples":
+        shutil.copytree(BUILDS["old"] / folder, tmp_path / folder)
+    shutil.copy(BUILDS["new"] / "bin/colld", tmp_path / "bin")
+    (tmp_path / "lib").symlink_to(BUILDS["new"] / "lib")
+    launch = [tmp_path / "bin/collctl", "run", "-n", "4", "--daemons", "2", "--"]
+    assert run(*launch, tmp_path / "examples/all_reduce").count("the sum is 4\n") == 4
+    trained = run(*launch, tmp_path / "examples/train", OLD_SOURCE / "README.md", "40")
+    assert "the weights are equal on all 4 ranks" in trained
+    table = json.loads(run(tmp_path / "bin/collctl", "bench", "-e", "1M", "-i", "1", "--json"))
+    assert {row["wrong"] for row in table["results"]} == {0}
