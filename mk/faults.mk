@@ -1,17 +1,26 @@
 # make soak       FAULTS=1000 faults among several jobs on three daemons; SEED=n, ONLY=kill-rank, LIMIT=seconds
+# make sweep      ROUNDS=10 rounds of the simulator with new seeds, from round FROM=1; ONLY=faults
 # make test-tsan  the suites with the most threads in them, under ThreadSanitizer
 
 FAULTS ?= 1000
+ROUNDS ?= 10
+FROM ?= 1
 TSAN_BUILD := $(BUILD)/tsan
 TSAN_SUITES := safety shrink mismatch soak
 
-.PHONY: soak test-tsan
+.PHONY: soak sweep test-tsan
 
 soak:
 	@sh tools/packages.sh install build test
 	+@$(SUBMAKE) all $(BUILD)/tests/system
 	SOAK_FAULTS=$(FAULTS) SOAK_SEED=$(SEED) SOAK_ONLY=$(ONLY) SOAK_SECONDS=$(LIMIT) \
 	    CK_RUN_SUITE=soak $(BUILD)/tests/system
+
+sweep:
+	@sh tools/packages.sh install build test
+	+@$(SUBMAKE) $(BUILD)/tests/sim
+	@for round in $$(seq $(FROM) $$(($(FROM) + $(ROUNDS) - 1))); do echo "round $$round"; \
+	    env SIM_ROUND=$$round $(ONLY:%=CK_RUN_SUITE=%) $(BUILD)/tests/sim || exit 1; done
 
 # gRPC is not instrumented. A test forks a client that has threads, and the child starts its own.
 test-tsan: export TSAN_OPTIONS := halt_on_error=1 ignore_noninstrumented_modules=1 \

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "tests/sim/job.h"
-#include "tests/support/suite.h"
+#include "tests/sim/sweep.h"
 
 #define SEEDS 6
 
@@ -194,6 +194,22 @@ START_TEST(a_killed_daemon_has_its_ranks_named)
 }
 END_TEST
 
+static void stop_daemon(struct run run, uint64_t event)
+{
+    sim_job_stop_host(run.job, run.victim->host->index);
+    sim_run_until_idle(run.sim);
+    struct text place;
+    text_set(&place, " on host%u)", run.victim->host->index);
+    expect_blame(run, event, COLLD_ERR_LOST, place.chars);
+    end_any_source_waits(run);
+}
+
+START_TEST(a_daemon_that_stops_cleanly_has_a_rank_named)
+{
+    at_every_event(mixed_run, (uint64_t)_i, stop_daemon, -1);
+}
+END_TEST
+
 static void cut_link(struct run run, uint64_t event)
 {
     sim_cut_link(&run.sim->hosts[event % run.sim->host_count], event / 5);
@@ -204,13 +220,6 @@ static void cut_link(struct run run, uint64_t event)
 START_TEST(a_cut_link_never_leaves_a_rank_waiting)
 {
     at_every_event(mixed_run, (uint64_t)_i, cut_link, -1);
-}
-END_TEST
-
-/* In these runs a host's only partner has no ranks left when their link is cut. */
-START_TEST(a_link_to_a_host_whose_ranks_have_left_still_matters)
-{
-    at_every_event(mixed_run, _i ? 139 : 71, cut_link, -1);
 }
 END_TEST
 
@@ -239,8 +248,8 @@ static void kill_rank_under_nccl(struct run run, uint64_t event)
 
 START_TEST(no_fault_leaves_a_call_waiting_for_nccl_or_for_its_turn)
 {
-    for (uint64_t seed = 0; seed < 120; seed++)
-        at_every_event(nccl_run, seed, _i ? cut_link : kill_rank_under_nccl, -1);
+    at_every_event(nccl_run, (uint64_t)_i, kill_rank_under_nccl, -1);
+    at_every_event(nccl_run, (uint64_t)_i, cut_link, -1);
 }
 END_TEST
 
@@ -331,6 +340,64 @@ START_TEST(a_second_fault_passes_through_a_host_whose_ranks_have_left)
 }
 END_TEST
 
+/* Host 0 is host 2's only partner. Rank 2 waits for a send that rank 1 has yet to make. */
+START_TEST(a_link_to_a_host_whose_ranks_have_left_still_matters)
+{
+    struct sim_job *job = three_hosts((uint64_t)_i);
+    struct sim_host *cut_off = job->ranks[2].host;
+    sim_job_add_message(job, 1, 2, 0, 5, false);
+    job->ranks[1].stopped = true;
+    sim_job_start(job);
+    sim_run_until_idle(job->sim);
+    ck_assert(job->ranks[0].released && job->ranks[2].next == 1 && !job->ranks[2].ended);
+    ck_assert_uint_eq(sim_link_count(cut_off), 1);
+
+    sim_cut_link(cut_off, 0);
+    sim_run_until_idle(job->sim);
+    ck_assert_int_eq(job->ranks[1].status, COLLD_ERR_LOST);
+    ck_assert_int_eq(job->ranks[2].status, COLLD_ERR_LOST);
+    sim_rank_kill(&job->ranks[1]);
+    finish_job(job);
+}
+END_TEST
+
+/* Where NCCL is preferred, host 0 announces ordered calls too. Rank 0 dies with the first announced
+ * call pending, which fails, and the second completed, which is spared. Host 3 has begun neither.
+ */
+START_TEST(a_failed_call_blocks_no_call_that_was_announced_after_it)
+{
+    struct sim_options options = SIM_TIGHT(0);
+    options.jitter = 0;
+    options.chunk_bytes = options.pipe_bytes = 1 << 18;
+    options.depth = 2;
+    options.slots = 64;
+    options.prefers_nccl = true;
+    struct sim *sim = sim_new(4, options);
+    struct sim_job *job = sim_job_new(sim, (const uint32_t[]){0, 1, 2, 3}, 4, 0);
+    struct shape large = {
+        .kind = CALL_ALL_REDUCE, .type = COLLD_U32, .op = COLLD_SUM, .count = 40000};
+    struct shape relayed = {
+        .kind = CALL_BROADCAST, .type = COLLD_U32, .count = 4, .algorithm = ALGORITHM_RING};
+    sim_job_add(job, (struct model){.shape = large, .size = 4}, "");
+    sim_job_add(job, (struct model){.shape = relayed, .size = 4}, "key");
+    sim_job_start(job);
+    while (job->starting)
+        sim_step(sim);
+    sim_stall_messages(&sim->hosts[1], &sim->hosts[3], true);
+    sim_run_until_idle(sim);
+    const struct sim_call *victim = job->ranks[0].script;
+    const struct sim_call *behind = job->ranks[3].script;
+    ck_assert(!victim[0].ended && victim[1].ended && !victim[1].call.outcome.status);
+    ck_assert(!behind[0].call.under_way && !behind[1].call.under_way);
+
+    sim_rank_kill(&job->ranks[0]);
+    sim_run_until_idle(sim);
+    ck_assert(behind[0].ended);
+    sim_stall_messages(&sim->hosts[1], &sim->hosts[3], false);
+    finish_job(job);
+}
+END_TEST
+
 static void fire(void *subject)
 {
     member_ready(subject);
@@ -346,7 +413,7 @@ START_TEST(a_held_send_fails_if_its_receiver_left_meanwhile)
     sim_run_until_idle(job->sim);
     sim_rank_kill(&job->ranks[1]);
     sim_run_until_idle(job->sim);
-    sim_schedule(job->sim->hosts, 0, fire, send);
+    sim_schedule(job->ranks[0].worker, 0, fire, send);
     sim_run_until_idle(job->sim);
     ck_assert_int_eq(send->outcome.status, COLLD_ERR_LOST);
     finish_job(job);
@@ -360,7 +427,7 @@ START_TEST(a_balance_on_a_call_without_counts_is_malformed)
         struct message_header header;
         struct message_agree agree;
     } message = {{job->roster->id, MESSAGE_AGREE, 1}, {.shape.kind = CALL_BARRIER, .balance = 1}};
-    struct engine *engine = &job->sim->hosts[0].engine;
+    struct engine *engine = &job->ranks[0].worker->engine;
     ck_assert(!engine_deliver(engine, 2, &message, sizeof(message)));
     message.agree.balance = 0;
     ck_assert(engine_deliver(engine, 2, &message, sizeof(message)));
@@ -371,13 +438,14 @@ END_TEST
 
 SUITE(faults)
 {
-    tcase_add_loop_test(tests, a_killed_rank_is_named_and_fails_nothing_that_it_completed, 0,
-                        SEEDS);
-    tcase_add_loop_test(tests, a_killed_daemon_has_its_ranks_named, 0, SEEDS);
-    tcase_add_loop_test(tests, a_cut_link_never_leaves_a_rank_waiting, 0, SEEDS);
+    SWEEP(tests, a_killed_rank_is_named_and_fails_nothing_that_it_completed, SEEDS);
+    SWEEP(tests, a_killed_daemon_has_its_ranks_named, SEEDS);
+    SWEEP(tests, a_daemon_that_stops_cleanly_has_a_rank_named, SEEDS);
+    SWEEP(tests, a_cut_link_never_leaves_a_rank_waiting, SEEDS);
     tcase_add_loop_test(tests, a_link_to_a_host_whose_ranks_have_left_still_matters, 0, 2);
-    tcase_add_loop_test(tests, a_stopped_rank_is_named_by_the_timeout, 0, SEEDS);
-    tcase_add_loop_test(tests, no_fault_leaves_a_call_waiting_for_nccl_or_for_its_turn, 0, 2);
+    SWEEP(tests, a_stopped_rank_is_named_by_the_timeout, SEEDS);
+    SWEEP(tests, no_fault_leaves_a_call_waiting_for_nccl_or_for_its_turn, 120);
+    tcase_add_test(tests, a_failed_call_blocks_no_call_that_was_announced_after_it);
     tcase_add_loop_test(tests, calls_that_differ_in_any_field_succeed_on_no_rank, 0, 6);
     tcase_add_test(tests, a_second_fault_passes_through_a_host_whose_ranks_have_left);
     tcase_add_test(tests, a_held_send_fails_if_its_receiver_left_meanwhile);

@@ -14,13 +14,16 @@ static struct roster *make_roster(struct sim *sim, const uint32_t *host_of, uint
     roster->id = draw(&sim->state, UINT64_MAX);
     roster->flags = flags;
     roster->weight = 10;
+    roster->slot = (uint32_t)draw(&sim->state, WORKERS_MAX);
     roster->tuning = (struct tuning){.chunk_bytes = sim->options.chunk_bytes,
                                      .channels = 3,
                                      .latency_ns = 15000,
-                                     .bytes_per_second = 3000000000};
+                                     .bytes_per_second = 3000000000,
+                                     .prefers_nccl = sim->options.prefers_nccl};
     snprintf(roster->name, sizeof(roster->name), "sim");
     for (uint32_t host = 0; host < sim->host_count; host++) {
-        roster->hosts[host] = (struct host){.id = host + 1, .workers = 1};
+        roster->hosts[host] =
+            (struct host){.id = host + 1, .workers = sim->hosts[host].worker_count};
         snprintf(roster->hosts[host].name, HOST_NAME_BYTES, "host%u", host);
     }
     for (uint32_t rank = 0; rank < size; rank++)
@@ -43,11 +46,12 @@ struct sim_job *sim_job_new(struct sim *sim, const uint32_t *host_of, uint32_t s
         /* The copied reference is never released, so no view frees the arrays. */
         kept->views[host] = *job->roster;
         kept->views[host].self = host;
-        struct group *group = group_new(&sim->hosts[host].engine, &kept->views[host]);
+        struct sim_worker *owner = &sim->hosts[host].workers[roster_worker(job->roster, host, 0)];
+        struct group *group = group_new(&owner->engine, &kept->views[host]);
         for (uint32_t slot = 0; slot < group->member_count; slot++) {
             uint32_t rank = group->members[slot].rank;
             job->ranks[rank] =
-                (struct sim_rank){.job = job, .host = &sim->hosts[host], .rank = rank};
+                (struct sim_rank){.job = job, .host = owner->host, .worker = owner, .rank = rank};
             sim_rank_attach(&job->ranks[rank], &group->members[slot]);
         }
     }
@@ -190,9 +194,21 @@ static void start_host(void *subject)
 void sim_job_start(struct sim_job *job)
 {
     job->starting = job->sim->host_count;
-    for (uint32_t host = 0; host < job->sim->host_count; host++)
-        sim_schedule(&job->sim->hosts[host], 0, start_host,
-                     &job->ranks[layout_rank(&job->roster->layout, host, 0)]);
+    for (uint32_t host = 0; host < job->sim->host_count; host++) {
+        struct sim_rank *first = &job->ranks[layout_rank(&job->roster->layout, host, 0)];
+        sim_schedule(first->worker, 0, start_host, first);
+    }
+}
+
+void sim_job_stop_host(struct sim_job *job, uint32_t host)
+{
+    struct sim_host *stopping = &job->sim->hosts[host];
+    stopping->drains = true;
+    if (!stopping->ranks)
+        sim_close_links(stopping);
+    for (uint32_t rank = 0; rank < job->size; rank++)
+        if (job->ranks[rank].host == stopping)
+            sim_rank_depart(&job->ranks[rank], DEPARTURE_STOPPED);
 }
 
 void sim_job_kill_host(struct sim_job *job, uint32_t host)

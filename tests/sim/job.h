@@ -25,13 +25,15 @@ struct sim_rank {
     struct member_ops ops;
     struct sim_job *job;
     struct sim_host *host;
+    struct sim_worker *worker; /* that owns its group there */
     struct member *member;
     uint32_t rank;
     char *windows;
     struct buffer copies;
     struct sim_call *script;
     size_t length, capacity, next, ended;
-    bool stopped, gone, released;
+    enum departure gone; /* zero while it is there */
+    bool stopped, released;
     colld_status status; /* the group's failure, if the rank saw one */
     char *cause;
 };
@@ -62,7 +64,10 @@ void sim_job_add_message(struct sim_job *job, uint32_t from, uint32_t to, uint64
 void sim_job_add_traffic(struct sim_job *job, uint32_t calls, uint64_t most);
 void sim_job_start(struct sim_job *job);
 
+void sim_rank_depart(struct sim_rank *rank, enum departure how);
 void sim_rank_kill(struct sim_rank *rank);
+/* Stops the host cleanly, with no time for calls to finish. */
+void sim_job_stop_host(struct sim_job *job, uint32_t host);
 /* Also cuts the host off. */
 void sim_job_kill_host(struct sim_job *job, uint32_t host);
 /* Whether every call of every rank succeeded. Their results were checked as they ended. */

@@ -1,4 +1,5 @@
-/* Links as pairs of wires on bounded pipes. A daemon's id is its index plus one. */
+/* Links as pairs of wires on bounded pipes, each between two workers. As in a daemon, a transfer
+ * goes by mail to the worker that carries its channel. A daemon's id is its index plus one. */
 #include <check.h>
 #include <stdlib.h>
 
@@ -6,15 +7,26 @@
 
 struct end {
     struct list node;
-    struct sim_host *host;
+    struct sim_worker *worker;
     struct end *other;
     uint32_t index;
     struct wire wire;
     struct buffer pipe;    /* written by the other end, and not yet read */
     struct buffer batches; /* the sizes of the writes that are still on their way */
     size_t arrived;
-    bool reset, closed;
+    bool stalled, said_goodbye, reset, closed;
 };
+
+struct cancellation {
+    struct task task;
+    struct sim_worker *worker;
+    uint64_t group, operation;
+};
+
+static struct sim_worker *worker_of(struct network *network)
+{
+    return container_of(network, struct sim_worker, network);
+}
 
 static struct end *end_of(struct wire *wire)
 {
@@ -27,24 +39,41 @@ static void close_end(void *subject)
     if (end->closed)
         return;
     end->closed = true;
-    wire_set_failure(&end->wire, "the link was reset");
+    if (!end->wire.heard_goodbye)
+        wire_set_failure(&end->wire, "the link was reset");
     wire_fini(&end->wire);
+    const struct sim_worker *peer = end->other->worker;
     if (end->index == LINK_INDEX_MESSAGES)
-        engine_link_lost(&end->host->engine, end->other->host->index + 1, 0, "the link was reset",
-                         false);
+        engine_link_lost(&end->worker->engine, peer->host->index + 1, peer->index,
+                         end->wire.failure, end->wire.heard_goodbye);
 }
 
 /* What is on its way is lost. Each end finds out in its own time. */
 static void reset(struct end *end)
 {
     end->reset = end->other->reset = true;
-    sim_schedule(end->host, 0, close_end, end);
-    sim_schedule(end->other->host, 0, close_end, end->other);
+    sim_schedule(end->worker, 0, close_end, end);
+    sim_schedule(end->other->worker, 0, close_end, end->other);
 }
 
 static void on_room(void *subject)
 {
     (void)subject; /* every event ends in a flush */
+}
+
+static void read_arrived(void *subject)
+{
+    struct end *end = subject;
+    while (end->arrived && !end->reset && !end->stalled) {
+        if (wire_read(&end->wire) != WIRE_FAILED)
+            continue;
+        if (!end->wire.heard_goodbye)
+            ck_abort_msg("seed %lu: %s", end->worker->sim->options.seed, end->wire.failure);
+        reset(end);
+        close_end(end);
+    }
+    if (!end->reset && wire_has_output(&end->other->wire))
+        sim_schedule(end->other->worker, 0, on_room, NULL);
 }
 
 static void on_arrival(void *subject)
@@ -54,11 +83,7 @@ static void on_arrival(void *subject)
     memcpy(&bytes, buffer_data(&end->batches), sizeof(bytes));
     buffer_consume(&end->batches, sizeof(bytes));
     end->arrived += bytes;
-    while (end->arrived && !end->reset)
-        if (wire_read(&end->wire) == WIRE_FAILED)
-            ck_abort_msg("seed %lu: %s", end->host->sim->options.seed, end->wire.failure);
-    if (!end->reset && wire_has_output(&end->other->wire))
-        sim_schedule(end->other->host, 0, on_room, NULL);
+    read_arrived(end);
 }
 
 static ssize_t read_pipe(struct wire *wire, const struct iovec *parts, int count)
@@ -78,7 +103,7 @@ static ssize_t read_pipe(struct wire *wire, const struct iovec *parts, int count
 static ssize_t write_pipe(struct wire *wire, const struct iovec *parts, int count)
 {
     struct end *to = end_of(wire)->other;
-    const struct sim_options *options = &to->host->sim->options;
+    const struct sim_options *options = &to->worker->sim->options;
     size_t total = 0;
     for (int i = 0; i < count; i++) {
         size_t bytes = min_u64(parts[i].iov_len, options->pipe_bytes - buffer_size(&to->pipe));
@@ -87,7 +112,7 @@ static ssize_t write_pipe(struct wire *wire, const struct iovec *parts, int coun
     }
     if (total) {
         buffer_append(&to->batches, &total, sizeof(total));
-        sim_schedule(to->host, options->latency, on_arrival, to);
+        sim_schedule(to->worker, options->latency, on_arrival, to);
     }
     return (ssize_t)total;
 }
@@ -95,7 +120,8 @@ static ssize_t write_pipe(struct wire *wire, const struct iovec *parts, int coun
 static bool deliver(struct wire *wire, const void *message, size_t bytes)
 {
     struct end *end = end_of(wire);
-    return engine_deliver(&end->host->engine, end->other->host->index + 1, message, bytes);
+    return engine_deliver(&end->worker->engine, end->other->worker->host->index + 1, message,
+                          bytes);
 }
 
 static void report(void *subject)
@@ -106,74 +132,105 @@ static void report(void *subject)
 
 static void finished(struct wire *wire, struct transfer *transfer)
 {
-    sim_schedule(end_of(wire)->host, 0, report, transfer);
+    (void)wire;
+    sim_schedule(transfer->owner, 0, report, transfer);
 }
 
-static struct end *end_new(struct sim_host *host, uint32_t index)
+static struct end *end_new(struct sim_worker *worker, uint32_t index)
 {
     static const struct wire_hooks hooks = {read_pipe, write_pipe, deliver, finished};
     struct end *end = xcalloc(1, sizeof(*end));
-    end->host = host;
+    end->worker = worker;
     end->index = index;
     wire_init(&end->wire, &hooks, index != LINK_INDEX_MESSAGES);
-    list_push(&host->ends, &end->node);
+    list_push(&worker->ends, &end->node);
     return end;
 }
 
-static struct wire *wire_for(struct network *network, const struct route *route)
+static struct wire *wire_for(struct sim_worker *worker, const struct route *route)
 {
-    struct sim_host *host = container_of(network, struct sim_host, network);
-    struct sim_host *peer = &host->sim->hosts[route->host->id - 1];
-    list_each (node, &host->ends) {
+    struct sim_worker *peer =
+        &worker->sim->hosts[route->host->id - 1].workers[route->remote_worker];
+    if (route->local_worker != worker->index)
+        ck_abort_msg("seed %lu: a worker uses another's link", worker->sim->options.seed);
+    list_each (node, &worker->ends) {
         struct end *end = container_of(node, struct end, node);
-        if (end->other->host == peer && end->index == route->index && !end->closed)
+        if (end->other->worker == peer && end->index == route->index && !end->closed)
             return &end->wire;
     }
-    struct end *end = end_new(host, route->index);
+    struct end *end = end_new(worker, route->index);
     end->other = end_new(peer, route->index);
     end->other->other = end;
-    if (host->dead || peer->dead)
+    if (worker->host->dead || peer->host->dead || peer->closing)
         reset(end);
     return &end->wire;
 }
 
 static void watch(struct network *network, const struct route *route)
 {
-    wire_for(network, route);
+    if (!worker_of(network)->closing)
+        wire_for(worker_of(network), route);
 }
 
 static void post(struct network *network, const struct route *route, const struct iovec *parts,
                  size_t count)
 {
-    wire_post(wire_for(network, route), FRAME_MESSAGE, parts, count);
+    if (!worker_of(network)->closing)
+        wire_post(wire_for(worker_of(network), route), FRAME_MESSAGE, parts, count);
+}
+
+static struct sim_worker *carrier_of(const struct transfer *transfer)
+{
+    const struct sim_worker *owner = transfer->owner;
+    return &owner->host->workers[transfer->route.local_worker];
+}
+
+static void carry(struct task *task)
+{
+    struct transfer *transfer = container_of(task, struct transfer, task);
+    wire_transfer(wire_for(carrier_of(transfer), &transfer->route), transfer);
 }
 
 static void start_transfer(struct network *network, struct transfer *transfer)
 {
-    wire_transfer(wire_for(network, &transfer->route), transfer);
+    transfer->owner = worker_of(network);
+    sim_send(worker_of(network), carrier_of(transfer), &transfer->task, carry);
+}
+
+static void cancel_here(struct task *task)
+{
+    struct cancellation *cancellation = container_of(task, struct cancellation, task);
+    list_each (node, &cancellation->worker->ends) {
+        struct end *end = container_of(node, struct end, node);
+        if (!end->closed)
+            wire_cancel(&end->wire, cancellation->group, cancellation->operation);
+    }
+    free(cancellation);
 }
 
 static void cancel(struct network *network, uint64_t group, uint64_t operation)
 {
-    list_each (node, &container_of(network, struct sim_host, network)->ends) {
-        struct end *end = container_of(node, struct end, node);
-        if (!end->closed)
-            wire_cancel(&end->wire, group, operation);
+    struct sim_host *host = worker_of(network)->host;
+    for (uint32_t i = 0; i < host->worker_count; i++) {
+        struct cancellation *cancellation = xmalloc(sizeof(*cancellation));
+        *cancellation = (struct cancellation){
+            .worker = &host->workers[i], .group = group, .operation = operation};
+        sim_send(worker_of(network), &host->workers[i], &cancellation->task, cancel_here);
     }
 }
 
-void sim_network_init(struct sim_host *host)
+void sim_network_init(struct sim_worker *worker)
 {
-    host->network = (struct network){watch, post, start_transfer, cancel};
-    list_init(&host->ends);
+    worker->network = (struct network){watch, post, start_transfer, cancel};
+    list_init(&worker->ends);
 }
 
-void sim_network_fini(struct sim_host *host)
+void sim_network_fini(struct sim_worker *worker)
 {
-    while (!list_empty(&host->ends)) {
-        struct end *end = list_take(&host->ends, struct end, node);
+    while (!list_empty(&worker->ends)) {
+        struct end *end = list_take(&worker->ends, struct end, node);
         if (!end->closed && (end->wire.credits.count || !list_empty(&end->wire.waiting)))
-            ck_abort_msg("seed %lu: a credit or a transfer is left", host->sim->options.seed);
+            ck_abort_msg("seed %lu: a credit or a transfer is left", worker->sim->options.seed);
         if (!end->closed)
             wire_fini(&end->wire);
         buffer_fini(&end->pipe);
@@ -182,34 +239,52 @@ void sim_network_fini(struct sim_host *host)
     }
 }
 
-void sim_network_flush(struct sim_host *host)
+static void write_all(struct end *end)
 {
-    list_each (node, &host->ends) {
+    while (!end->reset && wire_has_output(&end->wire) && wire_write(&end->wire) == WIRE_MORE)
+        continue;
+}
+
+void sim_network_flush(struct sim_worker *worker)
+{
+    list_each (node, &worker->ends) {
         struct end *end = container_of(node, struct end, node);
-        while (!end->reset && wire_write(&end->wire) == WIRE_MORE)
-            continue;
+        write_all(end);
+        if (worker->closing && !end->reset && !end->said_goodbye && !wire_has_output(&end->wire)) {
+            end->said_goodbye = true;
+            wire_post(&end->wire, FRAME_GOODBYE, NULL, 0);
+            write_all(end);
+        }
     }
+}
+
+/* NULL past the last. */
+static struct end *open_end(const struct sim_host *host, uint64_t nth)
+{
+    for (uint32_t i = 0; i < host->worker_count; i++) {
+        list_each (node, &host->workers[i].ends) {
+            struct end *end = container_of(node, struct end, node);
+            if (!end->reset && nth-- == 0)
+                return end;
+        }
+    }
+    return NULL;
 }
 
 uint32_t sim_link_count(const struct sim_host *host)
 {
     uint32_t count = 0;
-    list_each (node, &host->ends)
-        count += !container_of(node, struct end, node)->reset;
+    while (open_end(host, count))
+        count++;
     return count;
 }
 
 bool sim_cut_link(struct sim_host *host, uint64_t nth)
 {
-    nth %= max_u64(1, sim_link_count(host));
-    list_each (node, &host->ends) {
-        struct end *end = container_of(node, struct end, node);
-        if (!end->reset && nth-- == 0) {
-            reset(end);
-            return true;
-        }
-    }
-    return false;
+    struct end *end = open_end(host, nth % max_u64(1, sim_link_count(host)));
+    if (end)
+        reset(end);
+    return end;
 }
 
 void sim_isolate(struct sim_host *host)
@@ -217,4 +292,26 @@ void sim_isolate(struct sim_host *host)
     host->dead = true;
     while (sim_cut_link(host, 0))
         continue;
+}
+
+static void begin_closing(void *subject)
+{
+    ((struct sim_worker *)subject)->closing = true;
+}
+
+void sim_close_links(struct sim_host *host)
+{
+    for (uint32_t i = 0; i < host->worker_count; i++)
+        sim_schedule(&host->workers[i], 0, begin_closing, &host->workers[i]);
+}
+
+void sim_stall_messages(struct sim_host *from, struct sim_host *to, bool stalled)
+{
+    struct end *end;
+    for (uint64_t nth = 0; (end = open_end(to, nth)); nth++) {
+        if (end->other->worker->host == from && end->index == LINK_INDEX_MESSAGES) {
+            end->stalled = stalled;
+            sim_schedule(end->worker, 0, read_arrived, end);
+        }
+    }
 }

@@ -6,7 +6,7 @@
 #include "tests/sim/sim.h"
 
 struct team {
-    struct sim_host *host;
+    struct sim_worker *worker;
     struct list jobs;
     bool aborted;
 };
@@ -16,10 +16,11 @@ static struct team *open_team(struct fabric *fabric, uint32_t size, const struct
 {
     (void)mates;
     (void)why;
-    struct sim_host *host = container_of(fabric, struct sim_host, fabric);
+    struct sim_worker *worker = container_of(fabric, struct sim_worker, fabric);
+    struct sim_host *host = worker->host;
     ck_assert(!host->team && size == host->sim->host_count && count == 1);
     host->team = xmalloc(sizeof(struct team));
-    *host->team = (struct team){.host = host};
+    *host->team = (struct team){.worker = worker};
     list_init(&host->team->jobs);
     return host->team;
 }
@@ -61,7 +62,8 @@ static void run_if_all_have_one(struct sim *sim)
             ((uint32_t *)next_job(host)->buffers->out)[i] = sum;
     }
     for (struct sim_host *host = sim->hosts; host < end; host++)
-        sim_schedule(host, 0, succeed, list_take(&host->team->jobs, struct fabric_job, node));
+        sim_schedule(host->team->worker, 0, succeed,
+                     list_take(&host->team->jobs, struct fabric_job, node));
 }
 
 /* Jobs end in order, and jitter could change that, so the id is made with no delay. */
@@ -73,12 +75,12 @@ static void report_id(struct task *task)
 static void submit(struct team *team, struct fabric_job *job)
 {
     if (!job->shape.kind) {
-        engine_defer(&team->host->engine, &job->task, report_id);
+        engine_defer(&team->worker->engine, &job->task, report_id);
     } else if (team->aborted) {
-        sim_schedule(team->host, 0, fail_job, job);
+        sim_schedule(team->worker, 0, fail_job, job);
     } else {
         list_push(&team->jobs, &job->node);
-        run_if_all_have_one(team->host->sim);
+        run_if_all_have_one(team->worker->sim);
     }
 }
 
@@ -86,18 +88,18 @@ static void abort_team(struct team *team)
 {
     team->aborted = true;
     while (!list_empty(&team->jobs))
-        sim_schedule(team->host, 0, fail_job, list_take(&team->jobs, struct fabric_job, node));
+        sim_schedule(team->worker, 0, fail_job, list_take(&team->jobs, struct fabric_job, node));
 }
 
 static void close_team(struct team *team)
 {
     ck_assert(list_empty(&team->jobs));
-    team->host->team = NULL;
+    team->worker->host->team = NULL;
     free(team);
 }
 
-void sim_fabric_init(struct sim_host *host)
+void sim_fabric_init(struct sim_worker *worker)
 {
-    host->fabric = (struct fabric){open_team, submit, abort_team, close_team};
-    host->engine.fabric = &host->fabric;
+    worker->fabric = (struct fabric){open_team, submit, abort_team, close_team};
+    worker->engine.fabric = &worker->fabric;
 }

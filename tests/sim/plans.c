@@ -2,8 +2,8 @@
 
 #include "daemon/algo/overlay.h"
 #include "daemon/base/util.h"
+#include "tests/sim/sweep.h"
 #include "tests/sim/symbolic.h"
-#include "tests/support/suite.h"
 
 static struct layout draw_layout(uint64_t *state, uint32_t hosts, uint32_t most)
 {
@@ -39,7 +39,7 @@ static void check_drawn(uint64_t seed, uint32_t hosts, enum call_kind kind,
 START_TEST(every_output_gets_each_input_once_with_no_cycle_of_waits)
 {
     uint32_t hosts = (uint32_t)_i;
-    uint64_t seed = (uint64_t)hosts << 32;
+    uint64_t seed = (uint64_t)sweep_round() << 40 | (uint64_t)hosts << 32;
     for (uint32_t repeat = 0; repeat < 1 + 40 / hosts; repeat++)
         for (unsigned kind = CALL_ALL_REDUCE; kind <= CALL_ALL_TO_ALL_V; kind++)
             for (unsigned algorithm = ALGORITHM_DIRECT; algorithm <= ALGORITHM_TREE; algorithm++)

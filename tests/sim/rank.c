@@ -47,15 +47,20 @@ static void check_buffers(const struct sim_rank *rank, const struct sim_call *ca
 static void depart(void *subject)
 {
     struct sim_rank *rank = subject;
-    if (!rank->member->departure)
-        member_depart(rank->member, DEPARTURE_DIED);
+    member_depart(rank->member, rank->gone);
+}
+
+void sim_rank_depart(struct sim_rank *rank, enum departure how)
+{
+    if (rank->gone)
+        return;
+    rank->gone = how;
+    sim_schedule(rank->worker, 0, depart, rank);
 }
 
 void sim_rank_kill(struct sim_rank *rank)
 {
-    if (!rank->gone)
-        sim_schedule(rank->host, 0, depart, rank);
-    rank->gone = true;
+    sim_rank_depart(rank, DEPARTURE_DIED);
 }
 
 static void on_complete(struct member_ops *ops, struct call *ended)
@@ -99,7 +104,7 @@ static void on_copy(struct member_ops *ops, const struct client_copy *copy)
 {
     struct sim_rank *rank = rank_of(ops);
     buffer_append(&rank->copies, copy, sizeof(*copy));
-    sim_schedule(rank->host, 0, carry_out_copy, rank);
+    sim_schedule(rank->worker, 0, carry_out_copy, rank);
 }
 
 static void on_broken(struct member_ops *ops, colld_status status, const char *cause)
@@ -114,14 +119,17 @@ static void on_released(struct member_ops *ops)
     struct sim_rank *rank = rank_of(ops);
     rank->released = true;
     free(rank->windows);
+    if (--rank->host->ranks == 0 && rank->host->drains)
+        sim_close_links(rank->host);
 }
 
 void sim_rank_attach(struct sim_rank *rank, struct member *member)
 {
-    size_t bytes = member_window_bytes(&rank->host->engine.limits, &rank->job->roster->tuning);
+    size_t bytes = member_window_bytes(&rank->worker->engine.limits, &rank->job->roster->tuning);
     rank->ops = (struct member_ops){
         .complete = on_complete, .copy = on_copy, .broken = on_broken, .released = on_released};
     rank->member = member;
+    rank->host->ranks++;
     rank->windows = memset(xmalloc(bytes), 0xee, bytes);
     member_attach(member, &rank->ops, rank->windows);
 }
@@ -159,11 +167,11 @@ static void submit_next(void *subject)
     struct sim_call *call = &rank->script[rank->next++];
     prepare(rank, call);
     if (rank->next < rank->length)
-        sim_schedule(rank->host, 0, submit_next, rank);
+        sim_schedule(rank->worker, 0, submit_next, rank);
     member_submit(rank->member, &call->call);
 }
 
 void sim_rank_start(struct sim_rank *rank)
 {
-    sim_schedule(rank->host, 0, submit_next, rank);
+    sim_schedule(rank->worker, 0, submit_next, rank);
 }

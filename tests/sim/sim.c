@@ -11,12 +11,12 @@ static bool is_before(const struct sim_event *a, const struct sim_event *b)
     return a->time != b->time ? a->time < b->time : a->order < b->order;
 }
 
-void sim_schedule(struct sim_host *host, uint64_t delay, void (*run)(void *), void *subject)
+void sim_schedule(struct sim_worker *worker, uint64_t delay, void (*run)(void *), void *subject)
 {
-    struct sim *sim = host->sim;
+    struct sim *sim = worker->sim;
     /* Mostly short, and now and then long, which is what reorders things. */
     uint64_t jitter = draw(&sim->state, sim->options.jitter / (draw(&sim->state, 8) ? 16 : 1) + 1);
-    struct sim_event event = {sim->now + delay + jitter, sim->scheduled++, run, subject, host};
+    struct sim_event event = {sim->now + delay + jitter, sim->scheduled++, run, subject, worker};
     sim->heap = xreserve(sim->heap, &sim->heap_capacity, sim->heap_count + 1, sizeof(event));
     size_t at = sim->heap_count++;
     for (; at && is_before(&event, &sim->heap[(at - 1) / 2]); at = (at - 1) / 2)
@@ -39,9 +39,27 @@ static struct sim_event take_event(struct sim *sim)
     return first;
 }
 
+static void take_mail(void *subject)
+{
+    struct task *task = task_queue_pop(&((struct sim_worker *)subject)->mailbox);
+    task->run(task);
+}
+
+void sim_send(struct sim_worker *from, struct sim_worker *to, struct task *task,
+              void (*run)(struct task *))
+{
+    if (from == to) {
+        run(task);
+        return;
+    }
+    task->run = run;
+    task_queue_push(&to->mailbox, task);
+    sim_schedule(to, 0, take_mail, to);
+}
+
 static void on_alarm(void *subject)
 {
-    ((struct sim_host *)subject)->alarm = NEVER;
+    ((struct sim_worker *)subject)->alarm = NEVER;
 }
 
 bool sim_step(struct sim *sim)
@@ -49,15 +67,15 @@ bool sim_step(struct sim *sim)
     if (!sim->heap_count)
         return false;
     struct sim_event event = take_event(sim);
-    struct sim_host *host = event.host;
+    struct sim_worker *worker = event.worker;
     sim->events_run++;
-    host->engine.now = sim->now = event.time;
+    worker->engine.now = sim->now = event.time;
     event.run(event.subject);
-    engine_run(&host->engine, sim->now);
-    sim_network_flush(host);
-    if (host->engine.next_deadline < host->alarm) {
-        host->alarm = host->engine.next_deadline;
-        sim_schedule(host, host->alarm - min_u64(host->alarm, sim->now), on_alarm, host);
+    engine_run(&worker->engine, sim->now);
+    sim_network_flush(worker);
+    if (worker->engine.next_deadline < worker->alarm) {
+        worker->alarm = worker->engine.next_deadline;
+        sim_schedule(worker, worker->alarm - min_u64(worker->alarm, sim->now), on_alarm, worker);
     }
     return true;
 }
@@ -83,12 +101,12 @@ static void run_job(void *subject)
 
 static bool submit(struct device *device, struct job *job)
 {
-    struct sim_host *host = container_of(device, struct sim_host, device);
-    bool at_once = !host->sim->options.jitter || draw(&host->sim->state, 2);
+    struct sim_worker *worker = container_of(device, struct sim_worker, device);
+    bool at_once = !worker->sim->options.jitter || draw(&worker->sim->state, 2);
     if (at_once)
         run_now(device, &job->pass);
     else
-        sim_schedule(host, 0, run_job, job);
+        sim_schedule(worker, 0, run_job, job);
     return at_once;
 }
 
@@ -106,6 +124,41 @@ static void scratch_free(struct device *device, void *scratch, size_t bytes)
     free(scratch);
 }
 
+static void worker_init(struct sim_worker *worker, struct sim_host *host)
+{
+    const struct sim_options *options = &host->sim->options;
+    *worker = (struct sim_worker){.sim = host->sim,
+                                  .host = host,
+                                  .index = (uint16_t)(worker - host->workers),
+                                  .alarm = NEVER,
+                                  .device = {.submit = submit,
+                                             .run_now = run_now,
+                                             .scratch_new = scratch_new,
+                                             .scratch_free = scratch_free}};
+    sim_network_init(worker);
+    engine_init(&worker->engine, &worker->network, &worker->device,
+                (struct engine_limits){.workers = host->worker_count,
+                                       .depth = options->depth,
+                                       .window_slots = options->slots,
+                                       .scratch_slots = options->slots});
+    sim_fabric_init(worker);
+    for (uint8_t place = 1; place < options->places; place++)
+        worker->engine.devices[place] = &worker->device;
+}
+
+static void worker_fini(struct sim_worker *worker)
+{
+    /* A host that stops may cut others off from the news that would end their group. */
+    bool any_stopped = false;
+    for (uint32_t i = 0; i < worker->sim->host_count; i++)
+        any_stopped |= worker->sim->hosts[i].drains;
+    if ((!any_stopped && !list_empty(&worker->engine.groups)) || worker->engine.expecting)
+        ck_abort_msg("seed %lu: host %u has a group left", worker->sim->options.seed,
+                     worker->host->index);
+    sim_network_fini(worker);
+    engine_fini(&worker->engine);
+}
+
 struct sim *sim_new(uint32_t hosts, struct sim_options options)
 {
     struct sim *sim = xmalloc(sizeof(*sim));
@@ -116,34 +169,23 @@ struct sim *sim_new(uint32_t hosts, struct sim_options options)
     log_set_level(LOG_LEVEL_ERROR);
     for (uint32_t i = 0; i < hosts; i++) {
         struct sim_host *host = &sim->hosts[i];
+        uint32_t count = 1 + (uint32_t)draw(&sim->state, options.workers);
         *host = (struct sim_host){.sim = sim,
                                   .index = i,
-                                  .alarm = NEVER,
-                                  .device = {.submit = submit,
-                                             .run_now = run_now,
-                                             .scratch_new = scratch_new,
-                                             .scratch_free = scratch_free}};
-        sim_network_init(host);
-        engine_init(&host->engine, &host->network, &host->device,
-                    (struct engine_limits){.workers = 2,
-                                           .depth = options.depth,
-                                           .window_slots = options.slots,
-                                           .scratch_slots = options.slots});
-        sim_fabric_init(host);
-        for (uint8_t place = 1; place < options.places; place++)
-            host->engine.devices[place] = &host->device;
+                                  .worker_count = count,
+                                  .workers = xcalloc(count, sizeof(struct sim_worker))};
+        for (uint32_t k = 0; k < count; k++)
+            worker_init(&host->workers[k], host);
     }
     return sim;
 }
 
 void sim_free(struct sim *sim)
 {
-    for (uint32_t i = 0; i < sim->host_count; i++) {
-        struct sim_host *host = &sim->hosts[i];
-        if (!list_empty(&host->engine.groups) || host->engine.expecting)
-            ck_abort_msg("seed %lu: host %u has a group left", sim->options.seed, i);
-        sim_network_fini(host);
-        engine_fini(&host->engine);
+    for (struct sim_host *host = sim->hosts; host < sim->hosts + sim->host_count; host++) {
+        for (uint32_t i = 0; i < host->worker_count; i++)
+            worker_fini(&host->workers[i]);
+        free(host->workers);
     }
     for (struct sim_roster *roster; (roster = sim->rosters); free(roster)) {
         sim->rosters = roster->next;

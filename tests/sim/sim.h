@@ -14,7 +14,9 @@ struct sim_options {
     uint32_t pipe_bytes; /* that a link holds in each direction */
     uint64_t latency;    /* of a link */
     uint64_t jitter;     /* the most that is added to any delay */
+    uint32_t workers;    /* the most on one host; each has a seeded number */
     uint8_t places;
+    bool prefers_nccl;
 };
 
 /* The least of everything that the core accepts. */
@@ -26,26 +28,39 @@ struct sim_options {
                           .pipe_bytes = 100,                                                       \
                           .latency = 1000,                                                         \
                           .jitter = 20000,                                                         \
+                          .workers = 3,                                                            \
                           .places = 1})
 
 struct sim_event {
     uint64_t time, order;
     void (*run)(void *subject);
     void *subject;
-    struct sim_host *host; /* whose engine runs afterwards */
+    struct sim_worker *worker; /* whose engine runs afterwards */
+};
+
+struct sim_worker {
+    struct sim *sim;
+    struct sim_host *host;
+    uint16_t index;
+    struct engine engine;
+    struct network network;
+    struct device device;
+    struct fabric fabric;
+    struct task_queue mailbox;
+    struct list ends;
+    bool closing; /* its links say goodbye, and take nothing more */
+    uint64_t alarm;
 };
 
 struct sim_host {
     struct sim *sim;
     uint32_t index;
-    struct engine engine;
-    struct network network;
-    struct device device;
-    struct fabric fabric;
+    uint32_t worker_count;
+    struct sim_worker *workers;
     struct team *team;
-    struct list ends;
+    uint32_t ranks; /* of any job, that are not released yet */
     bool dead;
-    uint64_t alarm;
+    bool drains; /* it stops cleanly once it has no rank */
 };
 
 /* A group's roster, with a view of it for each host that shares its arrays. */
@@ -69,23 +84,30 @@ struct sim *sim_new(uint32_t hosts, struct sim_options options);
 /* Fails if a group is left. */
 void sim_free(struct sim *sim);
 /* After `delay`, plus jitter. */
-void sim_schedule(struct sim_host *host, uint64_t delay, void (*run)(void *), void *subject);
+void sim_schedule(struct sim_worker *worker, uint64_t delay, void (*run)(void *), void *subject);
+/* A worker takes its mail in order. What it sends to itself runs at once. */
+void sim_send(struct sim_worker *from, struct sim_worker *to, struct task *task,
+              void (*run)(struct task *));
 /* Runs the next event. Returns false when there is none. */
 bool sim_step(struct sim *sim);
 void sim_run_until_idle(struct sim *sim);
 
-/* fabric.c */
-void sim_fabric_init(struct sim_host *host);
+/* offload.c */
+void sim_fabric_init(struct sim_worker *worker);
 
 /* network.c */
-void sim_network_init(struct sim_host *host);
-void sim_network_fini(struct sim_host *host);
+void sim_network_init(struct sim_worker *worker);
+void sim_network_fini(struct sim_worker *worker);
 /* Writes what the engine has posted. */
-void sim_network_flush(struct sim_host *host);
+void sim_network_flush(struct sim_worker *worker);
 /* Resets a host's `nth` open link, counting round. Returns whether it had one. */
 bool sim_cut_link(struct sim_host *host, uint64_t nth);
 /* Resets all its links, and refuses new ones. */
 void sim_isolate(struct sim_host *host);
+/* Says goodbye on all its links, and refuses new ones. */
+void sim_close_links(struct sim_host *host);
+/* Holds back the messages that one host sends to another, or lets them through again. */
+void sim_stall_messages(struct sim_host *from, struct sim_host *to, bool stalled);
 uint32_t sim_link_count(const struct sim_host *host);
 
 #endif

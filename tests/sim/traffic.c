@@ -1,8 +1,9 @@
-/* Jobs that nothing disturbs. Ranks exit the moment that they are done, which must fail no call. */
+/* Jobs that nothing disturbs. Ranks exit the moment that they are done, and some daemons stop
+ * with their last rank, which must fail no call. */
 #include <stdlib.h>
 
 #include "tests/sim/job.h"
-#include "tests/support/suite.h"
+#include "tests/sim/sweep.h"
 
 #define SEEDS_PER_TEST 60
 #define JOBS 2
@@ -24,6 +25,8 @@ static void run_traffic(uint64_t seed)
         sim_job_start(jobs[i]);
         free(host_of);
     }
+    for (uint32_t host = 0; seed % 2 && host < sim->host_count; host++)
+        sim->hosts[host].drains = draw(&state, 2);
     sim_run_until_idle(sim);
     for (size_t i = 0; i < JOBS; i++) {
         for (uint32_t rank = 0; rank < jobs[i]->size; rank++)
@@ -83,6 +86,7 @@ START_TEST(a_small_all_reduce_takes_logarithmic_steps_and_links)
                                                                      .slots = REGISTERS_MAX,
                                                                      .pipe_bytes = 1 << 20,
                                                                      .latency = hop,
+                                                                     .workers = 1,
                                                                      .places = 1});
     struct sim_job *job = sim_job_new(sim, host_of, size, 0);
     struct shape shape = {.kind = CALL_ALL_REDUCE, .type = COLLD_U32, .op = COLLD_SUM, .count = 1};
@@ -117,8 +121,8 @@ END_TEST
 
 SUITE(traffic)
 {
-    tcase_add_loop_test(tests, mixed_traffic_is_exact_with_the_smallest_windows, 0, 5);
-    tcase_add_loop_test(tests, a_stopped_rank_holds_nothing_that_another_group_needs, 0, 10);
+    SWEEP(tests, mixed_traffic_is_exact_with_the_smallest_windows, 5);
+    SWEEP(tests, a_stopped_rank_holds_nothing_that_another_group_needs, 10);
     tcase_add_loop_test(tests, a_small_all_reduce_takes_logarithmic_steps_and_links, 0,
                         COUNT_OF(scales));
 }
