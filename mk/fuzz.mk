@@ -11,9 +11,8 @@ FUZZ_WRAPPED := rpc_serve_self rpc_call rpc_cancel rpc_reply rpc_refuse rpc_on_c
                 rpc_caller_route
 FUZZ_LDFLAGS := -fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Wl,--wrap=%)
 FUZZ_SUPPORT := $(call objects,$(filter-out tests/fuzz/fuzz_%,$(wildcard tests/fuzz/*.c)))
-# The rig has a stand-in for the kernels, and needs no GPU and no data link.
-FUZZ_UNUSED := $(KERNELS) $(addprefix $(BUILD)/obj/daemon/,process/daemon.o explain% link/dial.o link/greet.o \
-                 link/hub.o link/link.o link/mesh.o device/cuda/% \
+# The rig has a stand-in for the kernels, and needs no GPU.
+FUZZ_UNUSED := $(KERNELS) $(addprefix $(BUILD)/obj/daemon/,process/% explain% device/cuda/% \
                  device/host/kernels.o device/host/simd.o)
 
 .PHONY: fuzz fuzz-programs

@@ -3,46 +3,35 @@
 
 #include "daemon/api/diagnose.h"
 #include "daemon/context/each_worker.h"
-#include "daemon/core/describe.h"
-#include "daemon/core/fault.h"
 #include "daemon/diagnosis/findings.h"
 #include "daemon/inspect/snapshot.h"
 
-struct order {
-    struct tour tour;
-    struct service *service;
+struct abort_request {
+    struct each_worker each;
+    struct context *context;
     struct rpc_incoming *call;
-    const Colld__V1__AbortRequest *request;
+    const Colld__V1__AbortRequest *message;
     uid_t caller;
     uint64_t group;
     char name[NAME_MAX_BYTES + 1];
 };
 
-static void break_group(struct tour *tour, struct engine *engine)
+static void break_group(struct each_worker *each, struct engine *engine)
 {
-    const struct order *order = container_of(tour, struct order, tour);
-    struct group *group = engine_find(engine, order->group);
-    if (!group)
-        return;
-    struct text cause;
-    describe_group(&cause, group);
-    text_add(&cause, ": aborted by an operator (uid %u on %s)", order->caller,
-             group->roster->hosts[group->roster->self].name);
-    if (*order->request->reason)
-        text_add(&cause, ": %s", order->request->reason);
-    fault_raise(group, COLLD_ERR_ABORTED, &cause, SPARE_NONE);
+    const struct abort_request *request = container_of(each, struct abort_request, each);
+    engine_abort_group(engine, request->group, request->caller, request->message->reason);
 }
 
-static void confirm(struct tour *tour)
+static void confirm(struct each_worker *each)
 {
-    struct order *order = container_of(tour, struct order, tour);
+    struct abort_request *request = container_of(each, struct abort_request, each);
     struct arena arena = {0};
     Colld__V1__AbortReply reply = COLLD__V1__ABORT_REPLY__INIT;
-    reply.id = id_string(&arena, order->group);
-    reply.name = order->name;
-    rpc_reply(order->call, &reply);
+    reply.id = id_string(&arena, request->group);
+    reply.name = request->name;
+    rpc_reply(request->call, &reply);
     arena_fini(&arena);
-    free(order);
+    free(request);
 }
 
 /* The one working group among the subjects, or NULL and the reason. */
@@ -68,34 +57,34 @@ static const GroupView *single_out(struct arena *arena, const Snapshot *subjects
 
 static void on_snapshot(void *user, struct arena *arena, const Snapshot *snapshot)
 {
-    struct order *order = user;
-    const Snapshot *subjects = choose_subjects(arena, snapshot, order->request->group);
+    struct abort_request *request = user;
+    const Snapshot *subjects = choose_subjects(arena, snapshot, request->message->group);
     struct text why;
     const GroupView *group = single_out(arena, subjects, &why);
     if (group) {
-        order->group = group->id;
-        snprintf(order->name, sizeof(order->name), "%s", group->name);
-        tour_start(&order->tour, order->service);
+        request->group = group->id;
+        snprintf(request->name, sizeof(request->name), "%s", group->name);
+        each_worker_start(&request->each, request->context);
         return;
     }
     if (subjects->n_groups || subjects->n_joins || subjects->n_formations)
-        rpc_refuse(order->call, RPC_INVALID_ARGUMENT, why.chars);
+        rpc_refuse(request->call, RPC_INVALID_ARGUMENT, why.chars);
     else
-        diagnose_refuse_unknown(order->call, order->request->group);
-    free(order);
+        diagnose_refuse_unknown(request->call, request->message->group);
+    free(request);
 }
 
-void diagnose_on_abort(void *context, struct rpc_incoming *call, const void *request)
+void diagnose_on_abort(void *owner, struct rpc_incoming *call, const void *message)
 {
-    struct order order = {.tour = {break_group, confirm},
-                          .service = context,
-                          .call = call,
-                          .request = request,
-                          .caller = rpc_caller_uid(call)};
-    if (!*order.request->group) {
+    struct abort_request request = {.each = {break_group, confirm},
+                                    .context = ((struct api *)owner)->context,
+                                    .call = call,
+                                    .message = message,
+                                    .caller = rpc_caller_uid(call)};
+    if (!*request.message->group) {
         rpc_refuse(call, RPC_INVALID_ARGUMENT, "name the group to abort");
         return;
     }
-    SnapshotRequest visible = snapshot_request_for(order.caller);
-    snapshot_take(context, &visible, on_snapshot, xmemdup(&order, sizeof(order)));
+    SnapshotRequest visible = snapshot_request_for(request.caller);
+    snapshot_take(request.context, &visible, on_snapshot, xmemdup(&request, sizeof(request)));
 }

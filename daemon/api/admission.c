@@ -34,7 +34,7 @@ static void on_disconnect(uv_poll_t *poll, int status, int events)
     admission_close(poll->data);
 }
 
-bool admission_grant(struct service *service, int fd)
+bool admission_grant(struct api *api, int fd)
 {
     struct ucred caller;
     struct charge charge = {0};
@@ -42,7 +42,8 @@ bool admission_grant(struct service *service, int fd)
     int watched = -1;
     /* Root is not counted, so that it can always find out what is wrong. */
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &(socklen_t){sizeof(caller)}) ||
-        !quota_take(service, caller.uid, QUOTA_CONTROL, caller.uid != 0, &charge, &why) ||
+        !quota_take(&api->context->quotas, caller.uid, QUOTA_CONTROL, caller.uid != 0, &charge,
+                    &why) ||
         (watched = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0) {
         quota_return(&charge);
         close(fd);
@@ -50,15 +51,15 @@ bool admission_grant(struct service *service, int fd)
     }
     struct admission *admission = xmalloc(sizeof(*admission));
     *admission = (struct admission){.charge = charge, .fd = watched};
-    list_push(&service->admissions, &admission->node);
-    uv_poll_init(service->loop, &admission->poll, watched);
+    list_push(&api->admissions, &admission->node);
+    uv_poll_init(api->context->loop, &admission->poll, watched);
     admission->poll.data = admission;
     uv_poll_start(&admission->poll, UV_DISCONNECT, on_disconnect);
     return true;
 }
 
-void admission_close_all(struct service *service)
+void admission_close_all(struct api *api)
 {
-    while (!list_empty(&service->admissions))
-        admission_close(list_first(&service->admissions, struct admission, node));
+    while (!list_empty(&api->admissions))
+        admission_close(list_first(&api->admissions, struct admission, node));
 }

@@ -2,10 +2,10 @@
 #ifndef API_ADMISSION_H
 #define API_ADMISSION_H
 
-#include "daemon/context/context.h"
+#include "daemon/api/api.h"
 
 /* Closes `fd` if it returns false. */
-bool admission_grant(struct service *service, int fd);
-void admission_close_all(struct service *service);
+bool admission_grant(struct api *api, int fd);
+void admission_close_all(struct api *api);
 
 #endif

@@ -1,27 +1,34 @@
 #include "daemon/api/control.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "daemon/api/admission.h"
+#include "daemon/api/devices.h"
 #include "daemon/api/diagnose.h"
 #include "daemon/api/grpc_rank.h"
 #include "daemon/api/health.h"
 #include "daemon/api/metrics.h"
 #include "daemon/api/reflection.h"
-#include "daemon/clients/gpu_requests.h"
+#include "daemon/api/scrape.h"
+#include "daemon/forming/coordinator.h"
+#include "daemon/forming/install.h"
 #include "daemon/forming/join.h"
-#include "daemon/process/drain.h"
+#include "daemon/forming/presence.h"
+#include "daemon/inspect/inquiry.h"
 #include "proto/collective.pb-c.h"
 #include "proto/control.pb-c.h"
+#include "proto/operator.pb-c.h"
 #include "proto/support/clock.h"
 #include "standard/health.pb-c.h"
 #include "standard/reflection.pb-c.h"
 
-static uint32_t count_groups(const struct service *service)
+static uint32_t count_groups(const struct context *context)
 {
     struct map seen = {0};
-    struct map_node *nodes = xcalloc(service->joins_by_ticket.count, sizeof(*nodes));
-    list_each (node, &service->joins) {
+    struct map_node *nodes = xcalloc(context->forming.joins_by_ticket.count, sizeof(*nodes));
+    list_each (node, &context->forming.joins) {
         const struct join *join = container_of(node, struct join, node);
         if (join->formed && !map_find(&seen, join->roster->id))
             map_insert(&seen, &nodes[seen.count], join->roster->id);
@@ -32,12 +39,13 @@ static uint32_t count_groups(const struct service *service)
     return count;
 }
 
-static void on_status(void *context, struct rpc_incoming *call, const void *request)
+static void on_status(void *owner, struct rpc_incoming *call, const void *request)
 {
     (void)request;
-    const struct service *service = context;
-    const struct host *self = service->self;
-    struct link_totals links = service->link_totals(service);
+    const struct api *api = owner;
+    const struct context *context = api->context;
+    const struct host *self = context->self;
+    struct link_totals links = mesh_totals(context->mesh);
     char id[17];
     snprintf(id, sizeof(id), "%016" PRIx64, self->id);
     Colld__V1__StatusReply reply = COLLD__V1__STATUS_REPLY__INIT;
@@ -45,24 +53,40 @@ static void on_status(void *context, struct rpc_incoming *call, const void *requ
     reply.id = id;
     reply.host = (char *)self->name;
     reply.pid = (uint32_t)getpid();
-    reply.uptime_ms = (clock_now() - service->started) / MILLISECOND;
+    reply.uptime_ms = (clock_now() - context->started) / MILLISECOND;
     reply.address = (char *)self->address;
     reply.workers = self->workers;
-    reply.simd = (char *)service->config->simd;
-    reply.clients = service->session_count;
-    reply.groups = count_groups(service);
+    reply.simd = (char *)context->config->simd;
+    reply.clients = api->clients->session_count;
+    reply.groups = count_groups(context);
     reply.links = links.links;
-    reply.mapped_bytes = service->mapped_bytes;
+    reply.mapped_bytes = api->clients->mapped_bytes;
     reply.link_bytes_sent = links.bytes_sent;
     reply.link_bytes_received = links.bytes_received;
-    for (uint32_t i = 0; i < self->workers; i++)
-        reply.calls += service->workers[i].calls;
+    reply.calls = context_calls(context);
     rpc_reply(call, &reply);
 }
 
-const struct rpc_method control_methods[] = {
+static void on_drain(void *owner, struct rpc_incoming *call, const void *request)
+{
+    (void)request;
+    struct api *api = owner;
+    uid_t uid = rpc_caller_uid(call);
+    if (uid != 0 && uid != geteuid()) {
+        rpc_refuse(call, RPC_PERMISSION_DENIED, "only root and the daemon's own user may drain it");
+        return;
+    }
+    struct text cause;
+    text_set(&cause, "a request from uid %u", uid);
+    uint64_t deadline = api->drain(api, cause.chars);
+    Colld__V1__DrainReply reply = COLLD__V1__DRAIN_REPLY__INIT;
+    reply.limit_ms = div_up(deadline - min_u64(deadline, clock_now()), MILLISECOND);
+    rpc_reply(call, &reply);
+}
+
+static const struct rpc_method control_methods[] = {
     {"/colld.v1.Collectives/Participate", &colld__v1__rank_request__descriptor,
-     .open = participant_open},
+     .open = grpc_rank_open},
     {"/grpc.health.v1.Health/Check", &grpc__health__v1__health_check_request__descriptor,
      health_on_check},
     {"/grpc.health.v1.Health/Watch", &grpc__health__v1__health_check_request__descriptor,
@@ -73,7 +97,7 @@ const struct rpc_method control_methods[] = {
      &grpc__reflection__v1__server_reflection_request__descriptor, .open = reflection_open},
     {"/colld.v1.Control/Status", &colld__v1__status_request__descriptor, on_status},
     {"/colld.v1.Control/Devices", &colld__v1__devices_request__descriptor, devices_on_request},
-    {"/colld.v1.Control/Drain", &colld__v1__drain_request__descriptor, drain_on_request},
+    {"/colld.v1.Control/Drain", &colld__v1__drain_request__descriptor, on_drain},
     {"/colld.v1.Control/Metrics", &colld__v1__metrics_request__descriptor, metrics_on_request},
     {"/colld.v1.Control/Groups", &colld__v1__groups_request__descriptor, diagnose_on_groups},
     {"/colld.v1.Control/Why", &colld__v1__why_request__descriptor, diagnose_on_why},
@@ -83,3 +107,44 @@ const struct rpc_method control_methods[] = {
     {"/colld.v1.Control/Abort", &colld__v1__abort_request__descriptor, diagnose_on_abort},
     {0},
 };
+
+static const struct rpc_method peer_methods[] = {
+    {PEER_JOIN, &colld__peer__claim__descriptor, coordinator_on_claim},
+    {PEER_INSTALL, &colld__peer__install_request__descriptor, install_on_request},
+    {PEER_VERIFY, &colld__peer__verify_request__descriptor, join_on_verify},
+    {PEER_INSPECT, &colld__peer__snapshot_request__descriptor, inquiry_on_inspect},
+    {PEER_PRESENCE, &colld__peer__presence_request__descriptor, presence_on_request},
+    {0},
+};
+
+struct rpc_service api_for_peers(struct context *context)
+{
+    return (struct rpc_service){peer_methods, &context->forming};
+}
+
+void api_init(struct api *api)
+{
+    api->methods = control_methods;
+    list_init(&api->admissions);
+    list_init(&api->health_watches);
+}
+
+bool api_open(struct api *api, struct text *why)
+{
+    if (rpc_serve_self(api->context->rpc, api_for_peers(api->context)))
+        return scrape_open(api, why);
+    text_set(why, "cannot make a socket pair: %s", strerror(errno));
+    return false;
+}
+
+void api_serve(struct api *api, int fd)
+{
+    if (admission_grant(api, fd))
+        rpc_serve_connection(api->context->rpc, fd, (struct rpc_service){control_methods, api});
+}
+
+void api_close(struct api *api)
+{
+    scrape_close(api);
+    admission_close_all(api);
+}

@@ -1,13 +1,13 @@
-/* Control.Devices. It loads the driver, but opens no GPU. */
+#include "daemon/api/devices.h"
+
 #include <stdlib.h>
 
 #include "daemon/base/util.h"
-#include "daemon/clients/gpu_requests.h"
 #include "proto/devices.pb-c.h"
 
-struct survey {
+struct devices_request {
     struct task task;
-    struct service *service;
+    struct context *context;
     struct rpc_incoming *call;
     uint32_t count;
     struct text why;
@@ -40,24 +40,24 @@ static void add_streams(struct entry *entry, const struct gpu_report *report, ui
     }
 }
 
-static void add_peers(struct entry *entries, const struct survey *survey, uint32_t index)
+static void add_peers(struct entry *entries, const struct devices_request *request, uint32_t index)
 {
     struct entry *entry = &entries[index];
-    for (uint32_t i = 0; i < survey->count; i++) {
-        if (i == index || !survey->reports[i].open)
+    for (uint32_t i = 0; i < request->count; i++) {
+        if (i == index || !request->reports[i].open)
             continue;
         Colld__V1__DevicePeer *peer = &entry->peers[i];
         colld__v1__device_peer__init(peer);
         peer->uuid = entries[i].uuid.chars;
-        peer->direct = survey->reports[index].peers[i] == PEER_DIRECT;
+        peer->direct = request->reports[index].peers[i] == PEER_DIRECT;
         entry->peer_list[entry->device.n_peers++] = peer;
     }
 }
 
-static void describe(struct entry *entries, struct survey *survey, uint32_t index)
+static void describe(struct entry *entries, struct devices_request *request, uint32_t index)
 {
     struct entry *entry = &entries[index];
-    struct gpu_report *report = &survey->reports[index];
+    struct gpu_report *report = &request->reports[index];
     Colld__V1__Device *device = &entry->device;
     colld__v1__device__init(device);
     text_clean(report->name);
@@ -74,56 +74,56 @@ static void describe(struct entry *entries, struct survey *survey, uint32_t inde
     device->peers = entry->peer_list;
     device->streams = entry->stream_list;
     if (report->open) {
-        add_peers(entries, survey, index);
-        add_streams(entry, report, survey->service->config->copy_streams);
+        add_peers(entries, request, index);
+        add_streams(entry, report, request->context->config->copy_streams);
     }
 }
 
 static void answer(struct task *task)
 {
-    struct survey *survey = container_of(task, struct survey, task);
-    struct service *service = survey->service;
-    struct entry *entries = xcalloc(survey->count, sizeof(*entries));
+    struct devices_request *request = container_of(task, struct devices_request, task);
+    struct context *context = request->context;
+    struct entry *entries = xcalloc(request->count, sizeof(*entries));
     Colld__V1__Device *devices[GPUS_MAX];
-    for (uint32_t i = 0; i < survey->count; i++) {
-        describe(entries, survey, i);
+    for (uint32_t i = 0; i < request->count; i++) {
+        describe(entries, request, i);
         devices[i] = &entries[i].device;
     }
     Colld__V1__DevicesReply reply = COLLD__V1__DEVICES_REPLY__INIT;
-    text_clean(survey->why.chars);
+    text_clean(request->why.chars);
     reply.devices = devices;
-    reply.n_devices = survey->count;
-    reply.error = survey->why.chars;
-    rpc_reply(survey->call, &reply);
+    reply.n_devices = request->count;
+    reply.error = request->why.chars;
+    rpc_reply(request->call, &reply);
     free(entries);
-    free(survey);
-    service_release(service);
+    free(request);
+    context_release(context);
 }
 
 static void look(struct task *task)
 {
-    struct survey *survey = container_of(task, struct survey, task);
-    struct gpus *gpus = survey->service->gpus;
-    survey->count = gpus->report(gpus, survey->reports, &survey->why);
-    mailbox_post(survey->service->mailbox, task, answer);
+    struct devices_request *request = container_of(task, struct devices_request, task);
+    struct gpus *gpus = request->context->gpus;
+    request->count = gpus->report(gpus, request->reports, &request->why);
+    mailbox_post(request->context->mailbox, task, answer);
 }
 
-void devices_on_request(void *context, struct rpc_incoming *call, const void *request)
+void devices_on_request(void *owner, struct rpc_incoming *call, const void *message)
 {
-    (void)request;
-    struct service *service = context;
-    if (service->closed) {
+    (void)message;
+    struct context *context = ((struct api *)owner)->context;
+    if (context->phase == PHASE_STOPPING) {
         rpc_refuse(call, RPC_UNAVAILABLE, "the daemon is stopping");
         return;
     }
-    struct survey *survey = xcalloc(1, sizeof(*survey));
-    survey->service = service;
-    survey->call = call;
-    service_hold(service);
-    if (service->gpus) {
-        service->gpus->defer(service->gpus, &survey->task, look);
+    struct devices_request *request = xcalloc(1, sizeof(*request));
+    request->context = context;
+    request->call = call;
+    context_hold(context);
+    if (context->gpus) {
+        context->gpus->defer(context->gpus, &request->task, look);
     } else {
-        text_set(&survey->why, HOST_ONLY_BUILD);
-        answer(&survey->task);
+        text_set(&request->why, HOST_ONLY_BUILD);
+        answer(&request->task);
     }
 }

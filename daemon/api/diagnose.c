@@ -20,12 +20,12 @@ static void reply_with_all_groups(void *call, struct arena *arena, const Snapsho
     rpc_reply(call, list_groups(arena, snapshot, true));
 }
 
-void diagnose_on_groups(void *context, struct rpc_incoming *call, const void *request)
+void diagnose_on_groups(void *owner, struct rpc_incoming *call, const void *request)
 {
     const Colld__V1__GroupsRequest *groups = request;
     SnapshotRequest visible = snapshot_request_for(rpc_caller_uid(call));
-    snapshot_take(context, &visible, groups->gone ? reply_with_all_groups : reply_with_groups,
-                  call);
+    snapshot_take(((struct api *)owner)->context, &visible,
+                  groups->gone ? reply_with_all_groups : reply_with_groups, call);
 }
 
 void diagnose_refuse_unknown(struct rpc_incoming *call, const char *group)
@@ -56,14 +56,14 @@ static void reply_with_report(void *user, struct arena *arena, const struct find
     free(pending);
 }
 
-static void inquire(struct service *service, struct rpc_incoming *call, struct question question,
+static void inquire(struct api *api, struct rpc_incoming *call, struct inquiry_request question,
                     report_fn *report)
 {
     struct pending pending = {call, question.group, report};
     question.caller = rpc_caller_uid(call);
     question.done = reply_with_report;
     question.user = xmemdup(&pending, sizeof(pending));
-    inquiry_start(service, &question);
+    inquiry_start(api->context, &question);
 }
 
 static const void *ops_of(struct arena *arena, const struct findings *findings)
@@ -71,10 +71,10 @@ static const void *ops_of(struct arena *arena, const struct findings *findings)
     return report_ops(arena, findings);
 }
 
-void diagnose_on_ops(void *context, struct rpc_incoming *call, const void *request)
+void diagnose_on_ops(void *owner, struct rpc_incoming *call, const void *request)
 {
     const Colld__V1__OpsRequest *ops = request;
-    inquire(context, call, (struct question){.group = ops->group}, ops_of);
+    inquire(owner, call, (struct inquiry_request){.group = ops->group}, ops_of);
 }
 
 static const void *peers_of(struct arena *arena, const struct findings *findings)
@@ -82,10 +82,10 @@ static const void *peers_of(struct arena *arena, const struct findings *findings
     return report_peers(arena, findings);
 }
 
-void diagnose_on_peers(void *context, struct rpc_incoming *call, const void *request)
+void diagnose_on_peers(void *owner, struct rpc_incoming *call, const void *request)
 {
     (void)request;
-    inquire(context, call, (struct question){.group = ""}, peers_of);
+    inquire(owner, call, (struct inquiry_request){.group = ""}, peers_of);
 }
 
 static const void *verdicts_of(struct arena *arena, const struct findings *findings)
@@ -93,12 +93,13 @@ static const void *verdicts_of(struct arena *arena, const struct findings *findi
     return judge(arena, findings);
 }
 
-void diagnose_on_why(void *context, struct rpc_incoming *call, const void *request)
+void diagnose_on_why(void *owner, struct rpc_incoming *call, const void *request)
 {
     const Colld__V1__WhyRequest *why = request;
-    inquire(context, call,
-            (struct question){.group = why->group, .records = VERDICT_RECORDS, .follows = true},
-            verdicts_of);
+    inquire(
+        owner, call,
+        (struct inquiry_request){.group = why->group, .records = VERDICT_RECORDS, .follows = true},
+        verdicts_of);
 }
 
 static const void *trace_of(struct arena *arena, const struct findings *findings)
@@ -106,9 +107,9 @@ static const void *trace_of(struct arena *arena, const struct findings *findings
     return report_trace(arena, findings);
 }
 
-void diagnose_on_trace(void *context, struct rpc_incoming *call, const void *request)
+void diagnose_on_trace(void *owner, struct rpc_incoming *call, const void *request)
 {
     const Colld__V1__TraceRequest *trace = request;
-    inquire(context, call, (struct question){.group = trace->group, .records = HISTORY_CALLS},
+    inquire(owner, call, (struct inquiry_request){.group = trace->group, .records = HISTORY_CALLS},
             trace_of);
 }

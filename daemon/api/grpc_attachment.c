@@ -4,106 +4,100 @@
 
 #include "daemon/base/util.h"
 
-struct abortion {
+struct abort_request {
     struct task task;
-    struct inline_seat *seat;
+    struct grpc_attachment *attachment;
     struct text reason;
 };
 
-static struct inline_seat *seat_of(struct member_ops *ops)
+static struct grpc_attachment *attachment_of(struct member_ops *ops)
 {
-    return container_of(ops, struct inline_seat, ops);
+    return container_of(ops, struct grpc_attachment, ops);
 }
 
 static void hand_back(struct task *task)
 {
-    struct inline_call *call = container_of(task, struct inline_call, task);
-    if (call->seat->owner)
-        call->seat->finished(call->seat->owner, call);
+    struct grpc_call *call = container_of(task, struct grpc_call, task);
+    if (call->attachment->owner)
+        call->attachment->finished(call->attachment->owner, call);
     else
-        inline_call_free(call);
+        grpc_call_free(call);
 }
 
 static void on_complete(struct member_ops *ops, struct call *completed)
 {
-    struct inline_seat *seat = seat_of(ops);
-    struct inline_call *call = container_of(completed, struct inline_call, call);
+    struct grpc_attachment *attachment = attachment_of(ops);
+    struct grpc_call *call = container_of(completed, struct grpc_call, call);
     if (completed->outcome.status)
-        call->error = xstrdup(seat->cause);
-    seat->seat.worker->calls++;
-    mailbox_post(seat->seat.service->mailbox, &call->task, hand_back);
+        call->error = xstrdup(attachment->cause);
+    attachment->attachment.worker->calls++;
+    mailbox_post(attachment->attachment.context->mailbox, &call->task, hand_back);
 }
 
 static void on_broken(struct member_ops *ops, colld_status status, const char *cause)
 {
     (void)status;
-    seat_of(ops)->cause = xstrdup(cause);
-    text_clean(seat_of(ops)->cause);
+    attachment_of(ops)->cause = xstrdup(cause);
+    text_clean(attachment_of(ops)->cause);
 }
 
 static void on_released(struct member_ops *ops)
 {
-    seat_released(&seat_of(ops)->seat);
+    attachment_released(&attachment_of(ops)->attachment);
 }
 
-static void attach(struct seat *seat)
+static void attach(struct attachment *attachment)
 {
-    struct inline_seat *own = container_of(seat, struct inline_seat, seat);
-    member_attach(seat->member, &own->ops, own->windows);
+    struct grpc_attachment *own = container_of(attachment, struct grpc_attachment, attachment);
+    member_attach(attachment->member, &own->ops, NULL); /* nothing is staged */
 }
 
 /* Calls come by the same mailbox as the departure, so none can follow it. */
-static void detach(struct seat *seat)
+static void detach(struct attachment *attachment)
 {
-    (void)seat;
+    (void)attachment;
 }
 
-static void seat_free(struct seat *seat)
+static void attachment_free(struct attachment *attachment)
 {
-    struct inline_seat *own = container_of(seat, struct inline_seat, seat);
-    free(own->windows);
+    struct grpc_attachment *own = container_of(attachment, struct grpc_attachment, attachment);
     free(own->cause);
     free(own);
 }
 
-struct inline_seat *inline_seat_new(struct service *service, const struct roster *roster)
+struct grpc_attachment *grpc_attachment_new(struct context *context, const struct roster *roster)
 {
-    static const struct seat_kind kind = {attach, detach, seat_free};
-    /* Nothing is staged, so these stay address space, and the client needs no `copy`. */
-    char *windows = malloc(member_window_bytes(&service->workers->engine.limits, &roster->tuning));
-    if (!windows)
-        return NULL;
-    struct inline_seat *seat = xcalloc(1, sizeof(*seat));
-    seat_init(&seat->seat, &kind, service, roster);
-    seat->ops =
+    static const struct attachment_ops ops = {attach, detach, attachment_free};
+    struct grpc_attachment *attachment = xcalloc(1, sizeof(*attachment));
+    attachment_init(&attachment->attachment, &ops, context, roster);
+    attachment->ops =
         (struct member_ops){.complete = on_complete, .broken = on_broken, .released = on_released};
-    seat->windows = windows;
-    return seat;
+    return attachment;
 }
 
 static void submit_on_worker(struct task *task)
 {
-    struct inline_call *call = container_of(task, struct inline_call, task);
-    seat_submit(&call->seat->seat, &call->call);
+    struct grpc_call *call = container_of(task, struct grpc_call, task);
+    attachment_submit(&call->attachment->attachment, &call->call);
 }
 
-void inline_seat_submit(struct inline_seat *seat, struct inline_call *call)
+void grpc_attachment_submit(struct grpc_attachment *attachment, struct grpc_call *call)
 {
-    call->seat = seat;
-    mailbox_post(&seat->seat.worker->mailbox, &call->task, submit_on_worker);
+    call->attachment = attachment;
+    mailbox_post(&attachment->attachment.worker->mailbox, &call->task, submit_on_worker);
 }
 
 static void abort_on_worker(struct task *task)
 {
-    struct abortion *abortion = container_of(task, struct abortion, task);
-    member_abort(abortion->seat->seat.member, abortion->reason.chars);
-    free(abortion);
+    struct abort_request *request = container_of(task, struct abort_request, task);
+    member_abort(request->attachment->attachment.member, request->reason.chars);
+    free(request);
 }
 
-void inline_seat_abort(struct inline_seat *seat, const char *reason)
+void grpc_attachment_abort(struct grpc_attachment *attachment, const char *reason)
 {
-    struct abortion *abortion = xmalloc(sizeof(*abortion));
-    abortion->seat = seat;
-    text_set(&abortion->reason, "%s", reason);
-    mailbox_post(&seat->seat.worker->mailbox, &abortion->task, abort_on_worker);
+    struct abort_request *request = xmalloc(sizeof(*request));
+    request->attachment = attachment;
+    text_set(&request->reason, "%s", reason);
+    mailbox_post(&attachment->attachment.worker->mailbox, &request->task, abort_on_worker);
 }

@@ -56,8 +56,8 @@ static uint64_t *copy_counts(const Colld__V1__Collective *message)
     return counts;
 }
 
-struct inline_call *inline_call_decode(const Colld__V1__Collective *message,
-                                       const struct roster *roster, uint32_t rank, struct text *why)
+struct grpc_call *grpc_call_decode(const Colld__V1__Collective *message,
+                                   const struct roster *roster, uint32_t rank, struct text *why)
 {
     struct call_spec spec = {.size = roster->layout.size,
                              .reproducible = roster->flags & COLLD_REPRODUCIBLE};
@@ -69,35 +69,35 @@ struct inline_call *inline_call_decode(const Colld__V1__Collective *message,
         free((void *)spec.counts);
         return NULL;
     }
-    struct inline_call *made = xmalloc(sizeof(*made));
-    *made = (struct inline_call){.call = {.shape = spec.shape,
-                                          .counts = spec.counts,
-                                          .key = *message->key ? xstrdup(message->key) : NULL,
-                                          .key_bytes = (uint32_t)strlen(message->key),
-                                          .tag = message->tag,
-                                          .timeout_ms = message->timeout_ms,
-                                          .party = {.place = PLACE_HOST},
-                                          .bytes = extents.in_bytes + extents.out_bytes},
-                                 .id = message->id,
-                                 .in_bytes = extents.in_bytes,
-                                 .out_bytes = extents.out_bytes};
+    struct grpc_call *made = xmalloc(sizeof(*made));
+    *made = (struct grpc_call){.call = {.shape = spec.shape,
+                                        .counts = spec.counts,
+                                        .key = *message->key ? xstrdup(message->key) : NULL,
+                                        .key_bytes = (uint32_t)strlen(message->key),
+                                        .tag = message->tag,
+                                        .timeout_ms = message->timeout_ms,
+                                        .party = {.place = PLACE_HOST},
+                                        .bytes = extents.in_bytes + extents.out_bytes},
+                               .id = message->id,
+                               .in_bytes = extents.in_bytes,
+                               .out_bytes = extents.out_bytes};
     return made;
 }
 
-uint64_t inline_call_bytes(const struct inline_call *call, const struct roster *roster)
+uint64_t grpc_call_bytes(const struct grpc_call *call, const struct roster *roster)
 {
     uint64_t counts = kind_count_arrays(call->call.shape.kind) * (uint64_t)roster->layout.size;
     return sizeof(*call) + call->call.key_bytes + counts * sizeof(uint64_t) + call->call.bytes;
 }
 
-bool inline_call_allocate(struct inline_call *call)
+bool grpc_call_allocate(struct grpc_call *call)
 {
     call->call.in = call->in_bytes ? malloc(call->in_bytes) : NULL;
     call->call.out = call->out_bytes ? calloc(1, call->out_bytes) : NULL;
     return (call->call.in || !call->in_bytes) && (call->call.out || !call->out_bytes);
 }
 
-void inline_call_free(struct inline_call *call)
+void grpc_call_free(struct grpc_call *call)
 {
     if (!call)
         return;

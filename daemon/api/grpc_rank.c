@@ -19,44 +19,44 @@
 typedef Colld__V1__RankRequest Request;
 typedef Colld__V1__RankReply Reply;
 
-struct participant {
-    struct service *service;
+struct grpc_rank {
+    struct api *api;
     struct rpc_incoming *stream;
     struct join *join; /* NULL before the first request */
     bool leaving;      /* the client will send nothing more */
 
-    struct inline_call *filling; /* awaits more input */
-    struct list results;         /* finished calls; the first may be partly sent */
-    bool owes;                   /* a result has yet to reach the socket */
+    struct grpc_call *filling; /* awaits more input */
+    struct list results;       /* finished calls; the first may be partly sent */
+    bool owes;                 /* a result has yet to reach the socket */
     uint32_t pending_calls;
     uint64_t pending_bytes;
 };
 
-static struct inline_seat *seat_of(const struct join *join)
+static struct grpc_attachment *attachment_of(const struct join *join)
 {
-    return container_of(join->seat, struct inline_seat, seat);
+    return container_of(join->attachment, struct grpc_attachment, attachment);
 }
 
-static void set_owing(struct participant *self, bool owes)
+static void set_owing(struct grpc_rank *self, bool owes)
 {
-    self->service->streams_owing += owes - self->owes;
+    self->api->streams_owing += owes - self->owes;
     self->owes = owes;
 }
 
-static void participant_free(struct participant *self, enum departure how)
+static void grpc_rank_free(struct grpc_rank *self, enum departure how)
 {
     set_owing(self, false);
     if (self->join)
         join_close(self->join, how);
-    inline_call_free(self->filling);
+    grpc_call_free(self->filling);
     while (!list_empty(&self->results))
-        inline_call_free(list_take(&self->results, struct inline_call, node));
+        grpc_call_free(list_take(&self->results, struct grpc_call, node));
     free(self);
 }
 
-/* Ends the stream and frees the participant. Returns false. */
-__attribute__((format(printf, 3, 4))) static bool
-refuse(struct participant *self, enum rpc_code code, const char *format, ...)
+/* Ends the stream and frees the grpc_rank. Returns false. */
+__attribute__((format(printf, 3, 4))) static bool refuse(struct grpc_rank *self, enum rpc_code code,
+                                                         const char *format, ...)
 {
     struct text reason = {0};
     va_list args;
@@ -65,15 +65,15 @@ refuse(struct participant *self, enum rpc_code code, const char *format, ...)
     va_end(args);
     text_clean(reason.chars);
     if (self->join && self->join->formed)
-        inline_seat_abort(seat_of(self->join), reason.chars);
+        grpc_attachment_abort(attachment_of(self->join), reason.chars);
     rpc_finish(self->stream, code, reason.chars);
-    participant_free(self, DEPARTURE_LEFT);
+    grpc_rank_free(self, DEPARTURE_LEFT);
     return false;
 }
 
 /* ---- Results ---- */
 
-static void send_piece(struct participant *self, struct inline_call *call)
+static void send_piece(struct grpc_rank *self, struct grpc_call *call)
 {
     uint64_t total = call->error ? 0 : call->out_bytes;
     ProtobufCBinaryData piece = {min_u64(total - call->moved, PIECE_BYTES),
@@ -100,38 +100,38 @@ static void send_piece(struct participant *self, struct inline_call *call)
     self->pending_calls--;
     self->pending_bytes -= call->call.bytes;
     list_remove(&call->node);
-    inline_call_free(call);
+    grpc_call_free(call);
 }
 
-/* May free the participant. */
+/* May free the grpc_rank. */
 static void advance(void *user)
 {
-    struct participant *self = user;
+    struct grpc_rank *self = user;
     if (!rpc_can_write(self->stream))
         return;
     set_owing(self, !list_empty(&self->results));
     if (self->owes) {
-        send_piece(self, list_first(&self->results, struct inline_call, node));
+        send_piece(self, list_first(&self->results, struct grpc_call, node));
     } else if (self->leaving && !self->pending_calls) {
         rpc_finish(self->stream, RPC_OK, "");
-        participant_free(self, DEPARTURE_LEFT);
+        grpc_rank_free(self, DEPARTURE_LEFT);
     }
 }
 
-static void on_call_finished(void *owner, struct inline_call *call)
+static void on_call_finished(void *owner, struct grpc_call *call)
 {
-    struct participant *self = owner;
+    struct grpc_rank *self = owner;
     call->moved = 0;
     list_push(&self->results, &call->node);
     set_owing(self, true);
     advance(self);
 }
 
-/* ---- Calls. These return false if the participant is gone. ---- */
+/* ---- Calls. These return false if the grpc_rank is gone. ---- */
 
-static bool take_input(struct participant *self, ProtobufCBinaryData piece)
+static bool take_input(struct grpc_rank *self, ProtobufCBinaryData piece)
 {
-    struct inline_call *call = self->filling;
+    struct grpc_call *call = self->filling;
     if (!call)
         return refuse(self, RPC_INVALID_ARGUMENT, "more_input came, but no call lacks input");
     if (piece.len > PIECE_BYTES)
@@ -148,16 +148,16 @@ static bool take_input(struct participant *self, ProtobufCBinaryData piece)
     call->moved += piece.len;
     if (call->moved == call->in_bytes) {
         self->filling = NULL;
-        inline_seat_submit(seat_of(self->join), call);
+        grpc_attachment_submit(attachment_of(self->join), call);
     }
     return true;
 }
 
-static bool take_call(struct participant *self, const Colld__V1__Collective *message)
+static bool take_call(struct grpc_rank *self, const Colld__V1__Collective *message)
 {
     const struct join *join = self->join;
     struct text why;
-    struct inline_call *call = inline_call_decode(message, join->roster, join->request.rank, &why);
+    struct grpc_call *call = grpc_call_decode(message, join->roster, join->request.rank, &why);
     if (!call)
         return refuse(self, RPC_INVALID_ARGUMENT, "call %" PRIu64 ": %s", message->id, why.chars);
     self->filling = call;
@@ -167,10 +167,10 @@ static bool take_call(struct participant *self, const Colld__V1__Collective *mes
                       "call %" PRIu64 ": a stream may have %d calls pending, with %" PRIu64
                       " MiB of input and output; read results first, or use libcolld",
                       call->id, PENDING_CALLS_MAX, PENDING_BYTES_MAX >> 20);
-    if (!quota_take(self->service, join->request.uid, QUOTA_HOST_MEMORY,
-                    inline_call_bytes(call, join->roster), &call->charge, &why))
+    if (!quota_take(&self->api->context->quotas, join->request.uid, QUOTA_HOST_MEMORY,
+                    grpc_call_bytes(call, join->roster), &call->charge, &why))
         return refuse(self, RPC_RESOURCE_EXHAUSTED, "call %" PRIu64 ": %s", call->id, why.chars);
-    if (!inline_call_allocate(call))
+    if (!grpc_call_allocate(call))
         return refuse(self, RPC_RESOURCE_EXHAUSTED, "call %" PRIu64 ": the daemon is out of memory",
                       call->id);
     if (!call->call.timeout_ms)
@@ -180,13 +180,13 @@ static bool take_call(struct participant *self, const Colld__V1__Collective *mes
     return take_input(self, message->input);
 }
 
-static bool take_request(struct participant *self, const Request *request)
+static bool take_request(struct grpc_rank *self, const Request *request)
 {
-    const struct inline_call *unfilled = self->filling;
+    const struct grpc_call *unfilled = self->filling;
     if (request && request->body_case == COLLD__V1__RANK_REQUEST__BODY_MORE_INPUT)
         return take_input(self, request->more_input);
     if (request && request->body_case == COLLD__V1__RANK_REQUEST__BODY_ABORT) {
-        inline_seat_abort(seat_of(self->join), request->abort);
+        grpc_attachment_abort(attachment_of(self->join), request->abort);
         return true;
     }
     if (unfilled)
@@ -230,24 +230,22 @@ static enum rpc_code code_for(colld_status status)
     }
 }
 
-static struct seat *make_seat(struct join *join, const struct roster *roster)
+static struct attachment *make_attachment(struct join *join, const struct roster *roster)
 {
-    struct inline_seat *seat = inline_seat_new(join->service, roster);
-    if (!seat)
-        return NULL;
-    seat->finished = on_call_finished;
-    seat->owner = join->user;
-    return &seat->seat;
+    struct grpc_attachment *attachment = grpc_attachment_new(context_of(join->forming), roster);
+    attachment->finished = on_call_finished;
+    attachment->owner = join->user;
+    return &attachment->attachment;
 }
 
-static void lose_seat(struct join *join)
+static void lose_attachment(struct join *join)
 {
-    seat_of(join)->owner = NULL;
+    attachment_of(join)->owner = NULL;
 }
 
 static void on_join_finished(struct join *join, colld_status status, const char *error)
 {
-    struct participant *self = join->user;
+    struct grpc_rank *self = join->user;
     if (status) {
         refuse(self, code_for(status), "%s", error);
         return;
@@ -263,9 +261,9 @@ static void on_join_finished(struct join *join, colld_status status, const char 
     rpc_read(self->stream);
 }
 
-static void take_join(struct participant *self, const Request *first)
+static void take_join(struct grpc_rank *self, const Request *first)
 {
-    static const struct join_owner owner = {make_seat, lose_seat, on_join_finished};
+    static const struct join_owner owner = {make_attachment, lose_attachment, on_join_finished};
     if (!first || first->body_case != COLLD__V1__RANK_REQUEST__BODY_JOIN) {
         refuse(self, RPC_INVALID_ARGUMENT, "the first request must be a join");
         return;
@@ -283,7 +281,7 @@ static void take_join(struct participant *self, const Request *first)
                                                                      : DEFAULT_TIMEOUT_MS};
     colld_status status;
     struct text why;
-    self->join = join_start(self->service, &request, &owner, self, &status, &why);
+    self->join = join_start(&self->api->context->forming, &request, &owner, self, &status, &why);
     if (!self->join)
         refuse(self, code_for(status), "%s", why.chars);
 }
@@ -292,7 +290,7 @@ static void take_join(struct participant *self, const Request *first)
 
 static void on_received(void *user, const void *request)
 {
-    struct participant *self = user;
+    struct grpc_rank *self = user;
     if (!self->join) {
         take_join(self, request);
     } else if (take_request(self, request)) {
@@ -304,14 +302,14 @@ static void on_received(void *user, const void *request)
 
 static void on_broken(void *user, bool stopping)
 {
-    participant_free(user, stopping ? DEPARTURE_STOPPED : DEPARTURE_DIED);
+    grpc_rank_free(user, stopping ? DEPARTURE_STOPPED : DEPARTURE_DIED);
 }
 
-void participant_open(void *context, struct rpc_incoming *call)
+void grpc_rank_open(void *owner, struct rpc_incoming *call)
 {
     static const struct rpc_stream_hooks hooks = {on_received, advance, on_broken};
-    struct participant *self = xmalloc(sizeof(*self));
-    *self = (struct participant){.service = context, .stream = call};
+    struct grpc_rank *self = xmalloc(sizeof(*self));
+    *self = (struct grpc_rank){.api = owner, .stream = call};
     list_init(&self->results);
     rpc_stream(call, &hooks, self);
     rpc_read(call);

@@ -2,8 +2,8 @@
 #ifndef API_GRPC_RANK_H
 #define API_GRPC_RANK_H
 
-#include "proto/rpc/rpc.h"
+#include "daemon/api/api.h"
 
-void participant_open(void *context, struct rpc_incoming *call);
+void grpc_rank_open(void *owner, struct rpc_incoming *call);
 
 #endif

@@ -3,9 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/api/control.h"
 #include "daemon/base/util.h"
-#include "daemon/context/context.h"
 #include "standard/health.pb-c.h"
 
 typedef Grpc__Health__V1__HealthCheckRequest Request;
@@ -14,7 +12,7 @@ typedef Grpc__Health__V1__HealthCheckResponse Response;
 #define STATUS(name) GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__SERVING_STATUS__##name
 
 struct watch {
-    struct service *service;
+    struct api *api;
     struct rpc_incoming *call;
     struct list node;
     bool known;
@@ -22,28 +20,28 @@ struct watch {
 };
 
 /* The empty name stands for the whole daemon. */
-static bool is_known(const char *name)
+static bool is_known(const struct api *api, const char *name)
 {
     size_t length = strlen(name);
-    for (const struct rpc_method *method = control_methods; method->path; method++)
+    for (const struct rpc_method *method = api->methods; method->path; method++)
         if (strncmp(method->path + 1, name, length) == 0 && method->path[1 + length] == '/')
             return true;
     return !length;
 }
 
-static Response response_for(const struct service *service, bool known)
+static Response response_for(const struct api *api, bool known)
 {
     Response response = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
-    response.status = service->drain ? STATUS(NOT_SERVING) : STATUS(SERVING);
+    response.status = api->context->phase != PHASE_SERVING ? STATUS(NOT_SERVING) : STATUS(SERVING);
     if (!known)
         response.status = STATUS(SERVICE_UNKNOWN);
     return response;
 }
 
-void health_on_check(void *context, struct rpc_incoming *call, const void *request)
+void health_on_check(void *owner, struct rpc_incoming *call, const void *request)
 {
-    Response response = response_for(context, true);
-    if (is_known(((const Request *)request)->service))
+    Response response = response_for(owner, true);
+    if (is_known(owner, ((const Request *)request)->service))
         rpc_reply(call, &response);
     else
         rpc_refuse(call, RPC_NOT_FOUND, "there is no such service");
@@ -52,16 +50,16 @@ void health_on_check(void *context, struct rpc_incoming *call, const void *reque
 static void update(void *user)
 {
     struct watch *watch = user;
-    Response response = response_for(watch->service, watch->known);
+    Response response = response_for(watch->api, watch->known);
     if ((int)response.status == watch->told || !rpc_can_write(watch->call))
         return;
     watch->told = response.status;
     rpc_write(watch->call, &response);
 }
 
-void health_changed(struct service *service)
+void health_changed(struct api *api)
 {
-    list_each (node, &service->health_watches)
+    list_each (node, &api->health_watches)
         update(container_of(node, struct watch, node));
 }
 
@@ -82,16 +80,16 @@ static void on_received(void *user, const void *message)
         free(watch);
         return;
     }
-    watch->known = is_known(request->service);
-    list_push(&watch->service->health_watches, &watch->node);
+    watch->known = is_known(watch->api, request->service);
+    list_push(&watch->api->health_watches, &watch->node);
     update(watch);
 }
 
-void health_open_watch(void *context, struct rpc_incoming *call)
+void health_open_watch(void *owner, struct rpc_incoming *call)
 {
     static const struct rpc_stream_hooks hooks = {on_received, update, on_broken};
     struct watch *watch = xmalloc(sizeof(*watch));
-    *watch = (struct watch){.service = context, .call = call};
+    *watch = (struct watch){.api = owner, .call = call};
     list_init(&watch->node);
     rpc_stream(call, &hooks, watch);
     rpc_read(call);

@@ -2,13 +2,11 @@
 #ifndef API_HEALTH_H
 #define API_HEALTH_H
 
-#include "proto/rpc/rpc.h"
+#include "daemon/api/api.h"
 
-struct service;
-
-void health_on_check(void *context, struct rpc_incoming *call, const void *request);
-void health_open_watch(void *context, struct rpc_incoming *call);
+void health_on_check(void *owner, struct rpc_incoming *call, const void *request);
+void health_open_watch(void *owner, struct rpc_incoming *call);
 /* Tells those who watch. */
-void health_changed(struct service *service);
+void health_changed(struct api *api);
 
 #endif

@@ -16,7 +16,7 @@
 typedef Colld__V1__Group Group;
 
 struct rendering {
-    struct service *service;
+    struct api *api;
     int64_t whose;
     void (*done)(void *user, char *text);
     void *user;
@@ -52,21 +52,20 @@ static bool may_see(const struct rendering *rendering, uint32_t uid)
     return rendering->whose == METRICS_OF_EVERYBODY || rendering->whose == uid;
 }
 
-static void print_totals(FILE *out, const struct service *service)
+static void print_totals(FILE *out, const struct api *api)
 {
-    struct link_totals links = service->link_totals(service);
-    uint64_t calls = 0;
-    for (uint32_t i = 0; i < service->self->workers; i++)
-        calls += service->workers[i].calls;
+    struct link_totals links = mesh_totals(api->context->mesh);
     const struct figure figures[] = {
         {"uptime_seconds", "Time since the daemon started.",
-         (double)(clock_now() - service->started) / SECOND},
-        {"draining", "1 once the daemon takes no new groups.", service->drain != NULL},
-        {"workers", "Threads that run collectives.", service->self->workers},
-        {"clients", "Connections from libcolld.", service->session_count},
-        {"mapped_bytes", "Host memory from colld_alloc.", (double)service->mapped_bytes},
-        {"calls_total", "Calls that have ended.", (double)calls},
-        {"quota_refusals_total", "Times that a quota said no.", (double)service->refusals},
+         (double)(clock_now() - api->context->started) / SECOND},
+        {"draining", "1 once the daemon takes no new groups.",
+         api->context->phase != PHASE_SERVING},
+        {"workers", "Threads that run collectives.", api->context->self->workers},
+        {"clients", "Connections from libcolld.", api->clients->session_count},
+        {"mapped_bytes", "Host memory from colld_alloc.", (double)api->clients->mapped_bytes},
+        {"calls_total", "Calls that have ended.", (double)context_calls(api->context)},
+        {"quota_refusals_total", "Times that a quota said no.",
+         (double)api->context->quotas.refusals},
         {"links", "Open data links to other daemons.", (double)links.links},
         {"link_sent_bytes_total", "Sent on data links, with framing.", (double)links.bytes_sent},
         {"link_received_bytes_total", "Received on data links, with framing.",
@@ -74,7 +73,7 @@ static void print_totals(FILE *out, const struct service *service)
     };
     declare(out, "build_info", "Always 1.");
     fprintf(out, "colld_build_info{version=\"" COLLD_VERSION_STRING "\",simd=\"%s\"} 1\n",
-            service->config->simd);
+            api->context->config->simd);
     for (size_t i = 0; i < COUNT_OF(figures); i++) {
         declare(out, figures[i].name, figures[i].help);
         fprintf(out, "colld_%s %.16g\n", figures[i].name, figures[i].value);
@@ -119,7 +118,7 @@ static void print_users(const struct rendering *rendering)
     };
     for (size_t quota = 0; quota < COUNT_OF(figures); quota++) {
         declare(rendering->out, figures[quota].name, figures[quota].help);
-        list_each (node, &rendering->service->accounts) {
+        list_each (node, &rendering->api->context->quotas.accounts) {
             const struct account *account = container_of(node, struct account, node);
             if (may_see(rendering, account->uid))
                 fprintf(rendering->out, "colld_%s{uid=\"%u\"} %" PRIu64 "\n", figures[quota].name,
@@ -185,7 +184,7 @@ static void on_snapshot(void *user, struct arena *arena, const Snapshot *snapsho
     rendering->out = open_memstream(&text, &bytes);
     if (!rendering->out)
         abort(); /* out of heap, as in xmalloc() */
-    print_totals(rendering->out, rendering->service);
+    print_totals(rendering->out, rendering->api);
     print_group_totals(rendering->out, groups);
     if (rendering->whose != METRICS_OF_NOBODY) {
         print_users(rendering);
@@ -196,12 +195,12 @@ static void on_snapshot(void *user, struct arena *arena, const Snapshot *snapsho
     free(rendering);
 }
 
-void metrics_render(struct service *service, int64_t whose, void (*done)(void *user, char *text),
+void metrics_render(struct api *api, int64_t whose, void (*done)(void *user, char *text),
                     void *user)
 {
     SnapshotRequest everything = snapshot_request_for(0);
-    struct rendering rendering = {service, whose, done, user};
-    snapshot_take(service, &everything, on_snapshot, xmemdup(&rendering, sizeof(rendering)));
+    struct rendering rendering = {api, whose, done, user};
+    snapshot_take(api->context, &everything, on_snapshot, xmemdup(&rendering, sizeof(rendering)));
 }
 
 static void reply_with(void *call, char *text)
@@ -212,10 +211,10 @@ static void reply_with(void *call, char *text)
     free(text);
 }
 
-void metrics_on_request(void *context, struct rpc_incoming *call, const void *request)
+void metrics_on_request(void *owner, struct rpc_incoming *call, const void *request)
 {
     (void)request;
     SnapshotRequest visible = snapshot_request_for(rpc_caller_uid(call));
-    metrics_render(context, visible.any_uid ? METRICS_OF_EVERYBODY : (int64_t)visible.uid,
-                   reply_with, call);
+    metrics_render(owner, visible.any_uid ? METRICS_OF_EVERYBODY : (int64_t)visible.uid, reply_with,
+                   call);
 }

@@ -208,9 +208,9 @@ static void on_broken(void *user, bool stopping)
     (void)stopping;
 }
 
-void reflection_open(void *context, struct rpc_incoming *call)
+void reflection_open(void *owner, struct rpc_incoming *call)
 {
-    (void)context;
+    (void)owner;
     static const struct rpc_stream_hooks hooks = {on_received, on_sent, on_broken};
     rpc_stream(call, &hooks, call);
     rpc_read(call);

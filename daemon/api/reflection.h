@@ -8,6 +8,6 @@
 extern const uint8_t reflection_descriptors[];
 extern const size_t reflection_descriptors_bytes;
 
-void reflection_open(void *context, struct rpc_incoming *call);
+void reflection_open(void *owner, struct rpc_incoming *call);
 
 #endif

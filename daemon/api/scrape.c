@@ -13,7 +13,7 @@
 
 struct scrape_port {
     uv_tcp_t listener;
-    struct service *service;
+    struct api *api;
     struct list connections; /* oldest first */
     unsigned count;
 };
@@ -94,11 +94,11 @@ static void answer(struct connection *connection)
     } else if (strncmp(target, " /metrics ", 10) != 0 && strncmp(target, " /metrics?", 10) != 0) {
         respond(connection, "404 Not Found", xstrdup("colld's metrics are at /metrics.\n"));
     } else {
-        struct service *service = connection->port->service;
+        struct api *api = connection->port->api;
         connection->references++;
-        metrics_render(service,
-                       service->config->metrics_detail ? METRICS_OF_EVERYBODY : METRICS_OF_NOBODY,
-                       on_rendered, connection);
+        metrics_render(
+            api, api->context->config->metrics_detail ? METRICS_OF_EVERYBODY : METRICS_OF_NOBODY,
+            on_rendered, connection);
     }
 }
 
@@ -153,9 +153,9 @@ static void on_connection(uv_stream_t *listener, int status)
         hang_up(connection);
 }
 
-bool scrape_open(struct service *service, struct text *why)
+bool scrape_open(struct api *api, struct text *why)
 {
-    const char *wanted = service->config->metrics_listen;
+    const char *wanted = api->context->config->metrics_listen;
     struct endpoint endpoint;
     struct address address;
     if (!*wanted)
@@ -163,10 +163,10 @@ bool scrape_open(struct service *service, struct text *why)
     if (!endpoint_parse_with(&endpoint, wanted, DEFAULT_METRICS_PORT) ||
         !address_resolve(&address, &endpoint, false, why))
         return false;
-    struct scrape_port *port = service->scrape = xcalloc(1, sizeof(*port));
-    port->service = service;
+    struct scrape_port *port = api->scrape = xcalloc(1, sizeof(*port));
+    port->api = api;
     list_init(&port->connections);
-    uv_tcp_init(service->loop, &port->listener);
+    uv_tcp_init(api->context->loop, &port->listener);
     port->listener.data = port;
     int error = uv_tcp_bind(&port->listener, &address.any, 0);
     if (!error)
@@ -187,9 +187,9 @@ static void free_port(uv_handle_t *listener)
     free(listener->data);
 }
 
-void scrape_close(struct service *service)
+void scrape_close(struct api *api)
 {
-    struct scrape_port *port = service->scrape;
+    struct scrape_port *port = api->scrape;
     if (!port)
         return;
     while (port->count)

@@ -2,10 +2,10 @@
 #ifndef API_SCRAPE_H
 #define API_SCRAPE_H
 
-#include "daemon/context/context.h"
+#include "daemon/api/api.h"
 
 /* Does nothing unless metrics_listen is set. */
-bool scrape_open(struct service *service, struct text *why);
-void scrape_close(struct service *service);
+bool scrape_open(struct api *api, struct text *why);
+void scrape_close(struct api *api);
 
 #endif

@@ -9,13 +9,13 @@ struct gpu_region {
     struct gpus *gpus;
     struct gpu_memory memory;
     struct task release;
-    struct errand *unmapping; /* answered once the memory is released */
+    struct gpu_request *unmapping; /* answered once the memory is released */
 };
 
 /* A request whose answer is not known yet. Its client may go in the meantime. */
-struct errand {
+struct gpu_request {
     struct task task;
-    struct service *service;
+    struct clients *clients;
     struct client_memory *client;
     uint64_t id;
     colld_status status;
@@ -29,22 +29,22 @@ struct errand {
     int fd;
 };
 
-static struct errand *errand_new(struct session *session, uint64_t id)
+static struct gpu_request *request_new(struct session *session, uint64_t id)
 {
-    struct errand *errand = xmalloc(sizeof(*errand));
-    *errand = (struct errand){.service = session->service,
-                              .client = client_memory_hold(session->memory),
-                              .id = id,
-                              .fd = -1};
-    service_hold(session->service);
-    return errand;
+    struct gpu_request *request = xmalloc(sizeof(*request));
+    *request = (struct gpu_request){.clients = session->clients,
+                                    .client = client_memory_hold(session->memory),
+                                    .id = id,
+                                    .fd = -1};
+    context_hold(session->context);
+    return request;
 }
 
-static struct session *session_of(const struct errand *errand)
+static struct session *session_of(const struct gpu_request *request)
 {
-    list_each (node, &errand->service->sessions) {
+    list_each (node, &request->clients->sessions) {
         struct session *session = container_of(node, struct session, node);
-        if (session->memory == errand->client)
+        if (session->memory == request->client)
             return session;
     }
     return NULL;
@@ -52,33 +52,33 @@ static struct session *session_of(const struct errand *errand)
 
 static void answer(struct task *task)
 {
-    struct errand *errand = container_of(task, struct errand, task);
-    struct service *service = errand->service;
+    struct gpu_request *request = container_of(task, struct gpu_request, task);
+    struct context *context = request->clients->context;
     Colld__Client__Reply reply = COLLD__CLIENT__REPLY__INIT;
     Colld__Client__Allocated allocated = COLLD__CLIENT__ALLOCATED__INIT;
-    reply.id = errand->id;
-    reply.status = errand->status;
-    if (errand->status) {
-        text_clean(errand->why.chars);
-        reply.error = errand->why.chars;
-    } else if (errand->region) {
-        allocated.region = region_insert(errand->client, &errand->region->region);
+    reply.id = request->id;
+    reply.status = request->status;
+    if (request->status) {
+        text_clean(request->why.chars);
+        reply.error = request->why.chars;
+    } else if (request->region) {
+        allocated.region = region_insert(request->client, &request->region->region);
         reply.body_case = COLLD__CLIENT__REPLY__BODY_ALLOCATED;
         reply.allocated = &allocated;
     }
-    struct session *session = session_of(errand);
+    struct session *session = session_of(request);
     if (session)
-        session_reply(session, &reply, &errand->fd, errand->fd >= 0);
-    else if (errand->fd >= 0)
-        close(errand->fd);
-    client_memory_release(errand->client);
-    free(errand);
-    service_release(service);
+        session_reply(session, &reply, &request->fd, request->fd >= 0);
+    else if (request->fd >= 0)
+        close(request->fd);
+    client_memory_release(request->client);
+    free(request);
+    context_release(context);
 }
 
-static void errand_end(struct errand *errand)
+static void request_end(struct gpu_request *request)
 {
-    mailbox_post(errand->service->mailbox, &errand->task, answer);
+    mailbox_post(request->clients->context->mailbox, &request->task, answer);
 }
 
 static void region_free(struct gpu_region *region)
@@ -90,11 +90,11 @@ static void region_free(struct gpu_region *region)
 static void release(struct task *task)
 {
     struct gpu_region *region = container_of(task, struct gpu_region, release);
-    struct errand *unmapping = region->unmapping;
+    struct gpu_request *unmapping = region->unmapping;
     region->gpus->release(region->gpus, &region->memory);
     region_free(region);
     if (unmapping)
-        errand_end(unmapping);
+        request_end(unmapping);
 }
 
 static void drop(struct region *dropped)
@@ -105,36 +105,38 @@ static void drop(struct region *dropped)
 
 static void map(struct task *task)
 {
-    struct errand *errand = container_of(task, struct errand, task);
-    struct gpu_region *region = errand->region;
+    struct gpu_request *request = container_of(task, struct gpu_request, task);
+    struct gpu_region *region = request->region;
     struct gpus *gpus = region->gpus;
     struct gpu_memory *memory = &region->memory;
     struct text why;
-    errand->status =
-        errand->bytes ? gpus->allocate(gpus, errand->uuid, errand->bytes, memory, &errand->fd, &why)
-                      : gpus->import(gpus, errand->uuid, errand->handle, memory, &why);
-    if (errand->status) {
-        text_set(&errand->why, "the daemon cannot use %s: %s", gpu_uuid_format(errand->uuid).chars,
-                 why.chars);
+    request->status =
+        request->bytes
+            ? gpus->allocate(gpus, request->uuid, request->bytes, memory, &request->fd, &why)
+            : gpus->import(gpus, request->uuid, request->handle, memory, &why);
+    if (request->status) {
+        text_set(&request->why, "the daemon cannot use %s: %s",
+                 gpu_uuid_format(request->uuid).chars, why.chars);
         region_free(region);
     } else {
         region->region.base = memory->base;
         region->region.bytes = memory->bytes;
         region->region.place = memory->place;
     }
-    errand_end(errand);
+    request_end(request);
 }
 
 /* All GPU memory that a client causes the daemon to allocate is charged here. */
 static colld_status admit(const struct session *session, uint64_t bytes, struct charge *charge,
                           struct text *why)
 {
-    if (!session->service->gpus) {
+    if (!session->context->gpus) {
         text_set(why, HOST_ONLY_BUILD);
         return COLLD_ERR_DEVICE;
     }
     enum quota quota = bytes ? QUOTA_GPU_MEMORY : QUOTA_ALLOCATIONS;
-    return quota_take(session->service, session->uid, quota, bytes ? bytes : 1, charge, why)
+    return quota_take(&session->context->quotas, session->uid, quota, bytes ? bytes : 1, charge,
+                      why)
                ? COLLD_OK
                : COLLD_ERR_LIMIT;
 }
@@ -144,21 +146,21 @@ const char *gpu_on_map(struct session *session, uint64_t id, const Colld__Client
     if (message->uuid.len != sizeof(struct gpu_uuid) ||
         message->ipc_handle.len != (message->bytes ? 0 : GPU_IPC_HANDLE_BYTES))
         return "its request for GPU memory is not valid";
-    struct errand *errand = errand_new(session, id);
-    struct gpus *gpus = session->service->gpus;
+    struct gpu_request *request = request_new(session, id);
+    struct gpus *gpus = session->context->gpus;
     struct charge charge;
-    errand->status = admit(session, message->bytes, &charge, &errand->why);
-    if (errand->status) {
-        answer(&errand->task);
+    request->status = admit(session, message->bytes, &charge, &request->why);
+    if (request->status) {
+        answer(&request->task);
         return NULL;
     }
-    errand->region = xmalloc(sizeof(*errand->region));
-    *errand->region = (struct gpu_region){{.references = 1, .charge = charge, .drop = drop}, gpus};
-    errand->bytes = message->bytes;
-    memcpy(&errand->uuid, message->uuid.data, sizeof(errand->uuid));
+    request->region = xmalloc(sizeof(*request->region));
+    *request->region = (struct gpu_region){{.references = 1, .charge = charge, .drop = drop}, gpus};
+    request->bytes = message->bytes;
+    memcpy(&request->uuid, message->uuid.data, sizeof(request->uuid));
     if (!message->bytes)
-        memcpy(errand->handle, message->ipc_handle.data, sizeof(errand->handle));
-    gpus->defer(gpus, &errand->task, map);
+        memcpy(request->handle, message->ipc_handle.data, sizeof(request->handle));
+    gpus->defer(gpus, &request->task, map);
     return NULL;
 }
 
@@ -167,7 +169,7 @@ const char *gpu_on_unmap(struct session *session, uint64_t id, uint32_t region_i
     struct region *region = region_find(session->memory, region_id);
     bool valid = region && region->drop == drop;
     if (valid) {
-        container_of(region, struct gpu_region, region)->unmapping = errand_new(session, id);
+        container_of(region, struct gpu_region, region)->unmapping = request_new(session, id);
         region_remove(session->memory, region_id);
     }
     region_release(region);

@@ -1,17 +1,12 @@
-/* What clients and operators ask about GPUs. The work is slow, so it is done on the GPUs' own
+/* What clients ask about GPU memory. The work is slow, so it is done on the GPUs' own
  * thread, and the answer follows on the control thread. */
 #ifndef CLIENTS_GPU_REQUESTS_H
 #define CLIENTS_GPU_REQUESTS_H
 
 #include "daemon/clients/session.h"
 
-#define HOST_ONLY_BUILD "the daemon was built without the CUDA Toolkit, for host memory only"
-
 /* Each returns NULL, or how the request breaks the protocol. */
 const char *gpu_on_map(struct session *session, uint64_t id, const Colld__Client__MapGpu *message);
 const char *gpu_on_unmap(struct session *session, uint64_t id, uint32_t region);
-
-/* devices.c */
-void devices_on_request(void *context, struct rpc_incoming *call, const void *request);
 
 #endif

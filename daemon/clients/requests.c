@@ -1,4 +1,5 @@
-/* What libcolld asks of its daemon. */
+#include "daemon/clients/requests.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -7,7 +8,6 @@
 
 #include "daemon/clients/gpu_requests.h"
 #include "daemon/clients/queue/queue.h"
-#include "daemon/clients/session.h"
 #include "daemon/forming/join.h"
 #include "daemon/forming/parent.h"
 
@@ -48,19 +48,19 @@ static void refuse_for_errno(struct session *session, uint64_t id, const char *w
 
 static const char *on_hello(struct session *session, uint64_t id, const Colld__Client__Hello *hello)
 {
-    struct service *service = session->service;
+    struct context *context = session->context;
     if (session->memory || hello->protocol < 1)
         return "its hello is not valid";
     int fd;
-    session->memory = client_memory_new(&service->mapped_bytes, &fd);
+    session->memory = client_memory_new(&session->clients->mapped_bytes, &fd);
     if (!session->memory) {
         refuse_for_errno(session, id, "take another client");
         return NULL;
     }
     Colld__Client__Welcome welcome = COLLD__CLIENT__WELCOME__INIT;
     welcome.protocol = (uint32_t)min_u64(hello->protocol, CLIENT_PROTOCOL);
-    welcome.address = (char *)service->self->address;
-    welcome.silence_ms = (uint32_t)(service->config->peer_timeout / MILLISECOND);
+    welcome.address = (char *)context->self->address;
+    welcome.silence_ms = (uint32_t)(context->config->peer_timeout / MILLISECOND);
     Reply reply = reply_to(id);
     reply.body_case = COLLD__CLIENT__REPLY__BODY_WELCOME;
     reply.welcome = &welcome;
@@ -85,8 +85,8 @@ static void on_alloc(struct session *session, uint64_t id, const Colld__Client__
     }
     struct charge charge;
     struct text why;
-    if (!quota_take(session->service, session->uid, QUOTA_HOST_MEMORY, alloc->bytes, &charge,
-                    &why)) {
+    if (!quota_take(&session->context->quotas, session->uid, QUOTA_HOST_MEMORY, alloc->bytes,
+                    &charge, &why)) {
         refuse(session, id, COLLD_ERR_LIMIT, why.chars);
         return;
     }
@@ -120,7 +120,7 @@ static void leave(struct membership *membership, enum departure how)
     free(membership);
 }
 
-void session_leave_all(struct session *session, enum departure how)
+static void leave_all(struct session *session, enum departure how)
 {
     list_each (node, &session->memberships)
         leave(container_of(node, struct membership, node), how);
@@ -128,7 +128,7 @@ void session_leave_all(struct session *session, enum departure how)
 
 static struct queue *queue_of(const struct join *join)
 {
-    return container_of(join->seat, struct queue, seat);
+    return container_of(join->attachment, struct queue, attachment);
 }
 
 static void on_violation(void *owner, const char *how)
@@ -136,18 +136,18 @@ static void on_violation(void *owner, const char *how)
     session_drop(owner, how);
 }
 
-static struct seat *make_seat(struct join *join, const struct roster *roster)
+static struct attachment *make_attachment(struct join *join, const struct roster *roster)
 {
     struct session *session = ((struct membership *)join->user)->session;
-    struct queue *queue = queue_new(session->service, roster, session->memory);
+    struct queue *queue = queue_new(session->context, roster, session->memory);
     if (!queue)
         return NULL;
     queue->violated = on_violation;
     queue->owner = session;
-    return &queue->seat;
+    return &queue->attachment;
 }
 
-static void lose_seat(struct join *join)
+static void lose_attachment(struct join *join)
 {
     queue_of(join)->owner = NULL;
 }
@@ -171,7 +171,7 @@ static void on_join_finished(struct join *join, colld_status status, const char 
     Reply reply = reply_to(membership->id);
     reply.body_case = COLLD__CLIENT__REPLY__BODY_JOINED;
     Colld__Client__Joined joined = queue->layout;
-    joined.parent_ranks = lineage_survivors(join->request.lineage, &joined.n_parent_ranks);
+    joined.parent_ranks = parent_survivors(join->request.parent, &joined.n_parent_ranks);
     reply.joined = &joined;
     session_reply(session, &reply, fds, COUNT_OF(fds));
 }
@@ -186,14 +186,14 @@ static colld_status inherit(struct session *session, const Colld__Client__Join *
         return COLLD_ERR_INVALID;
     }
     if (shrink)
-        return lineage_shrink(parent->join, shrink->excluded, shrink->n_excluded, shrink->min_size,
-                              request, why);
-    return lineage_split(parent->join, message->members, message->n_members, request, why);
+        return parent_shrink(parent->join, shrink->excluded, shrink->n_excluded, shrink->min_size,
+                             request, why);
+    return parent_split(parent->join, message->members, message->n_members, request, why);
 }
 
 static void on_join(struct session *session, uint64_t id, const Colld__Client__Join *message)
 {
-    static const struct join_owner owner = {make_seat, lose_seat, on_join_finished};
+    static const struct join_owner owner = {make_attachment, lose_attachment, on_join_finished};
     struct join_request request = {.name = message->name,
                                    .coordinator = message->coordinator,
                                    .uid = session->uid,
@@ -211,7 +211,8 @@ static void on_join(struct session *session, uint64_t id, const Colld__Client__J
     }
     struct membership *membership = xmalloc(sizeof(*membership));
     *membership = (struct membership){.session = session, .id = id};
-    membership->join = join_start(session->service, &request, &owner, membership, &status, &why);
+    membership->join =
+        join_start(&session->context->forming, &request, &owner, membership, &status, &why);
     if (membership->join) {
         list_push(&session->memberships, &membership->node);
     } else {
@@ -227,7 +228,7 @@ static void on_leave(struct session *session, const Colld__Client__Leave *messag
         leave(membership, DEPARTURE_LEFT);
 }
 
-const char *session_handle(struct session *session, const Colld__Client__Request *request)
+static const char *handle(struct session *session, const Colld__Client__Request *request)
 {
     if (request->body_case == COLLD__CLIENT__REQUEST__BODY_HELLO)
         return on_hello(session, request->id, request->hello);
@@ -256,4 +257,10 @@ const char *session_handle(struct session *session, const Colld__Client__Request
                "the daemon is older than this libcolld, and does not know the request");
         return NULL;
     }
+}
+
+void clients_init(struct clients *clients, struct context *context)
+{
+    *clients = (struct clients){context, handle, leave_all};
+    list_init(&clients->sessions);
 }

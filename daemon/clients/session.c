@@ -38,9 +38,9 @@ void session_close(struct session *session, enum departure how)
 {
     session->closed = true;
     list_remove(&session->node);
-    session->service->session_count--;
+    session->clients->session_count--;
     quota_return(&session->charge);
-    session_leave_all(session, how);
+    session->clients->leave_all(session, how);
     while (!list_empty(&session->out)) {
         struct outgoing *message = list_take(&session->out, struct outgoing, node);
         close_fds(message);
@@ -66,7 +66,7 @@ void session_drop(struct session *session, const char *reason)
     session_close(session, DEPARTURE_DROPPED);
 }
 
-void session_pulse(struct session *session)
+static void pulse(struct session *session)
 {
     if (session->memory)
         atomic_fetch_add_explicit(&session->memory->bell->pulse, 1, memory_order_relaxed);
@@ -76,6 +76,18 @@ void session_pulse(struct session *session)
     session->clogged_pulses = clogged ? session->clogged_pulses + 1 : 0;
     if (session->clogged_pulses > CLOGGED_PULSES_MAX)
         session_drop(session, "it floods the socket with requests, and reads no replies");
+}
+
+void clients_pulse(struct clients *clients)
+{
+    list_each (node, &clients->sessions)
+        pulse(container_of(node, struct session, node));
+}
+
+void clients_close(struct clients *clients)
+{
+    while (!list_empty(&clients->sessions))
+        session_close(list_first(&clients->sessions, struct session, node), DEPARTURE_STOPPED);
 }
 
 /* Returns whether all of it has gone. An error shows when the socket is next polled. */
@@ -149,7 +161,7 @@ static bool admit(struct session *session, uint64_t request_id)
     struct text why;
     if (session->charge.quota == QUOTA_CLIENTS)
         return true;
-    if (quota_take(session->service, session->uid, QUOTA_CLIENTS, 1, &charge, &why)) {
+    if (quota_take(&session->context->quotas, session->uid, QUOTA_CLIENTS, 1, &charge, &why)) {
         quota_return(&session->charge);
         session->charge = charge;
         return true;
@@ -178,7 +190,8 @@ static const char *handle_requests(struct session *session)
         if (!request)
             return "it sent a malformed message";
         buffer_consume(&session->in, sizeof(bytes) + bytes);
-        const char *wrong = admit(session, request->id) ? session_handle(session, request) : NULL;
+        const char *wrong =
+            admit(session, request->id) ? session->clients->handle(session, request) : NULL;
         colld__client__request__free_unpacked(request, NULL);
         if (wrong)
             return wrong;
@@ -226,28 +239,30 @@ static void on_death(uv_poll_t *poll, int status, int events)
         session_close(session, DEPARTURE_DIED);
 }
 
-void session_open(struct service *service, int fd)
+void session_open(struct clients *clients, int fd)
 {
+    struct context *context = clients->context;
     struct ucred client;
     struct charge charge;
     struct text why;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client, &(socklen_t){sizeof(client)}) ||
-        !(quota_take(service, client.uid, QUOTA_CLIENTS, 1, &charge, &why) ||
-          quota_take(service, client.uid, QUOTA_REFUSALS, 1, &charge, &why))) {
+        !(quota_take(&context->quotas, client.uid, QUOTA_CLIENTS, 1, &charge, &why) ||
+          quota_take(&context->quotas, client.uid, QUOTA_REFUSALS, 1, &charge, &why))) {
         close(fd);
         return;
     }
     struct session *session = xcalloc(1, sizeof(*session));
-    session->service = service;
+    session->clients = clients;
+    session->context = context;
     session->charge = charge;
     session->fd = fd;
     session->uid = client.uid;
     session->pid = (uint32_t)client.pid;
     list_init(&session->out);
     list_init(&session->memberships);
-    list_push(&service->sessions, &session->node);
-    service->session_count++;
-    uv_poll_init(service->loop, &session->poll, fd);
+    list_push(&clients->sessions, &session->node);
+    clients->session_count++;
+    uv_poll_init(context->loop, &session->poll, fd);
     session->poll.data = session;
     session->open_handles = 1;
     flush(session);
@@ -256,7 +271,7 @@ void session_open(struct service *service, int fd)
     session->pidfd = (int)syscall(SYS_pidfd_open, client.pid, 0);
     if (session->pidfd < 0)
         return;
-    uv_poll_init(service->loop, &session->death, session->pidfd);
+    uv_poll_init(context->loop, &session->death, session->pidfd);
     session->death.data = session;
     session->open_handles++;
     uv_poll_start(&session->death, UV_READABLE, on_death);

@@ -1,5 +1,5 @@
-/* One client's connection (proto/client.proto). session.c is the socket, requests.c what is asked.
- */
+/* libcolld's connections: the socket and its framing (proto/client.proto). What is asked over them
+ * is in requests.h. This folder runs on the control thread, but for memory.h and queue/. */
 #ifndef CLIENTS_SESSION_H
 #define CLIENTS_SESSION_H
 
@@ -10,8 +10,22 @@
 
 #define SESSION_FDS_MAX 2
 
+struct session;
+
+struct clients {
+    struct context *context;
+    /* Returns NULL, or how the request breaks the protocol. */
+    const char *(*handle)(struct session *session, const Colld__Client__Request *request);
+    void (*leave_all)(struct session *session, enum departure how);
+
+    struct list sessions;
+    uint32_t session_count;
+    _Atomic uint64_t mapped_bytes;
+};
+
 struct session {
-    struct service *service;
+    struct clients *clients;
+    struct context *context;
     struct list node;
     int fd, pidfd;
     uint32_t uid, pid;
@@ -29,20 +43,17 @@ struct session {
     struct list memberships;
 };
 
-void session_open(struct service *service, int fd);
+/* Shows each client that the daemon lives, and drops those that read no replies. */
+void clients_pulse(struct clients *clients);
+void clients_close(struct clients *clients);
+
+void session_open(struct clients *clients, int fd);
 /* Its ranks depart for this reason. The memory lasts until the loop has run again. */
 void session_close(struct session *session, enum departure how);
 /* Closes it, with one line in the log. */
 void session_drop(struct session *session, const char *reason);
-/* Shows the client that the daemon lives. May drop it. */
-void session_pulse(struct session *session);
 /* Takes the descriptors over. Never closes the session from within. */
 void session_reply(struct session *session, const Colld__Client__Reply *reply, const int *fds,
                    size_t fd_count);
-
-/* requests.c */
-/* Returns NULL, or how the request breaks the protocol. */
-const char *session_handle(struct session *session, const Colld__Client__Request *request);
-void session_leave_all(struct session *session, enum departure how);
 
 #endif

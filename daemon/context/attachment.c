@@ -2,81 +2,106 @@
 
 #include <stdlib.h>
 
-#include "daemon/core/describe.h"
-#include "daemon/core/fault.h"
 #include "proto/support/clock.h"
 
-void seat_init(struct seat *seat, const struct seat_kind *kind, struct service *service,
-               const struct roster *roster)
+void attachment_init(struct attachment *attachment, const struct attachment_ops *ops,
+                     struct context *context, const struct roster *roster)
 {
-    *seat = (struct seat){.kind = kind,
-                          .service = service,
-                          .worker = &service->workers[roster_worker(roster, roster->self, 0)]};
-    service_hold(service);
+    *attachment =
+        (struct attachment){.ops = ops,
+                            .context = context,
+                            .worker = &context->workers[roster_worker(roster, roster->self, 0)]};
+    context_hold(context);
+}
+
+struct install_request {
+    struct task task;
+    struct context *context;
+    struct roster *roster;
+    struct attachment *const *attachments;
+    void (*done)(void *user);
+    void *user;
+};
+
+static void on_installed(struct task *task)
+{
+    struct install_request *request = container_of(task, struct install_request, task);
+    request->done(request->user);
+    context_release(request->context);
+    free(request);
+}
+
+static void install_on_worker(struct task *task)
+{
+    struct install_request *request = container_of(task, struct install_request, task);
+    struct attachment *const *attachments = request->attachments;
+    struct group *group = group_new(&attachments[0]->worker->engine, request->roster);
+    for (uint32_t slot = 0; slot < group->member_count; slot++) {
+        attachments[slot]->member = &group->members[slot];
+        attachments[slot]->ops->attach(attachments[slot]);
+    }
+    mailbox_post(request->context->mailbox, task, on_installed);
+}
+
+void attachments_install(struct roster *roster, struct attachment *const *attachments,
+                         void (*done)(void *user), void *user)
+{
+    struct install_request *request = xmalloc(sizeof(*request));
+    *request =
+        (struct install_request){{0}, attachments[0]->context, roster, attachments, done, user};
+    context_hold(request->context);
+    mailbox_post(&attachments[0]->worker->mailbox, &request->task, install_on_worker);
 }
 
 static void on_start(struct task *task)
 {
-    group_start(container_of(task, struct seat, start)->member->group);
+    group_start(container_of(task, struct attachment, start)->member->group);
 }
 
-void seat_start(struct seat *seat)
+void attachment_start(struct attachment *attachment)
 {
-    mailbox_post(&seat->worker->mailbox, &seat->start, on_start);
+    mailbox_post(&attachment->worker->mailbox, &attachment->start, on_start);
 }
 
-void seat_submit(struct seat *seat, struct call *call)
+void attachment_submit(struct attachment *attachment, struct call *call)
 {
     /* The turn may have begun long before the call was made, and its timeout must not. */
-    struct engine *engine = &seat->worker->engine;
+    struct engine *engine = &attachment->worker->engine;
     engine->now = max_u64(engine->now, clock_now());
-    member_submit(seat->member, call);
-}
-
-/* Other hosts may have formed the group all the same, so they are told. */
-static void break_abandoned(const struct seat *seat)
-{
-    struct group *group = seat->member->group;
-    struct text cause;
-    describe_group(&cause, group);
-    text_add(&cause, ": ");
-    describe_rank(&cause, group, seat->member->rank);
-    text_add(&cause, " could not finish joining: %s", seat->abandoned);
-    group_start(group);
-    fault_raise(group, COLLD_ERR_LOST, &cause, SPARE_NONE);
+    member_submit(attachment->member, call);
 }
 
 static void on_depart(struct task *task)
 {
-    struct seat *seat = container_of(task, struct seat, depart);
-    seat->kind->detach(seat);
-    if (seat->abandoned)
-        break_abandoned(seat);
-    member_depart(seat->member, seat->departure);
+    struct attachment *attachment = container_of(task, struct attachment, depart);
+    attachment->ops->detach(attachment);
+    if (attachment->abandoned)
+        member_fail_join(attachment->member, attachment->abandoned);
+    member_depart(attachment->member, attachment->departure);
 }
 
 static void on_released(struct task *task)
 {
-    struct seat *seat = container_of(task, struct seat, depart);
-    struct service *service = seat->service;
-    free(seat->abandoned);
-    seat->kind->free(seat);
-    service_release(service);
+    struct attachment *attachment = container_of(task, struct attachment, depart);
+    struct context *context = attachment->context;
+    free(attachment->abandoned);
+    attachment->ops->free(attachment);
+    context_release(context);
 }
 
-void seat_depart(struct seat *seat, enum departure how, const char *abandoned)
+void attachment_depart(struct attachment *attachment, enum departure how, const char *abandoned)
 {
-    seat->departure = how;
-    seat->abandoned = abandoned ? xstrdup(abandoned) : NULL;
-    mailbox_post(&seat->worker->mailbox, &seat->depart, on_depart);
+    attachment->departure = how;
+    attachment->abandoned = abandoned ? xstrdup(abandoned) : NULL;
+    mailbox_post(&attachment->worker->mailbox, &attachment->depart, on_depart);
 }
 
-void seat_discard(struct seat *seat)
+void attachment_discard(struct attachment *attachment)
 {
-    on_released(&seat->depart);
+    on_released(&attachment->depart);
 }
 
-void seat_released(struct seat *seat)
+void attachment_released(struct attachment *attachment)
 {
-    mailbox_post(seat->service->mailbox, &seat->depart, on_released);
+    mailbox_post(attachment->context->mailbox, &attachment->depart, on_released);
 }

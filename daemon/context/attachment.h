@@ -1,25 +1,26 @@
-/* A seat joins a client to a member of a group. The control thread makes it and says when it starts
- * and departs; the group's worker serves it. What differs between kinds of client is in `kind`. */
+/* An attachment connects a client to a member of a group. The control thread makes it and says when
+ * it starts and departs; the group's worker serves it. What differs between kinds of client is in
+ * `ops`. */
 #ifndef CONTEXT_ATTACHMENT_H
 #define CONTEXT_ATTACHMENT_H
 
 #include "daemon/context/context.h"
 #include "daemon/core/group.h"
 
-struct seat;
+struct attachment;
 
-struct seat_kind {
-    /* On the worker: attaches the client to `seat->member`. */
-    void (*attach)(struct seat *seat);
+struct attachment_ops {
+    /* On the worker: attaches the client to `attachment->member`. */
+    void (*attach)(struct attachment *attachment);
     /* On the worker: the client has gone, so take nothing more from it. */
-    void (*detach)(struct seat *seat);
-    /* On the control thread, after seat_released(). */
-    void (*free)(struct seat *seat);
+    void (*detach)(struct attachment *attachment);
+    /* On the control thread, after attachment_released(). */
+    void (*free)(struct attachment *attachment);
 };
 
-struct seat {
-    const struct seat_kind *kind;
-    struct service *service;
+struct attachment {
+    const struct attachment_ops *ops;
+    struct context *context;
     struct worker *worker;
     struct member *member; /* the worker's */
     enum departure departure;
@@ -28,18 +29,18 @@ struct seat {
 };
 
 /* On the control thread. */
-void seat_init(struct seat *seat, const struct seat_kind *kind, struct service *service,
-               const struct roster *roster);
-/* Every daemon has the group. */
-void seat_start(struct seat *seat);
-/* The last use of the seat. With `abandoned`, the group breaks for that reason. */
-void seat_depart(struct seat *seat, enum departure how, const char *abandoned);
-/* Frees a seat that no worker has seen. */
-void seat_discard(struct seat *seat);
+void attachment_init(struct attachment *attachment, const struct attachment_ops *ops,
+                     struct context *context, const struct roster *roster);
+/* These are for forming/io.h. */
+void attachments_install(struct roster *roster, struct attachment *const *attachments,
+                         void (*done)(void *user), void *user);
+void attachment_start(struct attachment *attachment);
+void attachment_depart(struct attachment *attachment, enum departure how, const char *abandoned);
+void attachment_discard(struct attachment *attachment);
 
-/* On the worker, from the client's `released`. */
-void seat_released(struct seat *seat);
+/* On the worker, from the member's `released`. */
+void attachment_released(struct attachment *attachment);
 /* On the worker. */
-void seat_submit(struct seat *seat, struct call *call);
+void attachment_submit(struct attachment *attachment, struct call *call);
 
 #endif

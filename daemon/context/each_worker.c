@@ -1,30 +1,30 @@
 #include "daemon/context/each_worker.h"
 
-static void come_home(struct task *task)
+static void finish(struct task *task)
 {
-    struct tour *tour = container_of(task, struct tour, task);
-    struct service *service = tour->service;
-    tour->done(tour);
-    service_release(service);
+    struct each_worker *each = container_of(task, struct each_worker, task);
+    struct context *context = each->context;
+    each->done(each);
+    context_release(context);
 }
 
-static void arrive(struct task *task)
+static void visit_next(struct task *task)
 {
-    struct tour *tour = container_of(task, struct tour, task);
-    struct service *service = tour->service;
-    struct worker *worker = &service->workers[tour->stop++];
+    struct each_worker *each = container_of(task, struct each_worker, task);
+    struct context *context = each->context;
+    struct worker *worker = &context->workers[each->next++];
     worker_stir(worker);
-    tour->visit(tour, &worker->engine);
-    if (tour->stop < service->self->workers)
-        mailbox_post(&service->workers[tour->stop].mailbox, task, arrive);
+    each->visit(each, &worker->engine);
+    if (each->next < context->self->workers)
+        mailbox_post(&context->workers[each->next].mailbox, task, visit_next);
     else
-        mailbox_post(service->mailbox, task, come_home);
+        mailbox_post(context->mailbox, task, finish);
 }
 
-void tour_start(struct tour *tour, struct service *service)
+void each_worker_start(struct each_worker *each, struct context *context)
 {
-    tour->service = service;
-    tour->stop = 0;
-    service_hold(service);
-    mailbox_post(&service->workers[0].mailbox, &tour->task, arrive);
+    each->context = context;
+    each->next = 0;
+    context_hold(context);
+    mailbox_post(&context->workers[0].mailbox, &each->task, visit_next);
 }

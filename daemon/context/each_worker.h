@@ -1,19 +1,19 @@
-/* Only a worker may touch its groups. A tour visits every worker in turn, on that worker's thread,
- * and comes back to the control thread. Visits never overlap, so they share data without a lock. */
+/* Only a worker may touch its groups. This runs `visit` on every worker's thread in turn, and then
+ * `done` on the control thread. Visits never overlap, so they share data without a lock. */
 #ifndef CONTEXT_EACH_WORKER_H
 #define CONTEXT_EACH_WORKER_H
 
 #include "daemon/context/context.h"
 
-struct tour {
-    void (*visit)(struct tour *tour, struct engine *engine);
-    void (*done)(struct tour *tour); /* may free the tour */
+struct each_worker {
+    void (*visit)(struct each_worker *each, struct engine *engine);
+    void (*done)(struct each_worker *each); /* may free this */
 
-    struct service *service;
-    uint32_t stop;
+    struct context *context;
+    uint32_t next;
     struct task task;
 };
 
-void tour_start(struct tour *tour, struct service *service);
+void each_worker_start(struct each_worker *each, struct context *context);
 
 #endif

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "daemon/base/util.h"
-#include "daemon/context/context.h"
 #include "proto/support/clock.h"
 
 #define REFUSALS_MAX 64
@@ -38,9 +37,9 @@ static bool is_empty(const struct account *account)
     return true;
 }
 
-static struct account *find_account(struct service *service, uint32_t uid)
+static struct account *find_account(struct quotas *quotas, uint32_t uid)
 {
-    list_each (node, &service->accounts) {
+    list_each (node, &quotas->accounts) {
         struct account *account = container_of(node, struct account, node);
         if (account->uid == uid)
             return account;
@@ -51,22 +50,22 @@ static struct account *find_account(struct service *service, uint32_t uid)
     }
     struct account *account = xcalloc(1, sizeof(*account));
     account->uid = uid;
-    list_push(&service->accounts, &account->node);
+    list_push(&quotas->accounts, &account->node);
     return account;
 }
 
-static bool has_room(struct service *service, struct account *account, enum quota quota,
+static bool has_room(struct quotas *quotas, struct account *account, enum quota quota,
                      uint64_t amount, struct text *why)
 {
-    struct rule rule = rule_for(&service->config->per_user, quota);
+    struct rule rule = rule_for(quotas->limits, quota);
     uint64_t used = account->used[quota];
     if (amount <= rule.limit && used <= rule.limit - amount)
         return true;
     text_set(why,
              "uid %u has %" PRIu64 " %s and asks for %" PRIu64 " more, but the daemon on %s allows "
              "each user %" PRIu64 " (%s)",
-             account->uid, used, rule.unit, amount, service->self->name, rule.limit, rule.setting);
-    service->refusals++;
+             account->uid, used, rule.unit, amount, quotas->host, rule.limit, rule.setting);
+    quotas->refusals++;
     if (clock_now() >= account->next_warning) {
         account->next_warning = clock_now() + WARNING_INTERVAL;
         log_warning("%s", why->chars);
@@ -79,15 +78,15 @@ static bool is_memory(enum quota quota)
     return quota == QUOTA_HOST_MEMORY || quota == QUOTA_GPU_MEMORY;
 }
 
-bool quota_take(struct service *service, uint32_t uid, enum quota quota, uint64_t amount,
+bool quota_take(struct quotas *quotas, uint32_t uid, enum quota quota, uint64_t amount,
                 struct charge *charge, struct text *why)
 {
-    struct account *account = find_account(service, uid);
+    struct account *account = find_account(quotas, uid);
     *charge = (struct charge){0};
     if (!amount)
         return true;
-    if (!has_room(service, account, quota, amount, why) ||
-        (is_memory(quota) && !has_room(service, account, QUOTA_ALLOCATIONS, 1, why)))
+    if (!has_room(quotas, account, quota, amount, why) ||
+        (is_memory(quota) && !has_room(quotas, account, QUOTA_ALLOCATIONS, 1, why)))
         return false;
     account->used[QUOTA_ALLOCATIONS] += is_memory(quota);
     account->used[quota] += amount;
@@ -105,8 +104,14 @@ void quota_return(struct charge *charge)
     *charge = (struct charge){0};
 }
 
-void quota_fini(struct service *service)
+void quotas_init(struct quotas *quotas, const struct user_limits *limits, const char *host)
 {
-    while (!list_empty(&service->accounts))
-        free(list_take(&service->accounts, struct account, node));
+    *quotas = (struct quotas){limits, host};
+    list_init(&quotas->accounts);
+}
+
+void quotas_fini(struct quotas *quotas)
+{
+    while (!list_empty(&quotas->accounts))
+        free(list_take(&quotas->accounts, struct account, node));
 }

@@ -6,9 +6,8 @@
 #include <stdint.h>
 
 #include "daemon/base/list.h"
+#include "daemon/config/config.h"
 #include "proto/support/text.h"
-
-struct service;
 
 enum quota {
     QUOTA_CLIENTS,
@@ -28,6 +27,13 @@ struct account {
     _Atomic uint64_t used[QUOTAS];
 };
 
+struct quotas {
+    const struct user_limits *limits;
+    const char *host;
+    struct list accounts;
+    uint64_t refusals;
+};
+
 /* Zero is no charge. */
 struct charge {
     struct account *account;
@@ -35,13 +41,14 @@ struct charge {
     uint64_t amount;
 };
 
-/* On the control thread. Past the limit, `why` names the setting, for a COLLD_ERR_LIMIT. */
-bool quota_take(struct service *service, uint32_t uid, enum quota quota, uint64_t amount,
+void quotas_init(struct quotas *quotas, const struct user_limits *limits, const char *host);
+/* Past the limit, `why` names the setting, for a COLLD_ERR_LIMIT. */
+bool quota_take(struct quotas *quotas, uint32_t uid, enum quota quota, uint64_t amount,
                 struct charge *charge, struct text *why);
 /* On any thread. Zeroes the charge. */
 void quota_return(struct charge *charge);
 
 /* Once every charge has been returned. */
-void quota_fini(struct service *service);
+void quotas_fini(struct quotas *quotas);
 
 #endif

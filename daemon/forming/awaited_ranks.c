@@ -1,59 +1,58 @@
-/* In a split or a shrink the coordinator knows whom it waits for, so it asks their daemons whether
- * they are still there. A split fails without one of them, and a shrink goes on. */
+#include "daemon/forming/awaited_ranks.h"
+
 #include <stdlib.h>
 
-#include "daemon/base/util.h"
-#include "daemon/forming/coordinator.h"
-#include "daemon/forming/presence.h"
+#include "daemon/forming/presence_watch.h"
+#include "proto/support/phrases.h"
 
 /* Most splits are complete by then, and ask nobody. */
-#define ROLL_CALL_DELAY_MS 10
+#define WATCH_DELAY (10 * MILLISECOND)
 #define RANKS_NAMED_MAX 6
 
-struct standing {
+struct awaited_rank {
     uint32_t parent_rank;
     const char *absence;  /* why it is not awaited; NULL while it is */
     uint32_t excluded_by; /* a rank plus one */
 };
 
-struct muster {
+struct awaited_ranks {
     struct formation *formation;
     void (*changed)(struct formation *formation);
     struct roster *parent;
     uint32_t size, min_size;
-    struct standing *ranks;      /* by the rank in a claim */
-    struct roll_watch **watches; /* by host of the parent */
-    uv_timer_t delay;
+    struct awaited_rank *ranks;      /* by the rank in a claim */
+    struct presence_watch **watches; /* by host of the parent */
+    struct timer delay;
 };
 
-bool muster_accepts(const PeerClaim *message, const struct roster *parent)
+bool awaited_accepts(const PeerClaim *message, const struct roster *parent)
 {
-    const PeerLineage *lineage = message->lineage;
-    for (size_t i = 0; i < lineage->n_ranks; i++)
-        if (lineage->ranks[i] >= parent->layout.size)
+    const PeerParent *terms = message->parent;
+    for (size_t i = 0; i < terms->n_ranks; i++)
+        if (terms->ranks[i] >= parent->layout.size)
             return false;
     return message->uid == parent->uid &&
-           message->size == (lineage->shrinks ? parent->layout.size : lineage->n_ranks);
+           message->size == (terms->shrinks ? parent->layout.size : terms->n_ranks);
 }
 
-static uint32_t host_of(const struct muster *muster, uint32_t rank)
+static uint32_t host_of(const struct awaited_ranks *awaited, uint32_t rank)
 {
-    return muster->parent->layout.host_of[muster->ranks[rank].parent_rank];
+    return awaited->parent->layout.host_of[awaited->ranks[rank].parent_rank];
 }
 
-static bool is_awaited(const struct muster *muster, uint32_t rank)
+static bool is_awaited(const struct awaited_ranks *awaited, uint32_t rank)
 {
-    const struct standing *standing = &muster->ranks[rank];
-    return !muster->formation->claims[rank] && !standing->absence && !standing->excluded_by;
+    const struct awaited_rank *entry = &awaited->ranks[rank];
+    return !awaited->formation->claims[rank] && !entry->absence && !entry->excluded_by;
 }
 
-void muster_give_up(struct muster *muster, uint32_t rank, const char *how)
+void awaited_give_up(struct awaited_ranks *awaited, uint32_t rank, const char *how)
 {
-    if (!muster->ranks[rank].absence)
-        muster->ranks[rank].absence = how;
+    if (!awaited->ranks[rank].absence)
+        awaited->ranks[rank].absence = how;
 }
 
-static bool lists(const PeerRollReply *reply, uint32_t parent_rank)
+static bool lists(const PeerPresenceReply *reply, uint32_t parent_rank)
 {
     for (size_t i = 0; reply && i < reply->n_ranks; i++)
         if (reply->ranks[i] == parent_rank)
@@ -61,136 +60,133 @@ static bool lists(const PeerRollReply *reply, uint32_t parent_rank)
     return false;
 }
 
-static void on_heard(void *user, uint32_t host, const PeerRollReply *reply, const char *error)
+static void on_heard(void *user, uint32_t host, const PeerPresenceReply *reply, const char *error)
 {
     (void)error;
-    struct muster *muster = user;
-    for (uint32_t rank = 0; rank < muster->size; rank++)
-        if (host_of(muster, rank) == host && !lists(reply, muster->ranks[rank].parent_rank))
-            muster_give_up(muster, rank,
-                           reply ? "has died, left or gone on to another group"
-                                 : "is cut off, as its daemon does not answer");
-    muster->changed(muster->formation);
+    struct awaited_ranks *awaited = user;
+    for (uint32_t rank = 0; rank < awaited->size; rank++)
+        if (host_of(awaited, rank) == host && !lists(reply, awaited->ranks[rank].parent_rank))
+            awaited_give_up(awaited, rank,
+                            reply ? "has died, left or gone on to another group"
+                                  : "is cut off, as its daemon does not answer");
+    awaited->changed(awaited->formation);
 }
 
-static void call_roll(uv_timer_t *timer)
+static void watch_hosts(struct timer *timer)
 {
-    struct muster *muster = timer->data;
-    for (uint32_t rank = 0; rank < muster->size; rank++) {
-        uint32_t host = host_of(muster, rank);
-        if (is_awaited(muster, rank) && !muster->watches[host])
-            muster->watches[host] = roll_watch_start(muster->formation->service, muster->parent,
-                                                     host, on_heard, muster);
+    struct awaited_ranks *awaited = container_of(timer, struct awaited_ranks, delay);
+    for (uint32_t rank = 0; rank < awaited->size; rank++) {
+        uint32_t host = host_of(awaited, rank);
+        if (is_awaited(awaited, rank) && !awaited->watches[host])
+            awaited->watches[host] = presence_watch_start(awaited->formation->forming,
+                                                          awaited->parent, host, on_heard, awaited);
     }
 }
 
-struct muster *muster_new(struct formation *formation, const struct claim *first,
-                          void (*changed)(struct formation *formation))
+struct awaited_ranks *awaited_new(struct formation *formation, const struct claim *first,
+                                  void (*changed)(struct formation *formation))
 {
     struct roster *parent = first->parent;
-    struct muster *muster = xmalloc(sizeof(*muster));
-    *muster =
-        (struct muster){.formation = formation,
-                        .changed = changed,
-                        .parent = roster_hold(parent),
-                        .size = formation->size,
-                        .min_size = formation->shrinks ? 1 : formation->size,
-                        .ranks = xcalloc(formation->size, sizeof(struct standing)),
-                        .watches = xcalloc(parent->layout.hosts, sizeof(struct roll_watch *))};
-    for (uint32_t rank = 0; rank < muster->size; rank++) {
-        muster->ranks[rank].parent_rank =
-            formation->shrinks ? rank : first->message->lineage->ranks[rank];
+    struct awaited_ranks *awaited = xmalloc(sizeof(*awaited));
+    *awaited = (struct awaited_ranks){
+        .formation = formation,
+        .changed = changed,
+        .parent = roster_hold(parent),
+        .size = formation->size,
+        .min_size = formation->shrinks ? 1 : formation->size,
+        .ranks = xcalloc(formation->size, sizeof(struct awaited_rank)),
+        .watches = xcalloc(parent->layout.hosts, sizeof(struct presence_watch *))};
+    for (uint32_t rank = 0; rank < awaited->size; rank++) {
+        awaited->ranks[rank].parent_rank =
+            formation->shrinks ? rank : first->message->parent->ranks[rank];
         /* A rank never passes its own daemon over, so these cannot come here. */
-        if (formation->shrinks && host_of(muster, rank) < parent->self)
-            muster_give_up(muster, rank, "has died, or its daemon does not answer");
+        if (formation->shrinks && host_of(awaited, rank) < parent->self)
+            awaited_give_up(awaited, rank, "has died, or its daemon does not answer");
     }
-    uv_timer_init(formation->service->loop, &muster->delay);
-    muster->delay.data = muster;
-    uv_timer_start(&muster->delay, call_roll, ROLL_CALL_DELAY_MS, 0);
-    return muster;
+    struct forming *forming = formation->forming;
+    awaited->delay.fired = watch_hosts;
+    forming->io->set_timer(forming, &awaited->delay, forming_now(forming) + WATCH_DELAY);
+    return awaited;
 }
 
-static void on_closed(uv_handle_t *timer)
+void awaited_free(struct awaited_ranks *awaited)
 {
-    free(timer->data);
-}
-
-void muster_free(struct muster *muster)
-{
-    if (!muster)
+    if (!awaited)
         return;
-    for (uint32_t host = 0; host < muster->parent->layout.hosts; host++)
-        roll_watch_stop(muster->watches[host]);
-    roster_release(muster->parent);
-    free(muster->watches);
-    free(muster->ranks);
-    uv_close((uv_handle_t *)&muster->delay, on_closed);
+    for (uint32_t host = 0; host < awaited->parent->layout.hosts; host++)
+        presence_watch_stop(awaited->watches[host]);
+    roster_release(awaited->parent);
+    free(awaited->watches);
+    free(awaited->ranks);
+    struct forming *forming = awaited->formation->forming;
+    forming->io->set_timer(forming, &awaited->delay, NEVER);
+    free(awaited);
 }
 
-struct roster *muster_parent(const struct muster *muster)
+struct roster *awaited_parent(const struct awaited_ranks *awaited)
 {
-    return muster->parent;
+    return awaited->parent;
 }
 
-void muster_admit(struct muster *muster, const PeerClaim *message)
+void awaited_admit(struct awaited_ranks *awaited, const PeerClaim *message)
 {
-    if (!muster->formation->shrinks || muster->ranks[message->rank].excluded_by)
+    if (!awaited->formation->shrinks || awaited->ranks[message->rank].excluded_by)
         return;
-    const PeerLineage *lineage = message->lineage;
-    muster->min_size = (uint32_t)max_u64(muster->min_size, lineage->min_size);
-    for (size_t i = 0; i < lineage->n_ranks; i++)
-        if (!muster->ranks[lineage->ranks[i]].excluded_by)
-            muster->ranks[lineage->ranks[i]].excluded_by = message->rank + 1;
+    const PeerParent *terms = message->parent;
+    awaited->min_size = (uint32_t)max_u64(awaited->min_size, terms->min_size);
+    for (size_t i = 0; i < terms->n_ranks; i++)
+        if (!awaited->ranks[terms->ranks[i]].excluded_by)
+            awaited->ranks[terms->ranks[i]].excluded_by = message->rank + 1;
 }
 
-static void describe_rank(struct text *text, const struct muster *muster, uint32_t rank)
+static void describe_rank(struct text *text, const struct awaited_ranks *awaited, uint32_t rank)
 {
-    const struct roster *parent = muster->parent;
-    uint32_t parent_rank = muster->ranks[rank].parent_rank;
-    text_add(text, "rank %u (pid %u on %s)", parent_rank, parent->pids[parent_rank],
-             parent->hosts[host_of(muster, rank)].name);
+    const struct roster *parent = awaited->parent;
+    uint32_t parent_rank = awaited->ranks[rank].parent_rank;
+    phrase_rank(text, parent_rank, parent->pids[parent_rank],
+                parent->hosts[host_of(awaited, rank)].name);
 }
 
-bool muster_excludes(const struct muster *muster, uint32_t rank, struct text *why)
+bool awaited_excludes(const struct awaited_ranks *awaited, uint32_t rank, struct text *why)
 {
-    if (!muster->ranks[rank].excluded_by)
+    if (!awaited->ranks[rank].excluded_by)
         return false;
-    text_set(why, "group \"%s\" shrinks without this rank, which ", muster->parent->name);
-    describe_rank(why, muster, muster->ranks[rank].excluded_by - 1);
+    text_set(why, "group \"%s\" shrinks without this rank, which ", awaited->parent->name);
+    describe_rank(why, awaited, awaited->ranks[rank].excluded_by - 1);
     text_add(why, " has excluded");
     return true;
 }
 
-static void describe_failure(const struct muster *muster, uint32_t left, struct text *why)
+static void describe_failure(const struct awaited_ranks *awaited, uint32_t left, struct text *why)
 {
-    const struct formation *formation = muster->formation;
+    const struct formation *formation = awaited->formation;
     if (formation->shrinks)
         text_set(why, "group \"%s\" cannot shrink: %u of its %u ranks are left, and min_size is %u",
-                 muster->parent->name, left, muster->size, muster->min_size);
+                 awaited->parent->name, left, awaited->size, awaited->min_size);
     else
-        text_set(why, "group \"%s\" cannot be split into \"%s\"", muster->parent->name,
+        text_set(why, "group \"%s\" cannot be split into \"%s\"", awaited->parent->name,
                  formation->name);
     uint32_t named = 0;
-    for (uint32_t rank = 0; rank < muster->size && named < RANKS_NAMED_MAX; rank++) {
-        const struct standing *standing = &muster->ranks[rank];
-        if (formation->claims[rank] || is_awaited(muster, rank))
+    for (uint32_t rank = 0; rank < awaited->size && named < RANKS_NAMED_MAX; rank++) {
+        const struct awaited_rank *entry = &awaited->ranks[rank];
+        if (formation->claims[rank] || is_awaited(awaited, rank))
             continue;
         text_add(why, "%s", named++ ? "; " : ": ");
-        describe_rank(why, muster, rank);
-        text_add(why, " %s", standing->excluded_by ? "is excluded" : standing->absence);
+        describe_rank(why, awaited, rank);
+        text_add(why, " %s", entry->excluded_by ? "is excluded" : entry->absence);
     }
-    if (muster->size - left > named)
-        text_add(why, "; and %u more", muster->size - left - named);
+    if (awaited->size - left > named)
+        text_add(why, "; and %u more", awaited->size - left - named);
 }
 
-enum muster_verdict muster_judge(const struct muster *muster, struct text *why)
+enum awaited_verdict awaited_judge(const struct awaited_ranks *awaited, struct text *why)
 {
-    uint32_t awaited = 0;
-    for (uint32_t rank = 0; rank < muster->size; rank++)
-        awaited += is_awaited(muster, rank);
-    uint32_t left = muster->formation->count + awaited;
-    if (left >= muster->min_size)
-        return awaited ? MUSTER_WAIT : MUSTER_COMPLETE;
-    describe_failure(muster, left, why);
-    return MUSTER_FAILED;
+    uint32_t missing = 0;
+    for (uint32_t rank = 0; rank < awaited->size; rank++)
+        missing += is_awaited(awaited, rank);
+    uint32_t left = awaited->formation->count + missing;
+    if (left >= awaited->min_size)
+        return missing ? AWAITED_WAIT : AWAITED_COMPLETE;
+    describe_failure(awaited, left, why);
+    return AWAITED_FAILED;
 }

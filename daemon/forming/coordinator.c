@@ -3,11 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/util.h"
+#include "daemon/forming/awaited_ranks.h"
 #include "daemon/forming/install.h"
 #include "daemon/forming/locate.h"
 #include "daemon/forming/presence.h"
-#include "proto/support/clock.h"
 
 /* Ranks that start together arrive a moment apart, and should all hear of a conflict. */
 #define CONFLICT_LINGER (250 * MILLISECOND)
@@ -26,7 +25,7 @@ static void answer(struct claim *claim, colld_status status, const char *error)
         formation->count--;
     }
     list_remove(&claim->node);
-    rpc_reply(claim->call, &reply);
+    formation->forming->io->reply(claim->call, &reply);
     roster_release(claim->parent);
     free(claim);
 }
@@ -40,8 +39,8 @@ static void answer_placed(struct formation *formation, colld_status status, cons
 
 static void withdraw(struct claim *claim)
 {
-    if (claim->placed && claim->formation->muster)
-        muster_give_up(claim->formation->muster, claim->message->rank, "has died or withdrawn");
+    if (claim->placed && claim->formation->awaited)
+        awaited_give_up(claim->formation->awaited, claim->message->rank, "has died or withdrawn");
     answer(claim, COLLD_ERR_LOST, "the coordinator has lost touch with this rank's daemon");
 }
 
@@ -123,19 +122,19 @@ static void list_hosts(struct claim *const *claims, uint32_t size, PeerRoster *r
 
 static void install(struct formation *formation)
 {
-    struct service *service = formation->service;
+    struct forming *forming = formation->forming;
     struct claim **claims = claims_in_order(formation);
     const PeerClaim *first = claims[0]->message;
     uint32_t size = formation->count;
-    PeerTuning tuning = peer_tuning_from(&service->config->tuning);
+    PeerTuning tuning = peer_tuning_from(forming->tuning);
     PeerRoster roster = COLLD__PEER__ROSTER__INIT;
-    random_bytes(&formation->group, sizeof(formation->group));
+    formation->group = forming->io->random(forming);
     roster.id = formation->group;
     roster.name = formation->name;
     roster.uid = formation->uid;
     roster.flags = first->flags;
     roster.weight = first->weight;
-    roster.slot = service->slots++;
+    roster.slot = forming->slots++;
     roster.protocol = PEER_PROTOCOL;
     roster.tuning = &tuning;
     roster.n_host_of = roster.n_pids = roster.n_tickets = size;
@@ -148,7 +147,7 @@ static void install(struct formation *formation)
     locate_neighbours(claims, size);
     list_hosts(claims, size, &roster);
     formation->calling = true;
-    install_send(service, &roster, 0, (uint32_t)roster.n_hosts, on_installed, formation);
+    install_send(forming, &roster, 0, (uint32_t)roster.n_hosts, on_installed, formation);
     free(roster.hosts);
     free(roster.host_of);
     free(roster.pids);
@@ -172,7 +171,7 @@ static void on_verified(void *user, const struct rpc_result *result)
         formation->conflict = xmalloc(sizeof(struct text));
         formation_describe_conflict(formation->conflict, doubted, newcomer);
         formation->conflict_size = (uint32_t)max_u64(formation->size, newcomer->message->size);
-        formation->conflict_until = clock_now() + CONFLICT_LINGER;
+        formation->conflict_until = forming_now(formation->forming) + CONFLICT_LINGER;
     }
     withdraw_marked(formation);
     advance(formation);
@@ -180,20 +179,20 @@ static void on_verified(void *user, const struct rpc_result *result)
 
 static void verify(struct formation *formation, struct claim *doubted)
 {
-    struct service *service = formation->service;
+    struct forming *forming = formation->forming;
     PeerVerifyRequest request = COLLD__PEER__VERIFY_REQUEST__INIT;
     request.daemon = doubted->message->host->id;
     request.ticket = doubted->message->ticket;
     formation->calling = true;
     formation->doubted = doubted;
-    rpc_call(service->rpc, &(struct rpc_request){
-                               .address = peer_address(doubted->message->host, service->self),
-                               .path = PEER_VERIFY,
-                               .message = &request,
-                               .reply = &colld__peer__verify_reply__descriptor,
-                               .timeout_ms = (int64_t)(service->config->peer_timeout / MILLISECOND),
-                               .done = on_verified,
-                               .user = formation});
+    forming->io->call(forming, &(struct rpc_request){
+                                   .address = peer_address(doubted->message->host, forming->self),
+                                   .path = PEER_VERIFY,
+                                   .message = &request,
+                                   .reply = &colld__peer__verify_reply__descriptor,
+                                   .timeout_ms = (int64_t)(forming->peer_timeout / MILLISECOND),
+                                   .done = on_verified,
+                                   .user = formation});
 }
 
 static struct claim *conflict_with(const struct formation *formation, const PeerClaim *message)
@@ -214,7 +213,8 @@ static bool announce_conflict(struct formation *formation)
     uint32_t waiting = formation->count;
     list_each (node, &formation->queue)
         waiting++;
-    if (waiting && waiting < formation->conflict_size && clock_now() < formation->conflict_until)
+    if (waiting && waiting < formation->conflict_size &&
+        forming_now(formation->forming) < formation->conflict_until)
         return false;
     const char *error = formation->conflict->chars;
     answer_placed(formation, COLLD_ERR_MISMATCH, error);
@@ -235,23 +235,23 @@ static void place(struct formation *formation, struct claim *claim)
         formation->flags = claim->message->flags;
         formation->claims = xcalloc(formation->size, sizeof(struct claim *));
         formation->deadline = NEVER;
-        muster_free(formation->muster);
-        formation->muster = claim->parent ? muster_new(formation, claim, advance) : NULL;
+        awaited_free(formation->awaited);
+        formation->awaited = claim->parent ? awaited_new(formation, claim, advance) : NULL;
     }
     list_remove(&claim->node);
     claim->placed = true;
     formation->claims[claim->message->rank] = claim;
     formation->count++;
     formation->deadline = min_u64(formation->deadline, claim->deadline);
-    if (formation->muster)
-        muster_admit(formation->muster, claim->message);
+    if (formation->awaited)
+        awaited_admit(formation->awaited, claim->message);
 }
 
 static void expire(struct formation *formation)
 {
     if (formation->shrinks) {
         for (uint32_t rank = 0; rank < formation->size; rank++)
-            muster_give_up(formation->muster, rank, "did not call colld_shrink in time");
+            awaited_give_up(formation->awaited, rank, "did not call colld_shrink in time");
         return;
     }
     struct text error;
@@ -259,24 +259,16 @@ static void expire(struct formation *formation)
     answer_placed(formation, COLLD_ERR_TIMEOUT, error.chars);
 }
 
-static void on_timeout(uv_timer_t *timer)
+static void on_timeout(struct timer *timer)
 {
-    struct formation *formation = timer->data;
+    struct formation *formation = container_of(timer, struct formation, timer);
     formation->deadline = NEVER;
     for (uint32_t rank = 0; rank < formation->size; rank++)
         if (formation->claims[rank])
             formation->deadline = min_u64(formation->deadline, formation->claims[rank]->deadline);
-    if (!formation->conflict && formation->deadline <= clock_now())
+    if (!formation->conflict && formation->deadline <= forming_now(formation->forming))
         expire(formation);
     advance(formation);
-}
-
-static void on_timer_closed(uv_handle_t *timer)
-{
-    struct formation *formation = timer->data;
-    free(formation->claims);
-    free(formation->name);
-    free(formation);
 }
 
 /* Installs the group, or fails it, if the placed claims allow either. */
@@ -284,30 +276,28 @@ static void judge(struct formation *formation)
 {
     struct text error;
     for (uint32_t rank = 0; formation->shrinks && rank < formation->size; rank++)
-        if (formation->claims[rank] && muster_excludes(formation->muster, rank, &error))
+        if (formation->claims[rank] && awaited_excludes(formation->awaited, rank, &error))
             answer(formation->claims[rank], COLLD_ERR_LOST, error.chars);
     if (!formation->count)
         return;
-    enum muster_verdict verdict =
-        formation->count == formation->size ? MUSTER_COMPLETE : MUSTER_WAIT;
-    if (formation->muster)
-        verdict = muster_judge(formation->muster, &error);
-    if (verdict == MUSTER_COMPLETE)
+    enum awaited_verdict verdict =
+        formation->count == formation->size ? AWAITED_COMPLETE : AWAITED_WAIT;
+    if (formation->awaited)
+        verdict = awaited_judge(formation->awaited, &error);
+    if (verdict == AWAITED_COMPLETE)
         install(formation);
-    else if (verdict == MUSTER_FAILED)
+    else if (verdict == AWAITED_FAILED)
         answer_placed(formation, COLLD_ERR_LOST, error.chars);
 }
 
 static void wake_at(struct formation *formation, uint64_t time)
 {
-    if (time != NEVER)
-        uv_timer_start(&formation->timer, on_timeout,
-                       div_up(time - min_u64(time, clock_now()), MILLISECOND), 0);
+    formation->forming->io->set_timer(formation->forming, &formation->timer, time);
 }
 
 static void advance(struct formation *formation)
 {
-    uv_timer_stop(&formation->timer);
+    wake_at(formation, NEVER);
     if (formation->conflict && !announce_conflict(formation)) {
         wake_at(formation, formation->conflict_until);
         return;
@@ -333,20 +323,22 @@ static void advance(struct formation *formation)
     } else if (!list_empty(&formation->queue)) {
         wake_at(formation, 0);
     } else {
-        muster_free(formation->muster);
+        awaited_free(formation->awaited);
         list_remove(&formation->node);
-        uv_close((uv_handle_t *)&formation->timer, on_timer_closed);
+        free(formation->claims);
+        free(formation->name);
+        free(formation);
     }
 }
 
 static bool shrinks(const PeerClaim *message)
 {
-    return message->lineage && message->lineage->shrinks;
+    return message->parent && message->parent->shrinks;
 }
 
-static struct formation *find_formation(struct service *service, const PeerClaim *message)
+static struct formation *find_formation(struct forming *forming, const PeerClaim *message)
 {
-    list_each (node, &service->formations) {
+    list_each (node, &forming->formations) {
         struct formation *formation = container_of(node, struct formation, node);
         if (formation->uid == message->uid && formation->scope == message->scope &&
             formation->shrinks == shrinks(message) && strcmp(formation->name, message->name) == 0)
@@ -355,62 +347,62 @@ static struct formation *find_formation(struct service *service, const PeerClaim
     return NULL;
 }
 
-static struct formation *formation_new(struct service *service, const PeerClaim *message)
+static struct formation *formation_new(struct forming *forming, const PeerClaim *message)
 {
     struct formation *formation = xcalloc(1, sizeof(*formation));
-    formation->service = service;
+    formation->forming = forming;
     formation->name = xstrdup(message->name);
     formation->uid = message->uid;
     formation->scope = message->scope;
     formation->shrinks = shrinks(message);
     list_init(&formation->queue);
-    list_push(&service->formations, &formation->node);
-    uv_timer_init(service->loop, &formation->timer);
-    formation->timer.data = formation;
+    list_push(&forming->formations, &formation->node);
+    formation->timer.fired = on_timeout;
     return formation;
 }
 
 /* A formation keeps the parent known here after this daemon's own ranks have gone. */
-static struct roster *find_parent(struct service *service, const struct formation *formation,
+static struct roster *find_parent(struct forming *forming, const struct formation *formation,
                                   const PeerClaim *message)
 {
-    if (!message->lineage)
+    if (!message->parent)
         return NULL;
-    return formation && formation->muster ? muster_parent(formation->muster)
-                                          : roll_find_group(service, message->scope);
+    return formation && formation->awaited ? awaited_parent(formation->awaited)
+                                           : presence_find_group(forming, message->scope);
 }
 
-void coordinator_on_claim(void *context, struct rpc_incoming *call, const void *request)
+void coordinator_on_claim(void *owner, struct rpc_incoming *call, const void *request)
 {
-    struct service *service = context;
+    struct forming *forming = owner;
     const PeerClaim *message = request;
     if (!peer_host_is_valid(message->host) || message->size > GROUP_MAX_SIZE ||
         message->rank >= message->size || message->weight < 1 ||
         strlen(message->name) > NAME_MAX_BYTES ||
-        (message->host->id != service->self->id && !*message->host->address)) {
-        rpc_refuse(call, RPC_INVALID_ARGUMENT, "the claim is not valid");
+        (message->host->id != forming->self->id && !*message->host->address)) {
+        forming->io->refuse(call, RPC_INVALID_ARGUMENT, "the claim is not valid");
         return;
     }
-    struct formation *formation = find_formation(service, message);
-    struct roster *parent = find_parent(service, formation, message);
-    if (!parent && message->lineage && (message->lineage->at_member || shrinks(message))) {
-        rpc_refuse(call, RPC_NOT_FOUND, "all its ranks have died or left");
+    struct formation *formation = find_formation(forming, message);
+    struct roster *parent = find_parent(forming, formation, message);
+    if (!parent && message->parent && (message->parent->at_member || shrinks(message))) {
+        forming->io->refuse(call, RPC_NOT_FOUND, "all its ranks have died or left");
         return;
     }
-    if (parent && !muster_accepts(message, parent)) {
-        rpc_refuse(call, RPC_INVALID_ARGUMENT, "the claim does not fit the parent group");
+    if (parent && !awaited_accepts(message, parent)) {
+        forming->io->refuse(call, RPC_INVALID_ARGUMENT, "the claim does not fit the parent group");
         return;
     }
     struct claim *claim = xmalloc(sizeof(*claim));
-    *claim = (struct claim){.formation = formation ? formation : formation_new(service, message),
+    *claim = (struct claim){.formation = formation ? formation : formation_new(forming, message),
                             .parent = parent ? roster_hold(parent) : NULL,
                             .call = call,
                             .message = message,
+                            .route = forming->io->caller_route(call),
                             .deadline = NEVER};
     if (message->timeout_ms >= 0)
-        claim->deadline = clock_now() + (uint64_t)message->timeout_ms * MILLISECOND;
+        claim->deadline = forming_now(forming) + (uint64_t)message->timeout_ms * MILLISECOND;
     locate_claimant(claim);
-    rpc_on_cancel(call, on_cancelled, claim);
+    forming->io->on_cancel(call, on_cancelled, claim);
     list_push(&claim->formation->queue, &claim->node);
     advance(claim->formation);
 }

@@ -1,11 +1,12 @@
-/* Why a group did not form. */
-#include "daemon/forming/coordinator.h"
+#include "daemon/forming/formation.h"
+
+#include "proto/support/phrases.h"
 
 #define RANGES_NAMED_MAX 16
 
 static void describe_claim(struct text *text, const PeerClaim *claim)
 {
-    text_add(text, "rank %u (pid %u on %.64s)", claim->rank, claim->pid, claim->host->name);
+    phrase_rank(text, claim->rank, claim->pid, claim->host->name);
 }
 
 static void describe_terms(struct text *text, const PeerClaim *claim, const PeerClaim *other)

@@ -1,7 +1,9 @@
 #include "daemon/forming/install.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/forming/join.h"
 #include "daemon/forming/parent.h"
@@ -31,7 +33,7 @@ static void on_delivered(void *user, const struct rpc_result *result)
     free(delivery);
 }
 
-void install_send(struct service *service, const PeerRoster *roster, uint32_t first, uint32_t end,
+void install_send(struct forming *forming, const PeerRoster *roster, uint32_t first, uint32_t end,
                   void (*done)(void *user, const PeerInstallReply *reply), void *user)
 {
     const PeerHost *host = roster->hosts[first];
@@ -52,20 +54,20 @@ void install_send(struct service *service, const PeerRoster *roster, uint32_t fi
     int64_t levels = 1;
     for (uint32_t below = end - first - 1; below; below = (uint32_t)div_up(below, FAN_OUT) - 1)
         levels++;
-    rpc_call(service->rpc,
-             &(struct rpc_request){
-                 .address = peer_address(host, service->self),
-                 .path = PEER_INSTALL,
-                 .message = &request,
-                 .reply = &colld__peer__install_reply__descriptor,
-                 .timeout_ms = levels * (int64_t)(service->config->peer_timeout / MILLISECOND),
-                 .done = on_delivered,
-                 .user = delivery});
+    forming->io->call(
+        forming,
+        &(struct rpc_request){.address = peer_address(host, forming->self),
+                              .path = PEER_INSTALL,
+                              .message = &request,
+                              .reply = &colld__peer__install_reply__descriptor,
+                              .timeout_ms = levels * (int64_t)(forming->peer_timeout / MILLISECOND),
+                              .done = on_delivered,
+                              .user = delivery});
 }
 
 /* One request, while this daemon's worker and the daemons below it are at work on it. */
 struct installation {
-    struct service *service;
+    struct forming *forming;
     struct rpc_incoming *call;
     uint32_t awaited;
     colld_status status;
@@ -73,13 +75,13 @@ struct installation {
     uint32_t *withdrawn;
     size_t withdrawn_count, withdrawn_capacity;
 
-    struct task task;
     struct roster *roster;
-    struct seat **seats; /* by member */
+    struct attachment **attachments; /* by member */
 };
 
-static void part_done(struct installation *installation)
+static void part_done(void *user)
 {
+    struct installation *installation = user;
     if (--installation->awaited)
         return;
     PeerInstallReply reply = COLLD__PEER__INSTALL_REPLY__INIT;
@@ -88,10 +90,10 @@ static void part_done(struct installation *installation)
     reply.error = installation->error.chars;
     reply.n_withdrawn = installation->withdrawn_count;
     reply.withdrawn = installation->withdrawn;
-    rpc_reply(installation->call, &reply);
+    installation->forming->io->reply(installation->call, &reply);
     roster_release(installation->roster);
     free(installation->withdrawn);
-    free(installation->seats);
+    free(installation->attachments);
     free(installation);
 }
 
@@ -114,32 +116,12 @@ static void on_child_done(void *user, const PeerInstallReply *reply)
     part_done(installation);
 }
 
-static void on_installed(struct task *task)
-{
-    struct installation *installation = container_of(task, struct installation, task);
-    struct service *service = installation->service;
-    part_done(installation);
-    service_release(service);
-}
-
-static void install_on_worker(struct task *task)
-{
-    struct installation *installation = container_of(task, struct installation, task);
-    struct group *group = group_new(&installation->seats[0]->worker->engine, installation->roster);
-    for (uint32_t slot = 0; slot < group->member_count; slot++) {
-        struct seat *seat = installation->seats[slot];
-        seat->member = &group->members[slot];
-        seat->kind->attach(seat);
-    }
-    mailbox_post(installation->service->mailbox, task, on_installed);
-}
-
 static bool has_claimed(const struct join *join, const PeerRoster *message, uint32_t rank)
 {
     const struct join_request *request = &join->request;
     if (request->uid != message->uid)
         return false;
-    if (lineage_shrinks(request->lineage))
+    if (parent_shrinks(request->parent))
         return message->n_claimed && message->claimed[rank] == request->rank;
     return request->rank == rank && request->size == message->n_host_of;
 }
@@ -151,7 +133,7 @@ static bool find_joins(struct installation *installation, const PeerRoster *mess
     const struct roster *roster = installation->roster;
     for (uint32_t slot = 0; slot < layout_count(&roster->layout, roster->self); slot++) {
         uint32_t rank = layout_rank(&roster->layout, roster->self, slot);
-        struct join *join = join_find_waiting(installation->service, message->tickets[rank]);
+        struct join *join = join_find_waiting(installation->forming, message->tickets[rank]);
         if (!join || !has_claimed(join, message, rank))
             note_withdrawn(installation, rank);
         joins[slot] = join;
@@ -159,19 +141,19 @@ static bool find_joins(struct installation *installation, const PeerRoster *mess
     return !installation->withdrawn_count;
 }
 
-static bool make_seats(struct installation *installation, struct join **joins, uint32_t count)
+static bool make_attachments(struct installation *installation, struct join **joins, uint32_t count)
 {
     for (uint32_t slot = 0; slot < count; slot++) {
-        join_vacate(joins[slot], "the group is forming anew");
-        installation->seats[slot] =
-            joins[slot]->owner->make_seat(joins[slot], installation->roster);
-        if (installation->seats[slot])
+        join_detach(joins[slot], "the group is forming anew");
+        installation->attachments[slot] =
+            joins[slot]->owner->make_attachment(joins[slot], installation->roster);
+        if (installation->attachments[slot])
             continue;
         installation->status = COLLD_ERR_LIMIT;
         text_set(&installation->error, "the daemon of %s cannot make a queue: %s",
-                 installation->service->self->name, strerror(errno));
+                 installation->forming->self->name, strerror(errno));
         while (slot--)
-            seat_discard(installation->seats[slot]);
+            installation->forming->io->discard(installation->attachments[slot]);
         return false;
     }
     return true;
@@ -182,44 +164,45 @@ static bool install_here(struct installation *installation, const PeerRoster *me
     struct roster *roster = installation->roster;
     uint32_t count = layout_count(&roster->layout, roster->self);
     struct join **joins = xcalloc(count, sizeof(struct join *));
-    installation->seats = xcalloc(count, sizeof(struct seat *));
-    bool ready = find_joins(installation, message, joins) && make_seats(installation, joins, count);
+    installation->attachments = xcalloc(count, sizeof(struct attachment *));
+    bool ready =
+        find_joins(installation, message, joins) && make_attachments(installation, joins, count);
     for (uint32_t slot = 0; ready && slot < count; slot++) {
-        joins[slot]->seat = installation->seats[slot];
+        joins[slot]->attachment = installation->attachments[slot];
         joins[slot]->roster = roster_hold(roster);
-        if (lineage_shrinks(joins[slot]->request.lineage))
-            lineage_seated(joins[slot]->request.lineage, message->claimed, message->n_claimed);
+        if (parent_shrinks(joins[slot]->request.parent))
+            parent_set_survivors(joins[slot]->request.parent, message->claimed, message->n_claimed);
     }
     free(joins);
     if (ready) {
         installation->awaited++;
-        service_hold(installation->service);
-        mailbox_post(&installation->seats[0]->worker->mailbox, &installation->task,
-                     install_on_worker);
+        installation->forming->io->install(roster, installation->attachments, part_done,
+                                           installation);
     }
     return ready;
 }
 
-void install_on_request(void *context, struct rpc_incoming *call, const void *request)
+void install_on_request(void *owner, struct rpc_incoming *call, const void *request)
 {
-    struct service *service = context;
+    struct forming *forming = owner;
     const PeerInstallRequest *install = request;
     struct roster *roster = roster_from(install->roster, install->first);
     if (!roster || install->end <= install->first || install->end > roster->layout.hosts ||
         (install->roster->n_claimed && install->roster->n_claimed != roster->layout.size)) {
         roster_release(roster);
-        rpc_refuse(call, RPC_INVALID_ARGUMENT, "the roster is not valid");
+        forming->io->refuse(call, RPC_INVALID_ARGUMENT, "the roster is not valid");
         return;
     }
     const struct host *named = &roster->hosts[roster->self];
-    if (named->id != service->self->id || named->workers != service->self->workers) {
+    if (named->id != forming->self->id || named->workers != forming->self->workers) {
         roster_release(roster);
-        rpc_refuse(call, RPC_NOT_FOUND,
-                   "that address leads to another daemon; check `listen` and `advertise` there");
+        forming->io->refuse(
+            call, RPC_NOT_FOUND,
+            "that address leads to another daemon; check `listen` and `advertise` there");
         return;
     }
     struct installation *installation = xcalloc(1, sizeof(*installation));
-    installation->service = service;
+    installation->forming = forming;
     installation->call = call;
     installation->roster = roster;
     installation->awaited = 1;
@@ -227,7 +210,7 @@ void install_on_request(void *context, struct rpc_incoming *call, const void *re
         uint32_t share = (uint32_t)div_up(install->end - install->first - 1, FAN_OUT);
         for (uint32_t first = install->first + 1; first < install->end; first += share) {
             installation->awaited++;
-            install_send(service, install->roster, first,
+            install_send(forming, install->roster, first,
                          (uint32_t)min_u64(first + share, install->end), on_child_done,
                          installation);
         }

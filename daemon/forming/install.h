@@ -3,13 +3,12 @@
 #ifndef FORMING_INSTALL_H
 #define FORMING_INSTALL_H
 
-#include "daemon/context/context.h"
-#include "daemon/forming/peer_api.h"
+#include "daemon/forming/forming.h"
 
 /* Installs the roster on hosts [first, end). `done` runs once, later, with the merged answer. */
-void install_send(struct service *service, const PeerRoster *roster, uint32_t first, uint32_t end,
+void install_send(struct forming *forming, const PeerRoster *roster, uint32_t first, uint32_t end,
                   void (*done)(void *user, const PeerInstallReply *reply), void *user);
 
-void install_on_request(void *context, struct rpc_incoming *call, const void *request);
+void install_on_request(void *owner, struct rpc_incoming *call, const void *request);
 
 #endif

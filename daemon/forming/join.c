@@ -1,12 +1,12 @@
 #include "daemon/forming/join.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "daemon/forming/parent.h"
 #include "daemon/forming/presence.h"
-#include "proto/support/clock.h"
 
-#define RETRY_MS 100
+#define RETRY_DELAY (100 * MILLISECOND)
 /* The coordinator applies the timeout, since it knows who is missing. This allows for its answer.
  */
 #define ANSWER_GRACE_MS 1000
@@ -14,108 +14,111 @@
 #define INSTALL_LEVELS_MAX 10
 #define WEIGHT_MAX 100
 
-static void on_timer_closed(uv_handle_t *timer)
+static void wake_at(struct join *join, uint64_t time, void (*fired)(struct timer *))
 {
-    struct join *join = timer->data;
-    free((char *)join->request.name);
-    free((char *)join->request.coordinator);
-    free(join);
+    join->timer.fired = fired;
+    join->forming->io->set_timer(join->forming, &join->timer, time);
 }
 
 static void join_free(struct join *join)
 {
     list_remove(&join->node);
-    map_remove(&join->service->joins_by_ticket, &join->by_ticket);
+    map_remove(&join->forming->joins_by_ticket, &join->by_ticket);
     roster_release(join->roster);
-    quota_return(&join->charge);
-    lineage_free(join->request.lineage);
-    roll_changed(join->service);
-    uv_close((uv_handle_t *)&join->retry, on_timer_closed);
+    join->forming->io->dismiss(join->charge);
+    parent_free(join->request.parent);
+    presence_changed(join->forming);
+    wake_at(join, NEVER, NULL);
+    free((char *)join->request.name);
+    free((char *)join->request.coordinator);
+    free(join);
 }
 
-static void leave_seat(struct join *join, enum departure how, const char *abandoned)
+static void depart(struct join *join, enum departure how, const char *abandoned)
 {
-    if (!join->seat)
+    if (!join->attachment)
         return;
     if (join->owner)
-        join->owner->lose_seat(join);
-    seat_depart(join->seat, how, abandoned);
+        join->owner->lose_attachment(join);
+    join->forming->io->depart(join->attachment, how, abandoned);
     roster_release(join->roster);
-    join->seat = NULL;
+    join->attachment = NULL;
     join->roster = NULL;
 }
 
-void join_vacate(struct join *join, const char *reason)
+void join_detach(struct join *join, const char *reason)
 {
-    leave_seat(join, DEPARTURE_LEFT, reason);
+    depart(join, DEPARTURE_LEFT, reason);
 }
 
-struct join *join_find_waiting(struct service *service, uint64_t ticket)
+struct join *join_find_waiting(struct forming *forming, uint64_t ticket)
 {
-    struct map_node *node = map_find(&service->joins_by_ticket, ticket);
+    struct map_node *node = map_find(&forming->joins_by_ticket, ticket);
     struct join *join = node ? container_of(node, struct join, by_ticket) : NULL;
     return join && join->owner && join->call ? join : NULL;
 }
 
-void join_on_verify(void *context, struct rpc_incoming *call, const void *request)
+void join_on_verify(void *owner, struct rpc_incoming *call, const void *request)
 {
-    struct service *service = context;
+    struct forming *forming = owner;
     const PeerVerifyRequest *verify = request;
     PeerVerifyReply reply = COLLD__PEER__VERIFY_REPLY__INIT;
     reply.waiting =
-        verify->daemon == service->self->id && join_find_waiting(service, verify->ticket);
-    rpc_reply(call, &reply);
+        verify->daemon == forming->self->id && join_find_waiting(forming, verify->ticket);
+    forming->io->reply(call, &reply);
 }
 
 static void conclude(struct join *join, colld_status status, const char *error)
 {
-    if (join->request.lineage)
-        lineage_conclude(join, status);
+    if (join->request.parent)
+        parent_conclude(join, status);
+    if (!status && parent_shrinks(join->request.parent))
+        presence_changed(join->forming);
     if (status == COLLD_OK) {
         join->formed = true;
-        seat_start(join->seat);
+        join->forming->io->start(join->attachment);
     } else {
-        join_vacate(join, error);
+        join_detach(join, error);
     }
     if (join->owner) {
         join->owner->finished(join, status, error);
     } else {
-        leave_seat(join, join->departure, NULL);
+        depart(join, join->departure, NULL);
         join_free(join);
     }
 }
 
-static void claim(uv_timer_t *timer);
+static void claim(struct timer *timer);
 
 static void begin_attempt(struct join *join)
 {
     int32_t timeout_ms = join->request.timeout_ms;
-    join->ticket = ++join->service->tickets;
-    join->deadline = timeout_ms < 0 ? NEVER : clock_now() + (uint64_t)timeout_ms * MILLISECOND;
-    map_insert(&join->service->joins_by_ticket, &join->by_ticket, join->ticket);
-    claim(&join->retry);
+    join->ticket = ++join->forming->tickets;
+    join->deadline =
+        timeout_ms < 0 ? NEVER : forming_now(join->forming) + (uint64_t)timeout_ms * MILLISECOND;
+    map_insert(&join->forming->joins_by_ticket, &join->by_ticket, join->ticket);
+    claim(&join->timer);
 }
 
 /* One of the parent's daemons was to coordinate, and is gone. */
 static void on_member_lost(struct join *join, const struct rpc_result *result)
 {
     struct text error;
-    if (!lineage_move_on(join, result, &error)) {
+    if (!parent_move_on(join, result, &error)) {
         conclude(join, COLLD_ERR_LOST, error.chars);
         return;
     }
     /* A roster that the last one sent may still be on its way, and must find nobody. */
-    map_remove(&join->service->joins_by_ticket, &join->by_ticket);
+    map_remove(&join->forming->joins_by_ticket, &join->by_ticket);
     begin_attempt(join);
 }
 
 static void on_unanswered(struct join *join, const struct rpc_result *result)
 {
-    uint64_t now = clock_now();
+    uint64_t now = forming_now(join->forming);
     if (join->owner && result->code == RPC_UNAVAILABLE && now < join->deadline) {
-        join_vacate(join, "its coordinator was lost");
-        uv_timer_start(&join->retry, claim,
-                       min_u64(RETRY_MS, div_up(join->deadline - now, MILLISECOND)), 0);
+        join_detach(join, "its coordinator was lost");
+        wake_at(join, min_u64(now + RETRY_DELAY, join->deadline), claim);
         return;
     }
     bool late = result->code == RPC_UNAVAILABLE || result->code == RPC_DEADLINE_EXCEEDED;
@@ -133,7 +136,7 @@ static void on_answer(void *user, const struct rpc_result *result)
     struct join *join = user;
     const PeerJoinReply *reply = result->reply;
     join->call = NULL;
-    if (!reply && lineage_meets_at_member(join->request.lineage))
+    if (!reply && parent_meets_at_member(join->request.parent))
         on_member_lost(join, result);
     else if (!reply)
         on_unanswered(join, result);
@@ -145,12 +148,12 @@ static void on_answer(void *user, const struct rpc_result *result)
         conclude(join, COLLD_ERR_INTERNAL, "the coordinator formed a group that never got here");
 }
 
-static void claim(uv_timer_t *timer)
+static void claim(struct timer *timer)
 {
-    struct join *join = timer->data;
+    struct join *join = container_of(timer, struct join, timer);
     const struct join_request *request = &join->request;
-    uint64_t left = join->deadline - min_u64(join->deadline, clock_now());
-    PeerHost host = peer_host_from(join->service->self);
+    uint64_t left = join->deadline - min_u64(join->deadline, forming_now(join->forming));
+    PeerHost host = peer_host_from(join->forming->self);
     PeerClaim message = COLLD__PEER__CLAIM__INIT;
     message.name = (char *)request->name;
     message.scope = request->scope;
@@ -163,9 +166,9 @@ static void claim(uv_timer_t *timer)
     message.timeout_ms = request->timeout_ms < 0 ? -1 : (int32_t)div_up(left, MILLISECOND);
     message.host = &host;
     message.ticket = join->ticket;
-    message.lineage = request->lineage ? lineage_claim(join) : NULL;
-    join->call = rpc_call(
-        join->service->rpc,
+    message.parent = request->parent ? parent_claim(join) : NULL;
+    join->call = join->forming->io->call(
+        join->forming,
         &(struct rpc_request){.address = request->coordinator,
                               .path = PEER_JOIN,
                               .message = &message,
@@ -177,7 +180,7 @@ static void claim(uv_timer_t *timer)
                               .user = join});
 }
 
-static colld_status check_request(const struct service *service, const struct join_request *request,
+static colld_status check_request(const struct forming *forming, const struct join_request *request,
                                   char coordinator[ADDRESS_MAX], struct text *why)
 {
     struct endpoint endpoint;
@@ -197,7 +200,7 @@ static colld_status check_request(const struct service *service, const struct jo
     } else if (!endpoint_parse(&endpoint, request->coordinator) || !endpoint.port) {
         text_set(why, "the coordinator \"%s\" is not of the form host[:port]",
                  request->coordinator);
-    } else if (!*service->self->address) {
+    } else if (!*forming->self->address) {
         text_set(why,
                  "this host's daemon has no network port, so it cannot join through %s; start it "
                  "with --listen, or name no coordinator",
@@ -205,75 +208,62 @@ static colld_status check_request(const struct service *service, const struct jo
         return COLLD_ERR_UNSUPPORTED;
     } else {
         endpoint_format(&endpoint, coordinator);
-        if (strcmp(coordinator, service->self->address) == 0)
+        if (strcmp(coordinator, forming->self->address) == 0)
             *coordinator = '\0';
         return COLLD_OK;
     }
     return COLLD_ERR_INVALID;
 }
 
-static colld_status admit(struct service *service, uint32_t uid, struct charge *charge,
-                          struct text *why)
-{
-    if (service->drain) {
-        text_set(why, "the daemon on %s is stopping, and takes no new groups", service->self->name);
-        return COLLD_ERR_UNAVAILABLE;
-    }
-    return quota_take(service, uid, QUOTA_GROUPS, 1, charge, why) ? COLLD_OK : COLLD_ERR_LIMIT;
-}
-
-struct join *join_start(struct service *service, const struct join_request *request,
+struct join *join_start(struct forming *forming, const struct join_request *request,
                         const struct join_owner *owner, void *user, colld_status *status,
                         struct text *why)
 {
     char coordinator[ADDRESS_MAX] = "";
-    struct charge charge;
-    *status = check_request(service, request, coordinator, why);
+    struct charge *charge;
+    *status = check_request(forming, request, coordinator, why);
     if (!*status)
-        *status = admit(service, request->uid, &charge, why);
+        *status = forming->io->admit(forming, request->uid, &charge, why);
     if (*status) {
-        lineage_free(request->lineage);
+        parent_free(request->parent);
         return NULL;
     }
     struct join *join = xcalloc(1, sizeof(*join));
     join->charge = charge;
-    service->probe_links(service);
     join->owner = owner;
     join->user = user;
-    join->service = service;
+    join->forming = forming;
     join->request = *request;
     join->request.name = xstrdup(request->name);
     join->request.coordinator = xstrdup(coordinator);
-    list_push(&service->joins, &join->node);
-    uv_timer_init(service->loop, &join->retry);
-    join->retry.data = join;
+    list_push(&forming->joins, &join->node);
     begin_attempt(join);
     return join;
 }
 
-static void stop_waiting(uv_timer_t *timer)
+static void stop_waiting(struct timer *timer)
 {
-    struct join *join = timer->data;
+    struct join *join = container_of(timer, struct join, timer);
     if (join->call)
-        rpc_cancel(join->call);
+        join->forming->io->cancel(join->call);
 }
 
 void join_close(struct join *join, enum departure how)
 {
-    if (join->seat)
-        join->owner->lose_seat(join);
+    if (join->attachment)
+        join->owner->lose_attachment(join);
     join->owner = NULL;
     join->departure = how;
     if (!join->call) {
-        leave_seat(join, how, NULL);
+        depart(join, how, NULL);
         join_free(join);
-    } else if (!join->seat) {
-        rpc_cancel(join->call);
+    } else if (!join->attachment) {
+        join->forming->io->cancel(join->call);
     } else {
-        /* With a seat, the answer is awaited. Only then is it certain that every other daemon has
-         * the group, and will hear that this rank has gone. But if that attempt came to nothing,
-         * none may ever come. */
-        uint64_t limit = INSTALL_LEVELS_MAX * join->service->config->peer_timeout;
-        uv_timer_start(&join->retry, stop_waiting, limit / MILLISECOND, 0);
+        /* With an attachment, the answer is awaited. Only then is it certain that every other
+         * daemon has the group, and will hear that this rank has gone. But if that attempt came to
+         * nothing, none may ever come. */
+        uint64_t limit = INSTALL_LEVELS_MAX * join->forming->peer_timeout;
+        wake_at(join, forming_now(join->forming) + limit, stop_waiting);
     }
 }

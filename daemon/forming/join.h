@@ -1,19 +1,18 @@
-/* One local rank's way into a group: its daemon claims the rank at the coordinator, takes a seat
- * when the roster is installed, and answers the client when the coordinator commits. */
+/* One local rank's way into a group: its daemon claims the rank at the coordinator, takes an
+ * attachment when the roster is installed, and answers the client when the coordinator commits. */
 #ifndef FORMING_JOIN_H
 #define FORMING_JOIN_H
 
-#include "daemon/context/attachment.h"
-#include "daemon/forming/peer_api.h"
+#include "daemon/forming/forming.h"
 
 struct join;
 
 /* What a kind of client does for a join. */
 struct join_owner {
     /* Returns NULL with errno set. It may be asked again, if forming starts over. */
-    struct seat *(*make_seat)(struct join *join, const struct roster *roster);
-    /* The seat is no longer this join's. */
-    void (*lose_seat)(struct join *join);
+    struct attachment *(*make_attachment)(struct join *join, const struct roster *roster);
+    /* The attachment is no longer this join's. */
+    void (*lose_attachment)(struct join *join);
     /* Runs once, never from within join_start(). After a failure, join_close() is still due. */
     void (*finished)(struct join *join, colld_status status, const char *error);
 };
@@ -24,40 +23,40 @@ struct join_request {
     uint64_t scope;
     uint32_t uid, pid, rank, size, flags, weight;
     int32_t timeout_ms;
-    struct lineage *lineage; /* for a split or a shrink; join_start() takes it over */
+    struct parent *parent; /* for a split or a shrink; join_start() takes it over */
 };
 
 struct join {
     const struct join_owner *owner; /* NULL once closed */
     void *user;
     struct roster *roster; /* both are set from the installation on */
-    struct seat *seat;
+    struct attachment *attachment;
     bool formed;
     bool succeeded; /* this rank has gone on to a shrunk group, and may not go to another */
 
-    struct service *service;
+    struct forming *forming;
     struct list node;
     struct map_node by_ticket;
     struct join_request request;
-    struct charge charge;
+    struct charge *charge;
     uint64_t ticket, deadline;
     enum departure departure;
     struct rpc_outgoing *call;
-    uv_timer_t retry;
+    struct timer timer; /* for the next attempt, or the end of waiting for an answer */
 };
 
 /* Returns NULL, with a status and a sentence, for a request that cannot succeed. */
-struct join *join_start(struct service *service, const struct join_request *request,
+struct join *join_start(struct forming *forming, const struct join_request *request,
                         const struct join_owner *owner, void *user, colld_status *status,
                         struct text *why);
 /* Withdraws, or leaves the group. The owner's last use of the join. */
 void join_close(struct join *join, enum departure how);
 
 /* The join that still waits under this ticket, or NULL. */
-struct join *join_find_waiting(struct service *service, uint64_t ticket);
-/* Gives up the seat of an attempt at forming that came to nothing, if there is one. */
-void join_vacate(struct join *join, const char *reason);
+struct join *join_find_waiting(struct forming *forming, uint64_t ticket);
+/* Gives up the attachment of an attempt at forming that came to nothing, if there is one. */
+void join_detach(struct join *join, const char *reason);
 
-void join_on_verify(void *context, struct rpc_incoming *call, const void *request);
+void join_on_verify(void *owner, struct rpc_incoming *call, const void *request);
 
 #endif

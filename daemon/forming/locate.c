@@ -8,7 +8,7 @@
 /* Returns false unless the claim came from another host, by a route that a third could use too. */
 static bool find_route(const struct claim *claim, struct address *here, struct address *there)
 {
-    const struct rpc_route *route = rpc_caller_route(claim->call);
+    const struct rpc_route *route = claim->route;
     if (route->remote.ss_family == AF_UNSPEC)
         return false;
     *here = address_from((const struct sockaddr *)&route->local);
@@ -59,7 +59,7 @@ void locate_neighbours(struct claim *const *claims, uint32_t size)
         reached = find_route(claims[rank], &here, &there);
     for (uint32_t rank = 0; rank < size; rank++) {
         const struct claim *claim = claims[rank];
-        const struct rpc_route *route = rpc_caller_route(claim->call);
+        const struct rpc_route *route = claim->route;
         struct address from = address_from((const struct sockaddr *)&route->remote);
         bool link_local =
             from.any.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&from.v6.sin6_addr);

@@ -5,7 +5,7 @@
 #ifndef FORMING_LOCATE_H
 #define FORMING_LOCATE_H
 
-#include "daemon/forming/coordinator.h"
+#include "daemon/forming/formation.h"
 
 /* Both rewrite the hosts in the claims' messages. */
 /* When a claim arrives. */

@@ -2,229 +2,227 @@
 
 #include <stdlib.h>
 
-#include "daemon/forming/presence.h"
+#include "daemon/forming/presence_watch.h"
+#include "proto/support/phrases.h"
 
-struct lineage {
-    struct roster *parent;
-    uint64_t parent_ticket;
-    uint32_t parent_rank;
-    PeerLineage message;
+struct parent {
+    struct roster *roster;
+    uint64_t ticket;
+    uint32_t rank;
+    PeerParent message;
 
     uint32_t host; /* the coordinator, if it is at a member */
-    struct roll_watch *lookout;
-    char *silence; /* why the lookout gave up on it */
+    struct presence_watch *coordinator_watch;
+    char *silence; /* why the watch gave up on it */
 
     uint32_t *survivors;
     size_t survivor_count;
 };
 
-static const char *coordinator_of(const struct lineage *lineage)
+static const char *coordinator_of(const struct parent *parent)
 {
-    const struct roster *parent = lineage->parent;
-    return lineage->host == parent->self ? "" : parent->hosts[lineage->host].address;
+    const struct roster *roster = parent->roster;
+    return parent->host == roster->self ? "" : roster->hosts[parent->host].address;
 }
 
-static struct lineage *lineage_new(const struct join *parent, const uint32_t *ranks, size_t count,
-                                   struct join_request *request, struct text *why)
+static struct parent *parent_new(const struct join *from, const uint32_t *ranks, size_t count,
+                                 struct join_request *request, struct text *why)
 {
-    uint32_t size = parent->roster->layout.size;
+    uint32_t size = from->roster->layout.size;
     for (size_t i = 0; i < count; i++) {
         if (ranks[i] >= size || count > size) {
             text_set(why, "those ranks are not in a group of size %u", size);
             return NULL;
         }
     }
-    struct lineage *lineage = xmalloc(sizeof(*lineage));
-    *lineage = (struct lineage){.parent = roster_hold(parent->roster),
-                                .parent_ticket = parent->ticket,
-                                .parent_rank = parent->request.rank,
-                                .message = COLLD__PEER__LINEAGE__INIT};
-    lineage->message.ranks = count ? xmemdup(ranks, count * sizeof(*ranks)) : NULL;
-    lineage->message.n_ranks = count;
-    request->lineage = lineage;
-    request->scope = parent->roster->id;
-    return lineage;
+    struct parent *parent = xmalloc(sizeof(*parent));
+    *parent = (struct parent){.roster = roster_hold(from->roster),
+                              .ticket = from->ticket,
+                              .rank = from->request.rank,
+                              .message = COLLD__PEER__PARENT__INIT};
+    parent->message.ranks = count ? xmemdup(ranks, count * sizeof(*ranks)) : NULL;
+    parent->message.n_ranks = count;
+    request->parent = parent;
+    request->scope = from->roster->id;
+    return parent;
 }
 
 static void meet_at(struct join_request *request, uint32_t host)
 {
-    request->lineage->message.at_member = true;
-    request->lineage->host = host;
-    request->coordinator = coordinator_of(request->lineage);
+    request->parent->message.at_member = true;
+    request->parent->host = host;
+    request->coordinator = coordinator_of(request->parent);
 }
 
-colld_status lineage_split(const struct join *parent, const uint32_t *members, size_t count,
-                           struct join_request *request, struct text *why)
+colld_status parent_split(const struct join *from, const uint32_t *members, size_t count,
+                          struct join_request *request, struct text *why)
 {
     if (count != request->size || request->rank >= count ||
-        members[request->rank] != parent->request.rank) {
+        members[request->rank] != from->request.rank) {
         text_set(why, "the members of the split do not include this rank");
         return COLLD_ERR_INVALID;
     }
-    if (!lineage_new(parent, members, count, request, why))
+    if (!parent_new(from, members, count, request, why))
         return COLLD_ERR_INVALID;
     if (!*request->coordinator)
-        meet_at(request, parent->roster->layout.host_of[members[0]]);
+        meet_at(request, from->roster->layout.host_of[members[0]]);
     return COLLD_OK;
 }
 
-static bool is_shrinking(const struct join *parent)
+static bool is_shrinking(const struct join *from)
 {
-    list_each (node, &parent->service->joins) {
+    list_each (node, &from->forming->joins) {
         const struct join *join = container_of(node, struct join, node);
-        const struct lineage *lineage = join->request.lineage;
-        if (lineage_shrinks(lineage) && lineage->parent_ticket == parent->ticket && join->call &&
-            (join->owner || join->seat))
+        const struct parent *parent = join->request.parent;
+        if (parent_shrinks(parent) && parent->ticket == from->ticket && join->call &&
+            (join->owner || join->attachment))
             return true;
     }
     return false;
 }
 
-colld_status lineage_shrink(const struct join *parent, const uint32_t *excluded, size_t count,
-                            uint32_t min_size, struct join_request *request, struct text *why)
+colld_status parent_shrink(const struct join *from, const uint32_t *excluded, size_t count,
+                           uint32_t min_size, struct join_request *request, struct text *why)
 {
-    if (parent->succeeded || is_shrinking(parent)) {
+    if (from->succeeded || is_shrinking(from)) {
         text_set(why,
                  "group \"%s\": this rank is committed to a shrunk group already, and a group has "
                  "only one successor",
-                 parent->roster->name);
+                 from->roster->name);
         return COLLD_ERR_INVALID;
     }
-    struct lineage *lineage = lineage_new(parent, excluded, count, request, why);
-    if (!lineage)
+    struct parent *parent = parent_new(from, excluded, count, request, why);
+    if (!parent)
         return COLLD_ERR_INVALID;
-    lineage->message.shrinks = true;
-    lineage->message.min_size = min_size;
-    request->rank = lineage->parent_rank;
-    request->size = lineage->parent->layout.size;
+    parent->message.shrinks = true;
+    parent->message.min_size = min_size;
+    request->rank = parent->rank;
+    request->size = parent->roster->layout.size;
     meet_at(request, 0);
     return COLLD_OK;
 }
 
-static void stop_lookout(struct lineage *lineage)
+static void stop_watch(struct parent *parent)
 {
-    roll_watch_stop(lineage->lookout);
-    free(lineage->silence);
-    lineage->lookout = NULL;
-    lineage->silence = NULL;
+    presence_watch_stop(parent->coordinator_watch);
+    free(parent->silence);
+    parent->coordinator_watch = NULL;
+    parent->silence = NULL;
 }
 
-void lineage_free(struct lineage *lineage)
+void parent_free(struct parent *parent)
 {
-    if (!lineage)
+    if (!parent)
         return;
-    stop_lookout(lineage);
-    roster_release(lineage->parent);
-    free(lineage->message.ranks);
-    free(lineage->survivors);
-    free(lineage);
+    stop_watch(parent);
+    roster_release(parent->roster);
+    free(parent->message.ranks);
+    free(parent->survivors);
+    free(parent);
 }
 
-bool lineage_shrinks(const struct lineage *lineage)
+bool parent_shrinks(const struct parent *parent)
 {
-    return lineage && lineage->message.shrinks;
+    return parent && parent->message.shrinks;
 }
 
-bool lineage_meets_at_member(const struct lineage *lineage)
+bool parent_meets_at_member(const struct parent *parent)
 {
-    return lineage && lineage->message.at_member;
+    return parent && parent->message.at_member;
 }
 
-uint32_t *lineage_survivors(const struct lineage *lineage, size_t *count)
+uint32_t *parent_survivors(const struct parent *parent, size_t *count)
 {
-    *count = lineage ? lineage->survivor_count : 0;
-    return lineage ? lineage->survivors : NULL;
+    *count = parent ? parent->survivor_count : 0;
+    return parent ? parent->survivors : NULL;
 }
 
-static void on_coordinator_heard(void *user, uint32_t host, const PeerRollReply *reply,
+static void on_coordinator_heard(void *user, uint32_t host, const PeerPresenceReply *reply,
                                  const char *error)
 {
     (void)host;
     struct join *join = user;
     if (reply)
         return;
-    join->request.lineage->silence = xstrdup(error);
-    rpc_cancel(join->call);
+    join->request.parent->silence = xstrdup(error);
+    join->forming->io->cancel(join->call);
 }
 
-PeerLineage *lineage_claim(struct join *join)
+PeerParent *parent_claim(struct join *join)
 {
-    struct lineage *lineage = join->request.lineage;
-    stop_lookout(lineage);
-    if (lineage->message.at_member && lineage->host != lineage->parent->self)
-        lineage->lookout = roll_watch_start(join->service, lineage->parent, lineage->host,
-                                            on_coordinator_heard, join);
-    return &lineage->message;
+    struct parent *parent = join->request.parent;
+    stop_watch(parent);
+    if (parent->message.at_member && parent->host != parent->roster->self)
+        parent->coordinator_watch = presence_watch_start(join->forming, parent->roster,
+                                                         parent->host, on_coordinator_heard, join);
+    return &parent->message;
 }
 
-void lineage_seated(struct lineage *lineage, const uint32_t *survivors, size_t count)
+void parent_set_survivors(struct parent *parent, const uint32_t *survivors, size_t count)
 {
-    free(lineage->survivors);
-    lineage->survivors = xmemdup(survivors, count * sizeof(*survivors));
-    lineage->survivor_count = count;
+    free(parent->survivors);
+    parent->survivors = xmemdup(survivors, count * sizeof(*survivors));
+    parent->survivor_count = count;
 }
 
 static void commit(const struct join *join)
 {
-    struct service *service = join->service;
-    struct map_node *node =
-        map_find(&service->joins_by_ticket, join->request.lineage->parent_ticket);
+    struct forming *forming = join->forming;
+    struct map_node *node = map_find(&forming->joins_by_ticket, join->request.parent->ticket);
     if (node)
         container_of(node, struct join, by_ticket)->succeeded = true;
 }
 
-bool lineage_move_on(struct join *join, const struct rpc_result *result, struct text *why)
+bool parent_move_on(struct join *join, const struct rpc_result *result, struct text *why)
 {
-    struct lineage *lineage = join->request.lineage;
-    const struct roster *parent = lineage->parent;
-    bool shrinks = lineage->message.shrinks;
-    if (shrinks && join->owner && !join->seat && lineage->host < parent->self) {
-        lineage->host++;
+    struct parent *parent = join->request.parent;
+    const struct roster *roster = parent->roster;
+    bool shrinks = parent->message.shrinks;
+    if (shrinks && join->owner && !join->attachment && parent->host < roster->self) {
+        parent->host++;
         free((char *)join->request.coordinator);
-        join->request.coordinator = xstrdup(coordinator_of(lineage));
+        join->request.coordinator = xstrdup(coordinator_of(parent));
         return true;
     }
-    if (shrinks && join->seat)
+    if (shrinks && join->attachment)
         commit(join);
     uint32_t rank =
-        shrinks ? layout_rank(&parent->layout, lineage->host, 0) : lineage->message.ranks[0];
-    text_set(why,
-             "group \"%s\" could not form: lost rank %u (pid %u on %s) of \"%s\", whose daemon was "
-             "coordinating: %s",
-             join->request.name, rank, parent->pids[rank], parent->hosts[lineage->host].name,
-             parent->name, lineage->silence ? lineage->silence : result->error);
+        shrinks ? layout_rank(&roster->layout, parent->host, 0) : parent->message.ranks[0];
+    text_set(why, "group \"%s\" could not form: lost ", join->request.name);
+    phrase_rank(why, rank, roster->pids[rank], roster->hosts[parent->host].name);
+    text_add(why, " of \"%s\", whose daemon was coordinating: %s", roster->name,
+             parent->silence ? parent->silence : result->error);
     return false;
 }
 
-void lineage_conclude(struct join *join, colld_status status)
+void parent_conclude(struct join *join, colld_status status)
 {
-    struct lineage *lineage = join->request.lineage;
-    stop_lookout(lineage);
-    if (status || !lineage->message.shrinks)
+    struct parent *parent = join->request.parent;
+    stop_watch(parent);
+    if (status || !parent->message.shrinks)
         return;
     commit(join);
-    join->request.size = (uint32_t)lineage->survivor_count;
-    for (uint32_t rank = 0; rank < lineage->survivor_count; rank++)
-        if (lineage->survivors[rank] == lineage->parent_rank)
+    join->request.size = (uint32_t)parent->survivor_count;
+    for (uint32_t rank = 0; rank < parent->survivor_count; rank++)
+        if (parent->survivors[rank] == parent->rank)
             join->request.rank = rank;
-    roll_changed(join->service);
 }
 
-struct roster *lineage_place_in(const struct join *join, uint64_t group, uint32_t *rank)
+struct roster *parent_place_in(const struct join *join, uint64_t group, uint32_t *rank)
 {
-    const struct lineage *lineage = join->request.lineage;
+    const struct parent *parent = join->request.parent;
     if (!join->owner)
         return NULL;
-    if (lineage && join->call && lineage->parent->id == group) {
-        *rank = lineage->parent_rank;
-        return lineage->parent;
+    if (parent && join->call && parent->roster->id == group) {
+        *rank = parent->rank;
+        return parent->roster;
     }
     if (!join->roster || join->roster->id != group)
         return NULL;
     /* Other ranks may be shrinking a group whose join has yet to return here. */
     *rank = join->request.rank;
-    for (uint32_t i = 0; lineage && i < lineage->survivor_count; i++)
-        if (lineage->survivors[i] == lineage->parent_rank)
+    for (uint32_t i = 0; parent && i < parent->survivor_count; i++)
+        if (parent->survivors[i] == parent->rank)
             *rank = i;
     return join->roster;
 }

@@ -8,7 +8,7 @@
 #define PEER_JOIN "/colld.peer.Peer/Join"
 #define PEER_INSTALL "/colld.peer.Peer/Install"
 #define PEER_VERIFY "/colld.peer.Peer/Verify"
-#define PEER_ROLL "/colld.peer.Peer/Roll"
+#define PEER_PRESENCE "/colld.peer.Peer/Roll"
 
 typedef Colld__Peer__Host PeerHost;
 typedef Colld__Peer__Claim PeerClaim;
@@ -19,9 +19,9 @@ typedef Colld__Peer__InstallRequest PeerInstallRequest;
 typedef Colld__Peer__InstallReply PeerInstallReply;
 typedef Colld__Peer__VerifyRequest PeerVerifyRequest;
 typedef Colld__Peer__VerifyReply PeerVerifyReply;
-typedef Colld__Peer__Lineage PeerLineage;
-typedef Colld__Peer__RollRequest PeerRollRequest;
-typedef Colld__Peer__RollReply PeerRollReply;
+typedef Colld__Peer__Parent PeerParent;
+typedef Colld__Peer__PresenceRequest PeerPresenceRequest;
+typedef Colld__Peer__PresenceReply PeerPresenceReply;
 
 /* These borrow from their argument. */
 PeerHost peer_host_from(const struct host *host);

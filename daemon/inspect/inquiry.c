@@ -12,8 +12,8 @@
 #define PATIENCE_MAX SECOND
 
 struct inquiry {
-    struct service *service;
-    struct question question;
+    struct context *context;
+    struct inquiry_request question;
     struct arena arena;
     SnapshotRequest request;
     struct findings findings;
@@ -21,7 +21,7 @@ struct inquiry {
     uint32_t awaited;
 };
 
-struct asking {
+struct peer_request {
     struct contact contact;
     struct inquiry *inquiry;
     uint64_t started;
@@ -45,25 +45,25 @@ static void ask(struct inquiry *inquiry, const char *address)
     if (findings_contact(&inquiry->findings, address) ||
         (*address && !endpoint_parse(&endpoint, address)))
         return;
-    struct asking *asking = arena_alloc(&inquiry->arena, 1, sizeof(*asking));
-    *asking = (struct asking){{.address = address}, inquiry, clock_now()};
-    APPEND(&inquiry->arena, &inquiry->findings, contacts) = &asking->contact;
+    struct peer_request *asked = arena_alloc(&inquiry->arena, 1, sizeof(*asked));
+    *asked = (struct peer_request){{.address = address}, inquiry, clock_now()};
+    APPEND(&inquiry->arena, &inquiry->findings, contacts) = &asked->contact;
     inquiry->awaited++;
-    rpc_call(inquiry->service->rpc,
+    rpc_call(inquiry->context->rpc,
              &(struct rpc_request){.address = address,
                                    .path = PEER_INSPECT,
                                    .message = &inquiry->request,
                                    .reply = &colld__peer__snapshot__descriptor,
                                    .timeout_ms = ANSWER_LIMIT / MILLISECOND,
                                    .done = on_answer,
-                                   .user = asking});
+                                   .user = asked});
 }
 
 static void ask_hosts(struct inquiry *inquiry, const GroupView *group)
 {
     for (size_t i = 0; i < group->n_hosts; i++) {
         const HostView *host = group->hosts[i];
-        ask(inquiry, host->id == inquiry->service->self->id ? "" : host->address);
+        ask(inquiry, host->id == inquiry->context->self->id ? "" : host->address);
     }
 }
 
@@ -77,16 +77,16 @@ static bool is_stalled(const GroupView *group, uint64_t patience)
 
 static void on_answer(void *user, const struct rpc_result *result)
 {
-    struct asking *asking = user;
-    struct inquiry *inquiry = asking->inquiry;
+    struct peer_request *asked = user;
+    struct inquiry *inquiry = asked->inquiry;
     struct arena *arena = &inquiry->arena;
     uint64_t now = clock_now();
     const Snapshot *snapshot = result->reply ? message_copy(arena, result->reply) : NULL;
-    asking->contact.snapshot = snapshot;
-    asking->contact.answer_ns = now - asking->started;
-    asking->contact.error = result->code == RPC_DEADLINE_EXCEEDED
-                                ? "it is frozen, or the network drops its packets"
-                                : arena_string(arena, result->error);
+    asked->contact.snapshot = snapshot;
+    asked->contact.answer_ns = now - asked->started;
+    asked->contact.error = result->code == RPC_DEADLINE_EXCEEDED
+                               ? "it is frozen, or the network drops its packets"
+                               : arena_string(arena, result->error);
     bool follows = snapshot && inquiry->question.follows && now - inquiry->started < ANSWER_LIMIT;
     for (size_t i = 0; follows && i < snapshot->n_groups; i++)
         if (is_stalled(snapshot->groups[i], inquiry->findings.patience))
@@ -113,11 +113,11 @@ static void on_own_snapshot(void *user, struct arena *arena, const Snapshot *own
     settle(inquiry);
 }
 
-void inquiry_start(struct service *service, const struct question *question)
+void inquiry_start(struct context *context, const struct inquiry_request *question)
 {
-    uint64_t warning = service->config->stall_warning;
+    uint64_t warning = context->config->stall_warning;
     struct inquiry *inquiry = xmalloc(sizeof(*inquiry));
-    *inquiry = (struct inquiry){.service = service,
+    *inquiry = (struct inquiry){.context = context,
                                 .question = *question,
                                 .request = snapshot_request_for(question->caller),
                                 .findings.patience =
@@ -126,7 +126,7 @@ void inquiry_start(struct service *service, const struct question *question)
                                 .awaited = 1};
     inquiry->question.group = arena_string(&inquiry->arena, question->group);
     inquiry->request.detailed = true;
-    snapshot_take(service, &inquiry->request, on_own_snapshot, inquiry);
+    snapshot_take(context, &inquiry->request, on_own_snapshot, inquiry);
 }
 
 static void reply_with_snapshot(void *call, struct arena *arena, const Snapshot *snapshot)
@@ -135,7 +135,7 @@ static void reply_with_snapshot(void *call, struct arena *arena, const Snapshot 
     rpc_reply(call, snapshot);
 }
 
-void inquiry_on_inspect(void *context, struct rpc_incoming *call, const void *request)
+void inquiry_on_inspect(void *owner, struct rpc_incoming *call, const void *request)
 {
-    snapshot_take(context, request, reply_with_snapshot, call);
+    snapshot_take(context_of(owner), request, reply_with_snapshot, call);
 }

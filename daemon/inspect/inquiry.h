@@ -7,7 +7,7 @@
 
 #define PEER_INSPECT "/colld.peer.Peer/Inspect"
 
-struct question {
+struct inquiry_request {
     uid_t caller;
     const char *group; /* as in diagnosis.proto */
     uint32_t records;  /* finished calls of each rank */
@@ -18,8 +18,9 @@ struct question {
     void *user;
 };
 
-void inquiry_start(struct service *service, const struct question *question);
+void inquiry_start(struct context *context, const struct inquiry_request *question);
 
-void inquiry_on_inspect(void *context, struct rpc_incoming *call, const void *request);
+/* `owner` is the `struct forming`, as in the other methods of proto/peer.proto. */
+void inquiry_on_inspect(void *owner, struct rpc_incoming *call, const void *request);
 
 #endif

@@ -4,12 +4,12 @@
 
 #include "daemon/context/each_worker.h"
 #include "daemon/diagnosis/capture.h"
-#include "daemon/forming/coordinator.h"
+#include "daemon/forming/formation.h"
 #include "daemon/forming/join.h"
 #include "proto/support/clock.h"
 
-struct taking {
-    struct tour tour;
+struct pending_snapshot {
+    struct each_worker each;
     struct arena arena;
     const SnapshotRequest *request;
     Snapshot *snapshot;
@@ -26,13 +26,13 @@ SnapshotRequest snapshot_request_for(uid_t caller)
     return request;
 }
 
-static void add_joins(struct taking *taking, const struct service *service)
+static void add_joins(struct pending_snapshot *pending, const struct context *context)
 {
-    struct arena *arena = &taking->arena;
-    list_each (node, &service->joins) {
+    struct arena *arena = &pending->arena;
+    list_each (node, &context->forming.joins) {
         const struct join *join = container_of(node, struct join, node);
         const struct join_request *request = &join->request;
-        if (!join->owner || join->seat || !request_covers(taking->request, request->uid))
+        if (!join->owner || join->attachment || !request_covers(pending->request, request->uid))
             continue;
         JoinView *view = message_new(arena, &colld__peer__join_view__descriptor);
         view->name = arena_string(arena, request->name);
@@ -42,26 +42,26 @@ static void add_joins(struct taking *taking, const struct service *service)
         view->size = request->size;
         view->pid = request->pid;
         view->coordinator = arena_string(arena, request->coordinator);
-        APPEND(arena, taking->snapshot, joins) = view;
+        APPEND(arena, pending->snapshot, joins) = view;
     }
 }
 
-static void add_formations(struct taking *taking, const struct service *service)
+static void add_formations(struct pending_snapshot *pending, const struct context *context)
 {
-    struct arena *arena = &taking->arena;
-    list_each (node, &service->formations) {
+    struct arena *arena = &pending->arena;
+    list_each (node, &context->forming.formations) {
         const struct formation *formation = container_of(node, struct formation, node);
-        if (!formation->count || !request_covers(taking->request, formation->uid))
+        if (!formation->count || !request_covers(pending->request, formation->uid))
             continue;
         FormationView *view = message_new(arena, &colld__peer__formation_view__descriptor);
         view->name = arena_string(arena, formation->name);
         view->uid = formation->uid;
         view->scope = formation->scope;
         view->size = formation->size;
-        for (uint32_t rank = 0; taking->request->detailed && rank < formation->size; rank++)
+        for (uint32_t rank = 0; pending->request->detailed && rank < formation->size; rank++)
             if (!formation->claims[rank])
                 APPEND(arena, view, missing) = rank;
-        APPEND(arena, taking->snapshot, formations) = view;
+        APPEND(arena, pending->snapshot, formations) = view;
     }
 }
 
@@ -100,37 +100,37 @@ static void add_process_states(Snapshot *snapshot)
     }
 }
 
-static void visit(struct tour *tour, struct engine *engine)
+static void visit(struct each_worker *each, struct engine *engine)
 {
-    struct taking *taking = container_of(tour, struct taking, tour);
-    capture_engine(&taking->arena, taking->snapshot, taking->request, engine, taking->moment);
+    struct pending_snapshot *pending = container_of(each, struct pending_snapshot, each);
+    capture_engine(&pending->arena, pending->snapshot, pending->request, engine, pending->moment);
 }
 
-static void finish(struct tour *tour)
+static void finish(struct each_worker *each)
 {
-    struct taking *taking = container_of(tour, struct taking, tour);
-    if (taking->request->detailed)
-        add_process_states(taking->snapshot);
-    taking->done(taking->user, &taking->arena, taking->snapshot);
-    arena_fini(&taking->arena);
-    free(taking);
+    struct pending_snapshot *pending = container_of(each, struct pending_snapshot, each);
+    if (pending->request->detailed)
+        add_process_states(pending->snapshot);
+    pending->done(pending->user, &pending->arena, pending->snapshot);
+    arena_fini(&pending->arena);
+    free(pending);
 }
 
-void snapshot_take(struct service *service, const SnapshotRequest *request,
+void snapshot_take(struct context *context, const SnapshotRequest *request,
                    void (*done)(void *user, struct arena *arena, const Snapshot *snapshot),
                    void *user)
 {
     struct timespec wall;
-    struct taking *taking = xmalloc(sizeof(*taking));
+    struct pending_snapshot *pending = xmalloc(sizeof(*pending));
     clock_gettime(CLOCK_REALTIME, &wall);
-    *taking =
-        (struct taking){.tour = {visit, finish}, .moment = clock_now(), .done = done, .user = user};
-    taking->request = message_copy(&taking->arena, request);
-    taking->snapshot = message_new(&taking->arena, &colld__peer__snapshot__descriptor);
-    taking->snapshot->daemon = service->self->id;
-    taking->snapshot->host = arena_string(&taking->arena, service->self->name);
-    taking->snapshot->wall_ns = (uint64_t)wall.tv_sec * SECOND + (uint64_t)wall.tv_nsec;
-    add_joins(taking, service);
-    add_formations(taking, service);
-    tour_start(&taking->tour, service);
+    *pending = (struct pending_snapshot){
+        .each = {visit, finish}, .moment = clock_now(), .done = done, .user = user};
+    pending->request = message_copy(&pending->arena, request);
+    pending->snapshot = message_new(&pending->arena, &colld__peer__snapshot__descriptor);
+    pending->snapshot->daemon = context->self->id;
+    pending->snapshot->host = arena_string(&pending->arena, context->self->name);
+    pending->snapshot->wall_ns = (uint64_t)wall.tv_sec * SECOND + (uint64_t)wall.tv_nsec;
+    add_joins(pending, context);
+    add_formations(pending, context);
+    each_worker_start(&pending->each, context);
 }

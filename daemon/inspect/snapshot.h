@@ -1,4 +1,5 @@
-/* Takes a snapshot of this daemon: its workers' groups, and the groups that are forming. */
+/* Takes a snapshot of this daemon: its workers' groups, and the groups that are forming.
+ * This folder is the I/O for diagnosis/. It runs on the control thread, and visits the workers. */
 #ifndef INSPECT_SNAPSHOT_H
 #define INSPECT_SNAPSHOT_H
 
@@ -10,7 +11,7 @@ SnapshotRequest snapshot_request_for(uid_t caller);
 
 /* `done` runs once, later, on the control thread. The snapshot is in `arena`, which `done` may use
  * too, and lasts until it returns. */
-void snapshot_take(struct service *service, const SnapshotRequest *request,
+void snapshot_take(struct context *context, const SnapshotRequest *request,
                    void (*done)(void *user, struct arena *arena, const Snapshot *snapshot),
                    void *user);
 

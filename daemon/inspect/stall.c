@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "daemon/context/each_worker.h"
-#include "daemon/core/group.h"
 #include "daemon/diagnosis/verdict.h"
 #include "daemon/inspect/inquiry.h"
 #include "proto/support/clock.h"
@@ -17,63 +16,39 @@ struct stall {
     uint32_t uid;
 };
 
-struct patrol {
-    struct tour tour;
+struct stall_check {
+    struct each_worker each;
+    struct stall_watch *watch;
     struct arena arena;
     uint64_t limit, next_due;
     struct stall *stalls;
     size_t n_stalls;
 };
 
-/* When the oldest call that no warning has covered was submitted, or NEVER. */
-static uint64_t oldest_unreported(const struct group *group)
+static void report(void *user, const struct roster *roster)
 {
-    uint64_t oldest = NEVER;
-    for (uint32_t slot = 0; slot < group->member_count; slot++) {
-        list_each (node, &group->members[slot].calls) {
-            uint64_t submitted = container_of(node, struct call, node)->submitted;
-            if (submitted > group->history->warned_at) {
-                oldest = min_u64(oldest, submitted);
-                break;
-            }
-        }
-    }
-    return oldest;
-}
-
-static void report(struct patrol *patrol, const struct roster *roster)
-{
+    struct stall_check *check = user;
     if (roster->self < INQUIRING_HOSTS) {
-        APPEND(&patrol->arena, patrol, stalls) = (struct stall){roster->id, roster->uid};
+        APPEND(&check->arena, check, stalls) = (struct stall){roster->id, roster->uid};
         return;
     }
     struct text waited = {0};
-    phrase_duration(&waited, patrol->limit);
+    phrase_duration(&waited, check->limit);
     log_warning("group \"%s\": a call has waited %s; `collctl why %.8s` says why", roster->name,
-                waited.chars, id_string(&patrol->arena, roster->id));
+                waited.chars, id_string(&check->arena, roster->id));
 }
 
-static void look(struct tour *tour, struct engine *engine)
+static void look(struct each_worker *each, struct engine *engine)
 {
-    struct patrol *patrol = container_of(tour, struct patrol, tour);
-    list_each (node, &engine->groups) {
-        struct group *group = container_of(node, struct group, node);
-        uint64_t oldest = group->fault.status ? NEVER : oldest_unreported(group);
-        if (oldest == NEVER)
-            continue;
-        if (oldest + patrol->limit > engine->now) {
-            patrol->next_due = min_u64(patrol->next_due, oldest + patrol->limit);
-            continue;
-        }
-        group->history->warned_at = engine->now;
-        report(patrol, group->roster);
-    }
+    struct stall_check *check = container_of(each, struct stall_check, each);
+    check->next_due =
+        min_u64(check->next_due, engine_find_stalls(engine, check->limit, report, check));
 }
 
 static void log_verdicts(void *user, struct arena *arena, const struct findings *findings)
 {
-    const struct service *service = user;
-    if (uv_is_closing((const uv_handle_t *)&service->stall_timer))
+    const struct context *context = user;
+    if (context->phase == PHASE_STOPPING)
         return; /* the questions were cancelled */
     const Colld__V1__WhyReply *reply = judge(arena, findings);
     for (size_t v = 0; v < reply->n_verdicts; v++)
@@ -83,43 +58,51 @@ static void log_verdicts(void *user, struct arena *arena, const struct findings 
 
 static void on_timer(uv_timer_t *timer);
 
-static void follow_up(struct tour *tour)
+static void follow_up(struct each_worker *each)
 {
-    struct patrol *patrol = container_of(tour, struct patrol, tour);
-    struct service *service = tour->service;
-    if (!uv_is_closing((uv_handle_t *)&service->stall_timer)) {
-        uint64_t left = patrol->next_due - min_u64(patrol->next_due, clock_now());
-        uv_timer_start(&service->stall_timer, on_timer, div_up(left, MILLISECOND), 0);
-        for (size_t i = 0; i < patrol->n_stalls; i++)
-            inquiry_start(service, &(struct question){
-                                       .caller = patrol->stalls[i].uid,
-                                       .group = id_string(&patrol->arena, patrol->stalls[i].group),
+    struct stall_check *check = container_of(each, struct stall_check, each);
+    struct context *context = each->context;
+    if (context->phase != PHASE_STOPPING) {
+        uint64_t left = check->next_due - min_u64(check->next_due, clock_now());
+        uv_timer_start(&check->watch->timer, on_timer, div_up(left, MILLISECOND), 0);
+        for (size_t i = 0; i < check->n_stalls; i++)
+            inquiry_start(context, &(struct inquiry_request){
+                                       .caller = check->stalls[i].uid,
+                                       .group = id_string(&check->arena, check->stalls[i].group),
                                        .records = VERDICT_RECORDS,
                                        .follows = true,
                                        .done = log_verdicts,
-                                       .user = service});
+                                       .user = context});
     }
-    arena_fini(&patrol->arena);
-    free(patrol);
+    arena_fini(&check->arena);
+    free(check);
 }
 
 static void on_timer(uv_timer_t *timer)
 {
-    struct service *service = container_of(timer, struct service, stall_timer);
-    uint64_t limit = service->config->stall_warning;
-    if (list_empty(&service->joins)) {
-        stall_watch(service);
+    struct stall_watch *watch = container_of(timer, struct stall_watch, timer);
+    struct context *context = watch->context;
+    uint64_t limit = context->config->stall_warning;
+    if (list_empty(&context->forming.joins)) {
+        uv_timer_start(timer, on_timer, limit / MILLISECOND, 0);
         return;
     }
-    struct patrol *patrol = xmalloc(sizeof(*patrol));
-    *patrol =
-        (struct patrol){.tour = {look, follow_up}, .limit = limit, .next_due = clock_now() + limit};
-    tour_start(&patrol->tour, service);
+    struct stall_check *check = xmalloc(sizeof(*check));
+    *check = (struct stall_check){
+        .each = {look, follow_up}, .watch = watch, .limit = limit, .next_due = clock_now() + limit};
+    each_worker_start(&check->each, context);
 }
 
-void stall_watch(struct service *service)
+void stall_watch_open(struct stall_watch *watch, struct context *context)
 {
-    uint64_t limit = service->config->stall_warning;
+    uint64_t limit = context->config->stall_warning;
+    watch->context = context;
+    uv_timer_init(context->loop, &watch->timer);
     if (limit)
-        uv_timer_start(&service->stall_timer, on_timer, limit / MILLISECOND, 0);
+        uv_timer_start(&watch->timer, on_timer, limit / MILLISECOND, 0);
+}
+
+void stall_watch_close(struct stall_watch *watch)
+{
+    uv_close((uv_handle_t *)&watch->timer, NULL);
 }

@@ -5,7 +5,13 @@
 
 #include "daemon/context/context.h"
 
-/* Starts `service->stall_timer`. Closing that ends the watch. */
-void stall_watch(struct service *service);
+struct stall_watch {
+    struct context *context;
+    uv_timer_t timer;
+};
+
+void stall_watch_open(struct stall_watch *watch, struct context *context);
+/* Its memory must last until the context has stopped. */
+void stall_watch_close(struct stall_watch *watch);
 
 #endif

@@ -1,36 +1,24 @@
 #include "daemon/process/count_calls.h"
 
-#include "daemon/core/group.h"
-
-static uint64_t count_calls(const struct group *group, uint64_t before)
+static void visit(struct each_worker *each, struct engine *engine)
 {
-    uint64_t calls = 0;
-    for (uint32_t i = 0; i < group->member_count; i++)
-        list_each (node, &group->members[i].calls)
-            calls += container_of(node, struct call, node)->submitted < before;
-    return calls;
+    struct call_count *count = container_of(each, struct call_count, each);
+    count->calls += engine_count_calls(engine, count->before);
 }
 
-static void visit(struct tour *tour, struct engine *engine)
+static void finish(struct each_worker *each)
 {
-    struct census *census = container_of(tour, struct census, tour);
-    list_each (node, &engine->groups)
-        census->calls += count_calls(container_of(node, struct group, node), census->before);
+    struct call_count *count = container_of(each, struct call_count, each);
+    count->running = false;
+    count->done(count);
 }
 
-static void finish(struct tour *tour)
+void count_calls(struct call_count *count)
 {
-    struct census *census = container_of(tour, struct census, tour);
-    census->running = false;
-    census->done(census);
-}
-
-void census_start(struct census *census)
-{
-    if (census->running)
+    if (count->running)
         return;
-    census->running = true;
-    census->calls = 0;
-    census->tour = (struct tour){visit, finish};
-    tour_start(&census->tour, census->service);
+    count->running = true;
+    count->calls = 0;
+    count->each = (struct each_worker){visit, finish};
+    each_worker_start(&count->each, count->context);
 }

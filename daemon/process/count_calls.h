@@ -5,17 +5,17 @@
 
 #include "daemon/context/each_worker.h"
 
-struct census {
-    struct service *service;
-    void (*done)(struct census *census); /* on the control thread; the service may be closing */
-    uint64_t before;                     /* later calls do not count */
+struct call_count {
+    struct context *context;
+    void (*done)(struct call_count *count); /* on the control thread; the daemon may be stopping */
+    uint64_t before;                        /* later calls do not count */
     uint64_t calls;
 
     bool running;
-    struct tour tour;
+    struct each_worker each;
 };
 
-/* The caller fills in the fields above `calls`. Does nothing if this census is still running. */
-void census_start(struct census *census);
+/* The caller fills in the fields above `calls`. Does nothing if this count is still running. */
+void count_calls(struct call_count *count);
 
 #endif

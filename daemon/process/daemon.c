@@ -5,15 +5,22 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "daemon/api/control.h"
 #include "daemon/base/util.h"
-#include "daemon/context/context.h"
+#include "daemon/clients/requests.h"
+#include "daemon/context/forming_io.h"
 #include "daemon/device/cuda/gpus.h"
 #include "daemon/device/host/host.h"
 #include "daemon/device/nccl/nccl.h"
+#include "daemon/inspect/stall.h"
 #include "daemon/link/mesh.h"
 #include "daemon/process/lifecycle.h"
 #include "daemon/process/ports.h"
-#include "proto/support/clock.h"
+#include "daemon/process/sockets.h"
+
+#define PULSES_PER_TIMEOUT 5
+/* Stopping cancels gRPC calls, so the answer to a request to drain gets this long to leave. */
+#define DRAIN_ANSWER_MS 200
 
 struct daemon {
     const struct config *config;
@@ -27,23 +34,14 @@ struct daemon {
     struct nccl_engine *nccl;
     struct mesh mesh;
     struct ports ports;
-    struct service service;
+    struct context context;
+    struct clients clients;
+    struct stall_watch stall_watch;
+    struct api api;
+    struct sockets sockets;
+    struct drain drain;
+    uv_timer_t pulse;
 };
-
-static struct daemon *daemon_of(const struct service *service)
-{
-    return container_of(service, struct daemon, service);
-}
-
-static struct link_totals link_totals(const struct service *service)
-{
-    return mesh_totals(&daemon_of(service)->mesh);
-}
-
-static void probe_links(const struct service *service)
-{
-    mesh_probe(&daemon_of(service)->mesh);
-}
 
 static void identify(struct host *self, const struct config *config)
 {
@@ -106,21 +104,81 @@ static void on_links_closed(struct mesh *mesh)
 }
 
 /* The ranks' departures are on the links by now, so those can be flushed. */
-static void on_service_closed(struct service *service)
+static void on_context_stopped(struct context *context)
 {
-    mesh_close(&daemon_of(service)->mesh, on_links_closed);
+    mesh_close(context->mesh, on_links_closed);
 }
 
-static void stop(struct service *service)
+static void stop(struct daemon *daemon)
 {
-    lifecycle_close(&daemon_of(service)->lifecycle);
-    service_close(service, on_service_closed);
-    ports_close(&daemon_of(service)->ports);
+    daemon->context.phase = PHASE_STOPPING;
+    lifecycle_close(&daemon->lifecycle);
+    sockets_close(&daemon->sockets);
+    uv_close((uv_handle_t *)&daemon->pulse, NULL);
+    stall_watch_close(&daemon->stall_watch);
+    clients_close(&daemon->clients);
+    api_close(&daemon->api);
+    drain_close(&daemon->drain);
+    context_stop(&daemon->context);
+    ports_close(&daemon->ports);
+}
+
+static void on_drained(struct drain *drain)
+{
+    stop(container_of(drain, struct daemon, drain));
+}
+
+static void on_interrupted(struct lifecycle *lifecycle)
+{
+    stop(container_of(lifecycle, struct daemon, lifecycle));
+}
+
+static uint64_t on_drain_request(struct api *api, const char *cause)
+{
+    struct drain *drain = &container_of(api, struct daemon, api)->drain;
+    drain_start(drain, cause, DRAIN_ANSWER_MS);
+    return drain->deadline;
+}
+
+static void on_pulse(uv_timer_t *timer)
+{
+    struct daemon *daemon = container_of(timer, struct daemon, pulse);
+    clients_pulse(&daemon->clients);
+    if (daemon->gpus && daemon->gpus->failed && list_empty(&daemon->context.forming.joins)) {
+        log_error("stopping now that no group is left, since only a restart recovers the GPUs");
+        stop(daemon);
+    }
+}
+
+static void start_control_plane(struct daemon *daemon)
+{
+    struct context *context = &daemon->context;
+    *context = (struct context){.loop = &daemon->loop,
+                                .mailbox = &daemon->mailbox,
+                                .rpc = rpc_open(&daemon->loop),
+                                .config = daemon->config,
+                                .self = &daemon->self,
+                                .workers = daemon->workers,
+                                .mesh = &daemon->mesh,
+                                .gpus = daemon->gpus,
+                                .stopped = on_context_stopped};
+    context_init(context);
+    forming_io_init(context);
+    clients_init(&daemon->clients, context);
+    stall_watch_open(&daemon->stall_watch, context);
+    daemon->api = (struct api){context, &daemon->clients, on_drain_request};
+    api_init(&daemon->api);
+    daemon->sockets = (struct sockets){&daemon->clients, &daemon->api, .lock = -1};
+    daemon->drain = (struct drain){&daemon->api, on_drained};
+    drain_open(&daemon->drain);
+    uint64_t period = daemon->config->peer_timeout / MILLISECOND / PULSES_PER_TIMEOUT;
+    uv_timer_init(&daemon->loop, &daemon->pulse);
+    uv_timer_start(&daemon->pulse, on_pulse, period, period);
 }
 
 static void reload(struct lifecycle *lifecycle)
 {
-    struct daemon *daemon = daemon_of(lifecycle->service);
+    struct daemon *daemon = container_of(lifecycle, struct daemon, lifecycle);
     struct text why;
     if (!ports_reload(&daemon->ports, daemon->config, &why))
         log_error("the certificates stay as they were: %s", why.chars);
@@ -146,8 +204,9 @@ static void daemon_fini(struct daemon *daemon)
     gpus_free(daemon->gpus);
     host_device_free(daemon->host);
     free(daemon->workers);
-    rpc_free(daemon->service.rpc);
-    service_fini(&daemon->service);
+    rpc_free(daemon->context.rpc);
+    context_fini(&daemon->context);
+    sockets_unlock(&daemon->sockets);
     uv_loop_close(&daemon->loop);
 }
 
@@ -160,27 +219,17 @@ int daemon_run(struct loaded_config *settings)
     must(-uv_loop_init(&daemon.loop), "make a loop");
     mailbox_open(&daemon.mailbox, &daemon.loop);
     daemon.lifecycle =
-        (struct lifecycle){.service = &daemon.service, .settings = settings, .reload = reload};
+        (struct lifecycle){&daemon.context, &daemon.drain, settings, reload, on_interrupted};
     lifecycle_open(&daemon.lifecycle, &daemon.loop);
     start_workers(&daemon);
-    daemon.service = (struct service){.loop = &daemon.loop,
-                                      .mailbox = &daemon.mailbox,
-                                      .rpc = rpc_open(&daemon.loop),
-                                      .config = config,
-                                      .self = &daemon.self,
-                                      .workers = daemon.workers,
-                                      .gpus = daemon.gpus,
-                                      .started = clock_now(),
-                                      .link_totals = link_totals,
-                                      .probe_links = probe_links,
-                                      .stop = stop};
-    service_init(&daemon.service);
+    start_control_plane(&daemon);
 
+    struct activation passed;
     struct text why;
     bool ready = (!config->tuning.prefers_nccl || nccl_engine_check(&why)) &&
-                 activation_take(&daemon.service.activation, settings->config.socket, &why) &&
-                 ports_open(&daemon.ports, &daemon.service, &daemon.mesh, &daemon.self, &why) &&
-                 service_open(&daemon.service, &why);
+                 activation_take(&passed, settings->config.socket, &why) &&
+                 ports_open(&daemon.ports, &daemon.context, &daemon.self, &why) &&
+                 api_open(&daemon.api, &why) && sockets_open(&daemon.sockets, passed, &why);
     if (ready) {
         log_info("ready on %s%s%s, with %u workers and %s kernels", config->socket,
                  *daemon.self.address ? " and " : "", daemon.self.address, config->workers,
@@ -188,7 +237,7 @@ int daemon_run(struct loaded_config *settings)
         lifecycle_ready(&daemon.lifecycle);
     } else {
         log_error("%s", why.chars);
-        stop(&daemon.service);
+        stop(&daemon);
     }
     uv_run(&daemon.loop, UV_RUN_DEFAULT);
     bool healthy = ready && !(daemon.gpus && daemon.gpus->failed);

@@ -1,4 +1,5 @@
-/* Wires the parts together, runs them until a signal, and takes them apart in order. */
+/* Wires the parts together, runs them until a signal, and takes them apart in order. This folder
+ * runs on the control thread. */
 #ifndef PROCESS_DAEMON_H
 #define PROCESS_DAEMON_H
 

@@ -1,17 +1,26 @@
 /* A gentle stop. From its start no rank may join a group. The groups that exist carry on, since a
  * call in flight may need others' next calls, until the calls made before the start have ended or
- * drain_timeout has passed. Then `service->stop` runs. */
+ * drain_timeout has passed. */
 #ifndef PROCESS_DRAIN_H
 #define PROCESS_DRAIN_H
 
-#include "daemon/context/context.h"
+#include "daemon/api/api.h"
+#include "daemon/process/count_calls.h"
 
-/* Repeatable. */
-void drain_start(struct service *service, const char *cause);
-/* With the service. The memory goes in drain_fini(). */
-void drain_close(struct service *service);
-void drain_fini(struct service *service);
+struct drain {
+    struct api *api;
+    void (*done)(struct drain *drain);
 
-void drain_on_request(void *context, struct rpc_incoming *call, const void *request);
+    struct call_count count;
+    uv_timer_t timer;
+    uint64_t deadline;
+    unsigned settling; /* rounds before the count means anything */
+};
+
+/* The caller fills in the fields above `count`. */
+void drain_open(struct drain *drain);
+/* Repeatable. `done` runs no sooner than `delay_ms` from now. */
+void drain_start(struct drain *drain, const char *cause, uint64_t delay_ms);
+void drain_close(struct drain *drain);
 
 #endif

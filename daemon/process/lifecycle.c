@@ -5,7 +5,6 @@
 #include <systemd/sd-daemon.h>
 
 #include "daemon/base/util.h"
-#include "daemon/process/drain.h"
 #include "proto/support/clock.h"
 
 #define PINGS_PER_TIMEOUT 3
@@ -19,8 +18,7 @@ static void reload(struct lifecycle *lifecycle)
     if (!config_reload(lifecycle->settings, &why))
         log_error("the settings stay as they were: %s", why.chars);
     log_set_level(lifecycle->settings->config.log_level);
-    if (lifecycle->reload)
-        lifecycle->reload(lifecycle);
+    lifecycle->reload(lifecycle);
     log_info("reloaded on SIGHUP");
     sd_notify(false, "READY=1");
 }
@@ -28,26 +26,25 @@ static void reload(struct lifecycle *lifecycle)
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct lifecycle *lifecycle = handle->data;
-    struct service *service = lifecycle->service;
     if (number == SIGTERM) {
-        drain_start(service, "SIGTERM");
+        drain_start(lifecycle->drain, "SIGTERM", 0);
     } else if (number == SIGINT) {
         log_info("stopping at once on SIGINT");
-        service->stop(service);
-    } else if (!service->drain) {
+        lifecycle->stop(lifecycle);
+    } else if (lifecycle->context->phase == PHASE_SERVING) {
         reload(lifecycle);
     }
 }
 
-static void on_workers_answered(struct census *census)
+static void on_workers_answered(struct call_count *count)
 {
-    (void)census;
+    (void)count;
     sd_notify(false, "WATCHDOG=1");
 }
 
 static void on_watchdog(uv_timer_t *timer)
 {
-    census_start(&container_of(timer, struct lifecycle, watchdog)->census);
+    count_calls(&container_of(timer, struct lifecycle, watchdog)->count);
 }
 
 void lifecycle_open(struct lifecycle *lifecycle, uv_loop_t *loop)
@@ -59,7 +56,8 @@ void lifecycle_open(struct lifecycle *lifecycle, uv_loop_t *loop)
         uv_signal_start(&lifecycle->signals[i], on_signal, caught[i]);
     }
     uv_timer_init(loop, &lifecycle->watchdog);
-    lifecycle->census = (struct census){.service = lifecycle->service, .done = on_workers_answered};
+    lifecycle->count =
+        (struct call_count){.context = lifecycle->context, .done = on_workers_answered};
 }
 
 void lifecycle_ready(struct lifecycle *lifecycle)

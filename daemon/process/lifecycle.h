@@ -3,21 +3,23 @@
 #define PROCESS_LIFECYCLE_H
 
 #include "daemon/config/load.h"
-#include "daemon/process/count_calls.h"
+#include "daemon/process/drain.h"
 
 struct lifecycle {
-    struct service *service;
+    struct context *context;
+    struct drain *drain;
     struct loaded_config *settings;
-    /* At SIGHUP, once the settings have been read again. May be NULL. */
+    /* At SIGHUP, once the settings have been read again. */
     void (*reload)(struct lifecycle *lifecycle);
+    void (*stop)(struct lifecycle *lifecycle); /* at once */
 
     uv_signal_t signals[3];
     uv_timer_t watchdog;
-    struct census census;
+    struct call_count count;
 };
 
-/* The caller fills in the fields above `signals`. The service need not exist before the loop runs.
- */
+/* The caller fills in the fields above `signals`. What they point to need not be set up before the
+ * loop runs. */
 void lifecycle_open(struct lifecycle *lifecycle, uv_loop_t *loop);
 void lifecycle_ready(struct lifecycle *lifecycle);
 void lifecycle_close(struct lifecycle *lifecycle);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/base/util.h"
+#include "daemon/api/control.h"
 #include "daemon/net/interface.h"
 #include "daemon/net/tls.h"
 #include "daemon/net/ucx.h"
@@ -105,7 +105,7 @@ static bool find_advertised(const struct config *config, struct address *address
 }
 
 /* A wildcard stays in the data address. That asks a group's coordinator to put in the address that
- * it sees this daemon at (service/locate.h). */
+ * it sees this daemon at (forming/locate.h). */
 static void publish(struct host *self, struct address control, struct address data,
                     const struct address *advertised)
 {
@@ -123,10 +123,10 @@ static void publish(struct host *self, struct address control, struct address da
     address_format(&data, self->data_address);
 }
 
-bool ports_open(struct ports *ports, struct service *service, struct mesh *mesh, struct host *self,
-                struct text *why)
+bool ports_open(struct ports *ports, struct context *context, struct host *self, struct text *why)
 {
-    const struct config *config = service->config;
+    const struct config *config = context->config;
+    struct mesh *mesh = context->mesh;
     struct address control;
     struct address advertised;
     if (!*config->listen)
@@ -141,7 +141,7 @@ bool ports_open(struct ports *ports, struct service *service, struct mesh *mesh,
         return false;
     struct address data = control;
     address_set_port(&data, address_port(&control) ? address_port(&control) + 1 : 0);
-    if (!tunnels_open(&ports->tunnels, service->loop, service->rpc, service_for_peers(service),
+    if (!tunnels_open(&ports->tunnels, context->loop, context->rpc, api_for_peers(context),
                       ports->tls, config->peer_timeout / MILLISECOND, &control, why) ||
         !mesh_listen(mesh, &data, config->encrypt_data ? ports->tls : NULL, why))
         return false;

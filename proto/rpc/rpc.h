@@ -3,33 +3,14 @@
 #ifndef PROTO_RPC_RPC_H
 #define PROTO_RPC_RPC_H
 
-#include <protobuf-c/protobuf-c.h>
 #include <stdbool.h>
-#include <stdint.h>
 #include <uv.h>
+
+#include "proto/rpc/types.h"
 
 struct rpc;
 struct rpc_server;
-struct rpc_incoming;
-struct rpc_outgoing;
 struct rpc_channel;
-
-/* gRPC's status codes. */
-enum rpc_code {
-    RPC_OK = 0,
-    RPC_CANCELLED = 1,
-    RPC_INVALID_ARGUMENT = 3,
-    RPC_DEADLINE_EXCEEDED = 4,
-    RPC_NOT_FOUND = 5,
-    RPC_PERMISSION_DENIED = 7,
-    RPC_RESOURCE_EXHAUSTED = 8,
-    RPC_FAILED_PRECONDITION = 9,
-    RPC_ABORTED = 10,
-    RPC_UNIMPLEMENTED = 12,
-    RPC_INTERNAL = 13,
-    RPC_UNAVAILABLE = 14,
-    RPC_UNAUTHENTICATED = 16,
-};
 
 struct rpc *rpc_open(uv_loop_t *loop);
 /* Cancels what is in flight, and closes every server. Handlers must still answer the calls that
@@ -38,15 +19,6 @@ void rpc_close(struct rpc *rpc);
 void rpc_free(struct rpc *rpc);
 
 /* ---- Serving ---- */
-
-struct rpc_method {
-    const char *path; /* "/package.Service/Method"; NULL ends a table */
-    const ProtobufCMessageDescriptor *request;
-    /* Must answer exactly once, now or later. The request lasts until then. */
-    void (*handle)(void *context, struct rpc_incoming *call, const void *request);
-    /* In its place, for a method that streams. Must call rpc_stream(). */
-    void (*open)(void *context, struct rpc_incoming *call);
-};
 
 struct rpc_service {
     const struct rpc_method *methods;
@@ -69,10 +41,6 @@ void rpc_on_cancel(struct rpc_incoming *call, void (*cancelled)(void *user), voi
 uid_t rpc_caller_uid(const struct rpc_incoming *call);
 pid_t rpc_caller_pid(const struct rpc_incoming *call);
 
-/* The two ends of a relayed connection. For any other, their family is AF_UNSPEC. */
-struct rpc_route {
-    struct sockaddr_storage local, remote;
-};
 const struct rpc_route *rpc_caller_route(const struct rpc_incoming *call);
 
 /* ---- Serving a stream ---- */
@@ -97,23 +65,6 @@ bool rpc_can_write(const struct rpc_incoming *call);
 void rpc_finish(struct rpc_incoming *call, enum rpc_code code, const char *message);
 
 /* ---- Calling ---- */
-
-struct rpc_result {
-    enum rpc_code code;
-    const char *error;
-    const void *reply; /* NULL unless the code is RPC_OK; lasts for the callback */
-};
-
-struct rpc_request {
-    const char *address; /* "host:port", "unix:PATH", or "" */
-    const char *path;
-    const void *message;
-    const ProtobufCMessageDescriptor *reply;
-    int64_t timeout_ms; /* negative: none */
-    /* Runs once, and never from within rpc_call(). */
-    void (*done)(void *user, const struct rpc_result *result);
-    void *user;
-};
 
 /* The handle lasts until `done`. Calls in flight to one address share a connection. */
 struct rpc_outgoing *rpc_call(struct rpc *rpc, const struct rpc_request *request);

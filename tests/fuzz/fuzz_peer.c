@@ -54,7 +54,7 @@ static struct bytes pack_claim(uint32_t rank, uint32_t size, uint8_t packed[256]
 
 static struct engine *engine(void)
 {
-    return &rig_service()->workers->engine;
+    return &rig_context()->workers->engine;
 }
 
 static const struct roster *roster(void)
@@ -83,7 +83,7 @@ static void begin(struct bytes setup)
     uint32_t size = SETUP_SIZE(choice);
     uint32_t own = SETUP_RANK(choice);
     uint8_t packed[256];
-    rig_service()->tickets = 0; /* so that an input can name the join */
+    rig_context()->forming.tickets = 0; /* so that an input can name the join */
     rig_hello(0);
     rig_alloc(0, 1 << 20);
     rig_join(0, own, size, 0);
@@ -169,8 +169,8 @@ static void inquire(struct bytes argument)
     for (size_t i = 0; i < snapshot->n_groups && roster(); i++)
         if (!snapshot->groups[i]->id)
             snapshot->groups[i]->id = roster()->id;
-    inquiry_start(rig_service(),
-                  &(struct question){
+    inquiry_start(rig_context(),
+                  &(struct inquiry_request){
                       .group = "", .records = VERDICT_RECORDS, .follows = true, .done = explain});
     rig_settle();
     uint8_t *packed = xmalloc(colld__peer__snapshot__get_packed_size(snapshot) + 1);
@@ -249,12 +249,13 @@ static void seed_rpc(const char *path)
     seed_byte((uint8_t)mock_rpc_method(path));
 }
 
-/* Begins an input in which the rank gets a seat in a group that its coordinator has not formed. */
+/* Begins an input in which the rank gets an attachment in a group that its coordinator has not
+ * formed. */
 static void seed_install(void)
 {
     struct host other = host_of(1);
-    PeerHost hosts[] = {peer_host_from(rig_service()->self), peer_host_from(&other)};
-    PeerTuning tuning = peer_tuning_from(&rig_service()->config->tuning);
+    PeerHost hosts[] = {peer_host_from(rig_context()->self), peer_host_from(&other)};
+    PeerTuning tuning = peer_tuning_from(&rig_context()->config->tuning);
     PeerRoster members = COLLD__PEER__ROSTER__INIT;
     PeerInstallRequest install = COLLD__PEER__INSTALL_REQUEST__INIT;
     members.id = 7;

@@ -13,7 +13,7 @@ static void begin(struct bytes setup)
         rig_alloc(rank, 1 << 20);
         rig_join(rank, rank, size, choice >= 128 ? COLLD_REPRODUCIBLE : 0);
     }
-    REQUIRE(!list_empty(&rig_service()->workers->engine.groups));
+    REQUIRE(!list_empty(&rig_context()->workers->engine.groups));
 }
 
 static void write_seeds(void)

@@ -1,10 +1,11 @@
 #include "tests/fuzz/rig.h"
 
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#include "daemon/clients/session.h"
+#include "daemon/api/control.h"
+#include "daemon/clients/requests.h"
+#include "daemon/context/forming_io.h"
 #include "daemon/core/group.h"
 #include "daemon/device/host/host.h"
 #include "proto/support/clock.h"
@@ -17,7 +18,9 @@ static struct {
     struct host self;
     uv_loop_t loop;
     struct network network;
-    struct service service;
+    struct mesh mesh;
+    struct context context;
+    struct clients sessions;
     struct list transfers;
     uint64_t skew;
     int clients[RIG_CLIENTS]; /* zero: not connected */
@@ -110,44 +113,29 @@ static void start_worker(void)
     engine_init(&rig.worker.engine, &rig.network, host_device_handle(host, 0), limits);
 }
 
-/* Clients come through socket pairs. Handed its doors, the service makes no socket of its own. */
-static int unused_door(void)
+struct context *rig_context(void)
 {
-    int fd = eventfd(0, EFD_NONBLOCK);
-    REQUIRE(fd >= 0);
-    return fd;
-}
-
-static void probe_no_links(const struct service *service)
-{
-    (void)service;
-}
-
-struct service *rig_service(void)
-{
-    if (rig.service.loop)
-        return &rig.service;
-    struct text why;
+    if (rig.context.loop)
+        return &rig.context;
     log_set_level(LOG_LEVEL_ERROR);
     config_init(&rig.config);
     rig.config.workers = 1;
-    rig.config.stall_warning = 0;
     rig.config.tuning.chunk_bytes = 4096;
     rig.self = (struct host){.id = RIG_DAEMON_ID, .workers = 1, .address = "127.0.0.1:1"};
     uv_loop_init(&rig.loop);
     mailbox_open(&rig.mailbox, &rig.loop);
     start_worker();
-    rig.service =
-        (struct service){.loop = &rig.loop,
-                         .probe_links = probe_no_links,
-                         .mailbox = &rig.mailbox,
-                         .config = &rig.config,
-                         .self = &rig.self,
-                         .workers = &rig.worker,
-                         .activation = {.clients = unused_door(), .control = unused_door()}};
-    service_init(&rig.service);
-    REQUIRE(service_open(&rig.service, &why));
-    return &rig.service;
+    rig.context = (struct context){.loop = &rig.loop,
+                                   .mailbox = &rig.mailbox,
+                                   .config = &rig.config,
+                                   .self = &rig.self,
+                                   .workers = &rig.worker,
+                                   .mesh = &rig.mesh};
+    context_init(&rig.context);
+    forming_io_init(&rig.context);
+    clients_init(&rig.sessions, &rig.context);
+    rpc_serve_self(NULL, api_for_peers(&rig.context));
+    return &rig.context;
 }
 
 static bool poll_all(struct list *pollers)
@@ -176,7 +164,7 @@ static bool turn(void)
 
 void rig_settle(void)
 {
-    uv_run(rig_service()->loop, UV_RUN_NOWAIT);
+    uv_run(rig_context()->loop, UV_RUN_NOWAIT);
     while (turn())
         continue;
 }
@@ -194,7 +182,8 @@ void rig_write(unsigned client, const void *data, size_t bytes)
         int ends[2];
         REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
         *fd = ends[0];
-        session_open(rig_service(), ends[1]);
+        rig_context();
+        session_open(&rig.sessions, ends[1]);
     }
     send(*fd, data, bytes, MSG_NOSIGNAL); /* fails once the client has been dropped */
     rig_settle();
@@ -227,15 +216,15 @@ static void hasten(uv_handle_t *handle, void *unused)
 
 void rig_reset(void)
 {
-    struct service *service = rig_service();
+    struct context *context = rig_context();
     struct engine *engine = &rig.worker.engine;
     for (unsigned client = 0; client < RIG_CLIENTS; client++)
         rig_disconnect(client);
     do {
         rig_settle();
-    } while (service->session_count || mock_rpc_give_up() || mock_rpc_answer(NULL));
-    if (!list_empty(&service->joins))
-        uv_walk(service->loop, hasten, NULL);
+    } while (rig.sessions.session_count || mock_rpc_give_up() || mock_rpc_answer(NULL));
+    if (!list_empty(&context->forming.joins))
+        uv_walk(context->loop, hasten, NULL);
     do {
         rig_settle();
     } while (mock_rpc_answer(NULL));
@@ -249,9 +238,9 @@ void rig_reset(void)
         rig_settle();
     } while (rig_finish_transfer("end"));
     REQUIRE(mock_rpc_is_idle());
-    REQUIRE(list_empty(&service->joins) && list_empty(&service->formations));
+    REQUIRE(list_empty(&context->forming.joins) && list_empty(&context->forming.formations));
     REQUIRE(list_empty(&engine->groups) && !engine->expecting && !rig.worker.listening);
-    REQUIRE(service->busy == 1 && !service->mapped_bytes);
+    REQUIRE(context->holds == 1 && !rig.sessions.mapped_bytes);
     rig.skew = 0;
     engine->next_deadline = NEVER;
 }

@@ -1,5 +1,5 @@
-/* A daemon's service, worker and engine on one thread, with no port and no data link. It lasts from
- * input to input, and each must leave it empty. */
+/* A daemon's control plane, worker and engine on one thread, with no port and no data link. It
+ * lasts from input to input, and each must leave it empty. */
 #ifndef TESTS_FUZZ_RIG_H
 #define TESTS_FUZZ_RIG_H
 
@@ -10,7 +10,7 @@
 #define RIG_CLIENTS 3
 #define RIG_DAEMON_ID 1
 
-struct service *rig_service(void);
+struct context *rig_context(void);
 /* Runs until nothing moves. */
 void rig_settle(void);
 /* Moves the engine's clock on. */

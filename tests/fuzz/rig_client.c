@@ -51,10 +51,10 @@ static struct queue *pick_queue(struct bytes *argument)
 {
     struct queue *queues[RIG_CLIENTS];
     size_t count = 0;
-    list_each (node, &rig_service()->joins) {
+    list_each (node, &rig_context()->forming.joins) {
         const struct join *join = container_of(node, struct join, node);
-        if (join->formed && join->seat && count < RIG_CLIENTS)
-            queues[count++] = container_of(join->seat, struct queue, seat);
+        if (join->formed && join->attachment && count < RIG_CLIENTS)
+            queues[count++] = container_of(join->attachment, struct queue, attachment);
     }
     uint8_t choice = take_byte(argument);
     return count ? queues[choice % count] : NULL;

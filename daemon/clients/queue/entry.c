@@ -3,7 +3,7 @@
 
 size_t queue_counts_bytes(const struct queue *queue, const struct queue_entry *entry)
 {
-    size_t size = group_layout(queue->seat.member->group)->size;
+    size_t size = group_layout(queue->attachment.member->group)->size;
     return kind_count_arrays(entry->shape.kind) * size * sizeof(uint64_t);
 }
 
@@ -61,7 +61,7 @@ static const char *decode_buffers(const struct queue *queue, const struct queue_
     struct party *party = &call->party;
     struct extents extents;
     struct text why;
-    if (spec_check(spec, queue->seat.member->rank, &extents, &why))
+    if (spec_check(spec, queue->attachment.member->rank, &extents, &why))
         return "it submitted a call with invalid arguments";
     if (!resolve(queue, entry->in_region, entry->in_offset, extents.in_bytes, &into->regions[0],
                  &call->in) ||
@@ -102,7 +102,7 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
     if (entry->slot_region && !resolve_slot(queue, entry, into))
         return "it named a slot that is not its own";
     into->cookie = entry->cookie;
-    call->member = queue->seat.member;
+    call->member = queue->attachment.member;
     call->shape = entry->shape;
     call->counts = counts_bytes ? (const uint64_t *)into->tail : NULL;
     call->key = keyed ? into->tail + counts_bytes : NULL;

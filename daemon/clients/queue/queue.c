@@ -39,12 +39,12 @@ static bool has_entries(const struct queue *queue)
 
 static void unpark(struct queue *queue)
 {
-    queue->active_at = queue->seat.worker->engine.now;
+    queue->active_at = queue->attachment.worker->engine.now;
     if (queue->closed || !list_empty(&queue->poller.node))
         return;
     atomic_store_explicit(&queue->header->parked, 0, memory_order_relaxed);
-    list_push(&queue->seat.worker->inputs, &queue->poller.node);
-    queue->seat.worker->listening--;
+    list_push(&queue->attachment.worker->inputs, &queue->poller.node);
+    queue->attachment.worker->listening--;
 }
 
 static bool park(struct poller *poller)
@@ -61,7 +61,7 @@ static bool park(struct poller *poller)
         return false;
     }
     list_remove(&poller->node);
-    queue->seat.worker->listening++;
+    queue->attachment.worker->listening++;
     return true;
 }
 
@@ -75,7 +75,7 @@ static void on_doorbell(struct doorbell *doorbell)
 /* The other ranks are about to make this collective too, and then need not ring. */
 static void unpark_group(const struct queue *queue)
 {
-    const struct group *group = queue->seat.member->group;
+    const struct group *group = queue->attachment.member->group;
     for (uint32_t slot = 0; slot < group->member_count; slot++) {
         struct member_ops *ops = group->members[slot].ops;
         if (ops && ops->complete == queue->ops.complete)
@@ -83,15 +83,15 @@ static void unpark_group(const struct queue *queue)
     }
 }
 
-static void detach(struct seat *seat)
+static void detach(struct attachment *attachment)
 {
-    struct queue *queue = container_of(seat, struct queue, seat);
+    struct queue *queue = container_of(attachment, struct queue, attachment);
     if (queue->closed)
         return;
     queue->closed = true;
-    seat->worker->listening -= list_empty(&queue->poller.node);
+    attachment->worker->listening -= list_empty(&queue->poller.node);
     list_remove(&queue->poller.node);
-    worker_remove_doorbell(seat->worker, &queue->doorbell);
+    worker_remove_doorbell(attachment->worker, &queue->doorbell);
 }
 
 static void on_violation(struct task *task)
@@ -103,9 +103,9 @@ static void on_violation(struct task *task)
 
 static void violate(struct queue *queue, const char *how)
 {
-    detach(&queue->seat);
+    detach(&queue->attachment);
     queue->how = how;
-    mailbox_post(queue->seat.service->mailbox, &queue->violation, on_violation);
+    mailbox_post(queue->attachment.context->mailbox, &queue->violation, on_violation);
 }
 
 /* ---- Events for the client ---- */
@@ -169,15 +169,16 @@ static void call_give(struct queue *queue, struct queue_call *call)
  * see this or the closed socket first. */
 static colld_status status_for_client(const struct queue *queue, colld_status status)
 {
-    return status == COLLD_ERR_LOST && queue->seat.service->closing ? COLLD_ERR_UNAVAILABLE
-                                                                    : status;
+    return status == COLLD_ERR_LOST && queue->attachment.context->phase == PHASE_STOPPING
+               ? COLLD_ERR_UNAVAILABLE
+               : status;
 }
 
 static void on_complete(struct member_ops *ops, struct call *completed)
 {
     struct queue *queue = queue_of(ops);
     struct queue_call *call = container_of(completed, struct queue_call, call);
-    _Atomic uint64_t *calls = &queue->seat.worker->calls;
+    _Atomic uint64_t *calls = &queue->attachment.worker->calls;
     atomic_store_explicit(calls, atomic_load_explicit(calls, memory_order_relaxed) + 1,
                           memory_order_relaxed);
     completed->outcome.status = (uint8_t)status_for_client(queue, completed->outcome.status);
@@ -211,7 +212,7 @@ static void on_broken(struct member_ops *ops, colld_status status, const char *c
 static void on_released(struct member_ops *ops)
 {
     ready_stop(queue_of(ops));
-    seat_released(&queue_of(ops)->seat);
+    attachment_released(&queue_of(ops)->attachment);
 }
 
 /* ---- Entries from the client ---- */
@@ -248,14 +249,14 @@ static const char *take_entry(struct queue *queue)
 
     const char *wrong = NULL;
     if (entry.flags == ENTRY_ABORT) {
-        member_abort(queue->seat.member, call->tail + counts_bytes);
+        member_abort(queue->attachment.member, call->tail + counts_bytes);
     } else if (!(wrong = queue_decode(queue, &entry, call))) {
         if (queue->just_woken && !kind_is_p2p(entry.shape.kind))
             unpark_group(queue);
         queue->just_woken = false;
         if (call->slot)
             ready_watch(queue, call);
-        seat_submit(&queue->seat, &call->call);
+        attachment_submit(&queue->attachment, &call->call);
         return NULL;
     }
     call_give(queue, call);
@@ -265,7 +266,7 @@ static const char *take_entry(struct queue *queue)
 static bool poll_queue(struct poller *poller)
 {
     struct queue *queue = container_of(poller, struct queue, poller);
-    struct member *member = queue->seat.member;
+    struct member *member = queue->attachment.member;
     const char *wrong = NULL;
     bool busy = flush_backlog(queue);
 
@@ -288,7 +289,7 @@ static bool poll_queue(struct poller *poller)
                               memory_order_release);
     }
 
-    uint64_t now = queue->seat.worker->engine.now;
+    uint64_t now = queue->attachment.worker->engine.now;
     if (wrong)
         violate(queue, wrong);
     else if (busy)
@@ -305,18 +306,18 @@ static uint64_t windows_offset(const struct queue *queue)
     return queue->layout.arena_offset + queue->layout.arena_bytes;
 }
 
-static void attach(struct seat *seat)
+static void attach(struct attachment *attachment)
 {
-    struct queue *queue = container_of(seat, struct queue, seat);
-    seat->worker->listening++;
-    member_attach(seat->member, &queue->ops, queue->base + windows_offset(queue));
-    if (worker_add_doorbell(seat->worker, &queue->doorbell))
+    struct queue *queue = container_of(attachment, struct queue, attachment);
+    attachment->worker->listening++;
+    member_attach(attachment->member, &queue->ops, queue->base + windows_offset(queue));
+    if (worker_add_doorbell(attachment->worker, &queue->doorbell))
         violate(queue, "the daemon cannot watch any more queues");
 }
 
-static void queue_free(struct seat *seat)
+static void queue_free(struct attachment *attachment)
 {
-    struct queue *queue = container_of(seat, struct queue, seat);
+    struct queue *queue = container_of(attachment, struct queue, attachment);
     while (!list_empty(&queue->spare_calls))
         call_free(list_take(&queue->spare_calls, struct queue_call, call.node));
     buffer_fini(&queue->backlog);
@@ -328,7 +329,7 @@ static void queue_free(struct seat *seat)
     free(queue);
 }
 
-static void lay_out(struct queue *queue, const struct service *service, const struct roster *roster)
+static void lay_out(struct queue *queue, const struct context *context, const struct roster *roster)
 {
     Colld__Client__Joined *layout = &queue->layout;
     uint32_t largest =
@@ -343,15 +344,15 @@ static void lay_out(struct queue *queue, const struct service *service, const st
     layout->arena_bytes = ARENA_BYTES;
     layout->arena_call_bytes = ARENA_CALL_BYTES;
     layout->bytes = windows_offset(queue) +
-                    member_window_bytes(&service->workers->engine.limits, &roster->tuning);
+                    member_window_bytes(&context->workers->engine.limits, &roster->tuning);
 }
 
-struct queue *queue_new(struct service *service, const struct roster *roster,
+struct queue *queue_new(struct context *context, const struct roster *roster,
                         struct client_memory *memory)
 {
-    static const struct seat_kind kind = {attach, detach, queue_free};
+    static const struct attachment_ops ops = {attach, detach, queue_free};
     struct queue *queue = xcalloc(1, sizeof(*queue));
-    lay_out(queue, service, roster);
+    lay_out(queue, context, roster);
     queue->doorbell = (struct doorbell){eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), on_doorbell};
     if (queue->doorbell.fd >= 0)
         queue->base = shared_map("colld-queue", queue->layout.bytes, &queue->fd);
@@ -363,7 +364,7 @@ struct queue *queue_new(struct service *service, const struct roster *roster,
         errno = error;
         return NULL;
     }
-    seat_init(&queue->seat, &kind, service, roster);
+    attachment_init(&queue->attachment, &ops, context, roster);
     queue->memory = client_memory_hold(memory);
     queue->header = (struct queue_header *)queue->base;
     queue->header->parked = 1;

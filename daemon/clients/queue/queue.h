@@ -1,4 +1,5 @@
-/* The daemon's end of a rank's shared queue (proto/queue.h). */
+/* The daemon's end of a rank's shared queue (proto/queue.h). This folder runs on the group's
+ * worker, but for making and freeing a queue. */
 #ifndef CLIENTS_QUEUE_QUEUE_H
 #define CLIENTS_QUEUE_QUEUE_H
 
@@ -8,7 +9,7 @@
 #include "proto/gpu.h"
 
 struct queue {
-    struct seat seat;
+    struct attachment attachment;
     struct client_memory *memory;
     Colld__Client__Joined layout;
     char *base;
@@ -36,7 +37,7 @@ struct queue {
 };
 
 /* On the control thread. Returns NULL with errno set. */
-struct queue *queue_new(struct service *service, const struct roster *roster,
+struct queue *queue_new(struct context *context, const struct roster *roster,
                         struct client_memory *memory);
 
 /* A call, as the daemon has copied it out of the queue. */
@@ -58,7 +59,7 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
 /* The bytes of counts that follow an entry. */
 size_t queue_counts_bytes(const struct queue *queue, const struct queue_entry *entry);
 
-/* queue_ready.c, for calls that have a slot. */
+/* ready.c, for calls that have a slot. */
 void ready_init(struct queue *queue);
 /* Before member_submit(): holds the call until its `ready` fires. */
 void ready_watch(struct queue *queue, struct queue_call *call);

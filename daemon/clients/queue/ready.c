@@ -13,7 +13,7 @@ void ready_stop(struct queue *queue)
     if (list_empty(&queue->ready_poller.node))
         return;
     list_remove(&queue->ready_poller.node);
-    queue->seat.worker->watching--;
+    queue->attachment.worker->watching--;
 }
 
 static bool poll_ready(struct poller *poller)
@@ -51,8 +51,8 @@ void ready_watch(struct queue *queue, struct queue_call *call)
         return;
     list_push(&queue->unready, &call->unready);
     if (list_empty(&queue->ready_poller.node)) {
-        list_push(&queue->seat.worker->outputs, &queue->ready_poller.node);
-        queue->seat.worker->watching++;
+        list_push(&queue->attachment.worker->outputs, &queue->ready_poller.node);
+        queue->attachment.worker->watching++;
     }
 }
 

@@ -1,0 +1,105 @@
+#include "daemon/context/forming_io.h"
+
+#include <stdlib.h>
+
+#include "daemon/context/attachment.h"
+#include "proto/support/clock.h"
+
+static uint64_t now(struct forming *forming)
+{
+    (void)forming;
+    return clock_now();
+}
+
+static void free_handle(uv_handle_t *handle)
+{
+    free(handle);
+}
+
+static void stop_timer(struct timer *timer)
+{
+    if (timer->handle)
+        uv_close(timer->handle, free_handle);
+    timer->handle = NULL;
+}
+
+static void on_timer(uv_timer_t *handle)
+{
+    struct timer *timer = handle->data;
+    stop_timer(timer);
+    timer->fired(timer);
+}
+
+static void set_timer(struct forming *forming, struct timer *timer, uint64_t at)
+{
+    stop_timer(timer);
+    if (at == NEVER)
+        return;
+    uv_timer_t *handle = timer->handle = xmalloc(sizeof(*handle));
+    uv_timer_init(context_of(forming)->loop, handle);
+    handle->data = timer;
+    uv_timer_start(handle, on_timer, div_up(at - min_u64(at, clock_now()), MILLISECOND), 0);
+}
+
+static uint64_t draw(struct forming *forming)
+{
+    (void)forming;
+    uint64_t value;
+    random_bytes(&value, sizeof(value));
+    return value;
+}
+
+static struct rpc_outgoing *call(struct forming *forming, const struct rpc_request *request)
+{
+    return rpc_call(context_of(forming)->rpc, request);
+}
+
+static bool is_stopping(struct forming *forming)
+{
+    return context_of(forming)->phase == PHASE_STOPPING;
+}
+
+static colld_status admit(struct forming *forming, uint32_t uid, struct charge **held,
+                          struct text *why)
+{
+    struct context *context = context_of(forming);
+    struct charge charge;
+    if (context->phase != PHASE_SERVING) {
+        text_set(why, "the daemon on %s is stopping, and takes no new groups", context->self->name);
+        return COLLD_ERR_UNAVAILABLE;
+    }
+    if (!quota_take(&context->quotas, uid, QUOTA_GROUPS, 1, &charge, why))
+        return COLLD_ERR_LIMIT;
+    *held = xmemdup(&charge, sizeof(charge));
+    mesh_probe(context->mesh);
+    return COLLD_OK;
+}
+
+static void dismiss(struct charge *charge)
+{
+    quota_return(charge);
+    free(charge);
+}
+
+void forming_io_init(struct context *context)
+{
+    static const struct forming_io io = {.now = now,
+                                         .set_timer = set_timer,
+                                         .random = draw,
+                                         .call = call,
+                                         .cancel = rpc_cancel,
+                                         .reply = rpc_reply,
+                                         .refuse = rpc_refuse,
+                                         .on_cancel = rpc_on_cancel,
+                                         .caller_route = rpc_caller_route,
+                                         .is_stopping = is_stopping,
+                                         .admit = admit,
+                                         .dismiss = dismiss,
+                                         .install = attachments_install,
+                                         .start = attachment_start,
+                                         .depart = attachment_depart,
+                                         .discard = attachment_discard};
+    const struct config *config = context->config;
+    context->forming = (struct forming){&io, context->self, &config->tuning, config->peer_timeout};
+    forming_init(&context->forming);
+}

@@ -1,0 +1,46 @@
+/* A group that a coordinator is putting together, and the sentences for why it did not form. */
+#ifndef FORMING_FORMATION_H
+#define FORMING_FORMATION_H
+
+#include "daemon/forming/forming.h"
+
+struct claim {
+    struct formation *formation;
+    struct list node; /* while it is queued */
+    struct rpc_incoming *call;
+    const PeerClaim *message;
+    const struct rpc_route *route; /* that it came by */
+    uint64_t deadline;
+    struct roster *parent; /* of a split or a shrink, if this daemon has it */
+    bool placed, withdrawn;
+};
+
+struct formation {
+    struct forming *forming;
+    struct list node;
+    char *name;
+    uint32_t uid;
+    uint64_t scope;
+    bool shrinks; /* then `size` and the ranks are the parent's */
+
+    uint32_t size, flags, count;
+    struct claim **claims; /* by rank; NULL while there is none */
+    struct list queue;     /* claims that have yet to be placed */
+    bool calling;          /* a daemon has yet to answer, and nothing moves until it has */
+    struct claim *doubted; /* the claim that is being verified */
+    uint64_t group;        /* the id that is being installed */
+    uint64_t deadline;     /* no later than the earliest claim's */
+    struct timer timer;
+
+    struct awaited_ranks *awaited; /* of the parent's ranks, if the claims have a parent */
+    /* The verdict, while ranks that are just behind are given time to hear it. */
+    struct text *conflict;
+    uint32_t conflict_size;
+    uint64_t conflict_until;
+};
+
+void formation_describe_conflict(struct text *text, const struct claim *first,
+                                 const struct claim *second);
+void formation_describe_missing(struct text *text, const struct formation *formation);
+
+#endif

@@ -1,0 +1,45 @@
+/* One daemon's part in forming, splitting and shrinking groups; docs/design.md has the protocol.
+ * This folder runs on the control thread, and reaches all else through io.h. */
+#ifndef FORMING_FORMING_H
+#define FORMING_FORMING_H
+
+#include "daemon/base/list.h"
+#include "daemon/base/map.h"
+#include "daemon/base/util.h"
+#include "daemon/forming/io.h"
+#include "daemon/forming/peer_api.h"
+
+struct forming {
+    const struct forming_io *io;
+    const struct host *self;
+    const struct tuning *tuning; /* for the groups that this daemon coordinates */
+    uint64_t peer_timeout;
+
+    struct list joins; /* of local ranks, until they leave */
+    struct map joins_by_ticket;
+    uint64_t tickets;
+    struct list formations; /* the groups that this daemon is coordinating */
+    uint32_t slots;
+    struct list presence_requests; /* that wait for a change */
+};
+
+/* The caller fills in the fields above `joins`. */
+static inline void forming_init(struct forming *forming)
+{
+    list_init(&forming->joins);
+    list_init(&forming->formations);
+    list_init(&forming->presence_requests);
+}
+
+/* Once every join has been closed and every call answered. */
+static inline void forming_fini(struct forming *forming)
+{
+    map_fini(&forming->joins_by_ticket);
+}
+
+static inline uint64_t forming_now(struct forming *forming)
+{
+    return forming->io->now(forming);
+}
+
+#endif

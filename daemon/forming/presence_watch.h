@@ -1,0 +1,19 @@
+/* Keeps asking another daemon which ranks of a group it still has; see presence.h. */
+#ifndef FORMING_PRESENCE_WATCH_H
+#define FORMING_PRESENCE_WATCH_H
+
+#include "daemon/forming/forming.h"
+
+struct presence_watch;
+
+/* `reply` is NULL, with the reason, if the daemon is dead, silent or another one. That is the last
+ * report. The callback may stop the watch. */
+typedef void presence_heard(void *user, uint32_t host, const PeerPresenceReply *reply,
+                            const char *error);
+
+struct presence_watch *presence_watch_start(struct forming *forming, const struct roster *roster,
+                                            uint32_t host, presence_heard *heard, void *user);
+/* Takes NULL too. */
+void presence_watch_stop(struct presence_watch *watch);
+
+#endif
