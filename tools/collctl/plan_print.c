@@ -1,4 +1,4 @@
-#include "daemon/explain_print.h"
+#include "tools/collctl/plan_print.h"
 
 #include <inttypes.h>
 #include <jansson.h>

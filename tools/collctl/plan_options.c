@@ -1,4 +1,4 @@
-#include "daemon/explain_options.h"
+#include "tools/collctl/plan_options.h"
 
 #include <stdlib.h>
 #include <string.h>

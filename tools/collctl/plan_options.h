@@ -1,6 +1,6 @@
 /* The call and the layout that `colld plan` is asked about. */
-#ifndef DAEMON_EXPLAIN_OPTIONS_H
-#define DAEMON_EXPLAIN_OPTIONS_H
+#ifndef TOOLS_COLLCTL_PLAN_OPTIONS_H
+#define TOOLS_COLLCTL_PLAN_OPTIONS_H
 
 #include "daemon/config/config.h"
 

@@ -1,9 +1,9 @@
 /* What `colld plan` has found, for people and as JSON. */
-#ifndef DAEMON_EXPLAIN_PRINT_H
-#define DAEMON_EXPLAIN_PRINT_H
+#ifndef TOOLS_COLLCTL_PLAN_PRINT_H
+#define TOOLS_COLLCTL_PLAN_PRINT_H
 
 #include "daemon/algo/cost.h"
-#include "daemon/explain_options.h"
+#include "tools/collctl/plan_options.h"
 
 struct load {
     uint32_t from, to;

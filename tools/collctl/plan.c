@@ -6,7 +6,7 @@
 #include "daemon/algo/overlay.h"
 #include "daemon/algo/plan.h"
 #include "daemon/base/util.h"
-#include "daemon/explain_print.h"
+#include "tools/collctl/plan_print.h"
 
 /* Sets `bytes[peer]` to what `host` sends there in the agreement. */
 static void count_doubling(const struct question *question, uint32_t host, uint64_t *bytes)
