@@ -26,10 +26,11 @@ static void give_up(struct link *link, const char *reason)
 /* Returns the bytes read, or -1 if the link has failed and is gone. */
 static ssize_t read_handshake(struct link *link, void *into, size_t bytes)
 {
-    ssize_t got = stream_read(link->stream, &(struct iovec){into, bytes}, 1);
+    ssize_t got = stream_read(link->connection.stream, &(struct iovec){into, bytes}, 1);
     if (got < 0)
-        give_up(link, link->stream->ended ? "it refused the connection; see that daemon's log"
-                                          : link->stream->failure);
+        give_up(link, link->connection.stream->ended
+                          ? "it refused the connection; see that daemon's log"
+                          : link->connection.stream->failure);
     return got;
 }
 
@@ -65,7 +66,8 @@ static void answer_challenge(struct link *link)
     link_prove(link->peer.link_key, challenge, &hello, hello.proof);
     link->peer_timeout = challenge->timeout_ms * MILLISECOND;
     link->state = LINK_AWAITS_VERDICT;
-    if (!write_handshake(link->stream, &hello.daemon, sizeof(hello) - sizeof(hello.magic)))
+    if (!write_handshake(link->connection.stream, &hello.daemon,
+                         sizeof(hello) - sizeof(hello.magic)))
         give_up(link, "the connection closed during the handshake");
 }
 
@@ -77,7 +79,7 @@ static void take_verdict(struct link *link)
     if (verdict == LINK_ACCEPTED) {
         link_open(link);
     } else {
-        link_detach(link);
+        connection_close(&link->connection);
         link->state = LINK_WAITING;
     }
 }
@@ -97,48 +99,44 @@ static void take_challenge(struct link *link)
         answer_challenge(link);
 }
 
-static void on_handshake(uv_poll_t *poll, int status, int events)
+static void on_readable(uv_poll_t *poll, int status, int events)
 {
     (void)status; /* the stream finds the error */
     (void)events;
-    struct link *link = poll->data;
+    struct link *link = container_of(poll->data, struct link, connection);
     worker_stir(link->hub->worker);
-    int awaited = link->state == LINK_CONNECTING ? stream_handshake(link->stream) : 0;
-    if (awaited < 0) {
-        give_up(link, link->stream->failure);
-        return;
-    }
-    uv_poll_start(poll, awaited ? awaited : UV_READABLE, on_handshake);
-    if (awaited)
-        return;
-    if (link->state == LINK_CONNECTING) {
-        /* The hello's magic goes ahead, or a door that expects TLS would wait in silence. If this
-         * fails, the read says why. */
-        write_handshake(link->stream, &(uint64_t){LINK_MAGIC}, sizeof(uint64_t));
-        link->state = LINK_AWAITS_CHALLENGE;
-    }
     if (link->state == LINK_AWAITS_CHALLENGE)
         take_challenge(link);
     else
         take_verdict(link);
 }
 
+static void on_established(struct connection *connection, bool succeeded)
+{
+    struct link *link = container_of(connection, struct link, connection);
+    worker_stir(link->hub->worker);
+    if (!succeeded) {
+        give_up(link, connection->stream->failure);
+        return;
+    }
+    /* The hello's magic goes ahead, or a listener that expects TLS would wait in silence. If this
+     * fails, the read says why. */
+    write_handshake(connection->stream, &(uint64_t){LINK_MAGIC}, sizeof(uint64_t));
+    link->state = LINK_AWAITS_CHALLENGE;
+    uv_poll_start(connection->poll, UV_READABLE, on_readable);
+    take_challenge(link);
+}
+
 void link_dial(struct link *link)
 {
     struct address address;
-    if (!address_parse(&address, link->peer.data_address)) {
-        give_up(link, "that is not a numeric address");
-        return;
-    }
-    struct stream *stream = stream_dial(&address, link->hub->mesh->door.tls);
-    if (!stream) {
-        give_up(link, strerror(errno));
-        return;
-    }
     link->state = LINK_CONNECTING;
     link->challenge_bytes = 0;
-    link_attach(link, stream);
-    uv_poll_start(link->poll, UV_WRITABLE, on_handshake);
+    if (!address_parse(&address, link->peer.data_address))
+        give_up(link, "that is not a numeric address");
+    else if (!connection_dial(&link->connection, &link->hub->worker->loop, &address,
+                              link->hub->mesh->listener.tls, on_established))
+        give_up(link, strerror(errno));
 }
 
 /* When both ends dial, both keep the connection of the lower id. */
@@ -162,8 +160,8 @@ void link_on_arrival(struct task *task)
     } else {
         link = link ? link : link_new(hub, name);
         link->peer_timeout = hello->timeout_ms * MILLISECOND;
-        link_detach(link);
-        link_attach(link, arrival->stream);
+        connection_close(&link->connection);
+        connection_attach(&link->connection, &hub->worker->loop, arrival->stream);
         link_open(link);
     }
     free(arrival);

@@ -1,28 +1,28 @@
-/* What a dialler must prove at the data port's door. */
+/* What a dialler must prove to the data port's listener. On the control thread. */
 #include <openssl/crypto.h>
 #include <string.h>
 
 #include "daemon/base/util.h"
 #include "daemon/link/hub.h"
 
-_Static_assert(sizeof(struct link_challenge) <= DOOR_MESSAGE_MAX &&
-                   sizeof(struct link_hello) <= DOOR_MESSAGE_MAX,
-               "the door holds both");
+_Static_assert(sizeof(struct link_challenge) <= LISTENER_MESSAGE_MAX &&
+                   sizeof(struct link_hello) <= LISTENER_MESSAGE_MAX,
+               "the listener holds both");
 
-static void greet(struct door *door, void *greeting)
+static void greet(struct listener *listener, void *greeting)
 {
-    const struct mesh *mesh = container_of(door, struct mesh, door);
+    const struct mesh *mesh = container_of(listener, struct mesh, listener);
     struct link_challenge challenge = {.magic = mesh->ucx ? LINK_MAGIC_UCX : LINK_MAGIC,
                                        .daemon = mesh->self->id,
                                        .protocol = PEER_PROTOCOL,
-                                       .timeout_ms = (uint32_t)door->patience_ms};
+                                       .timeout_ms = (uint32_t)listener->patience_ms};
     random_bytes(challenge.nonce, sizeof(challenge.nonce));
     memcpy(greeting, &challenge, sizeof(challenge));
 }
 
-static const char *check(struct door *door, const void *greeting, const void *answer)
+static const char *check(struct listener *listener, const void *greeting, const void *answer)
 {
-    const struct mesh *mesh = container_of(door, struct mesh, door);
+    const struct mesh *mesh = container_of(listener, struct mesh, listener);
     struct link_hello hello;
     uint8_t proof[sizeof(hello.proof)];
     memcpy(&hello, answer, sizeof(hello));
@@ -36,14 +36,14 @@ static const char *check(struct door *door, const void *greeting, const void *an
     return NULL;
 }
 
-static void admit(struct door *door, struct stream *stream, const void *answer)
+static void admit(struct listener *listener, struct stream *stream, const void *answer)
 {
     struct arrival *arrival = xmalloc(sizeof(*arrival));
     memcpy(&arrival->hello, answer, sizeof(arrival->hello));
-    arrival->hub = &container_of(door, struct mesh, door)->hubs[arrival->hello.to_worker];
+    arrival->hub = &container_of(listener, struct mesh, listener)->hubs[arrival->hello.to_worker];
     arrival->stream = stream;
     mailbox_post(&arrival->hub->worker->mailbox, &arrival->task, link_on_arrival);
 }
 
-const struct door_protocol link_door_protocol = {
+const struct listener_protocol link_listener_protocol = {
     "data", sizeof(struct link_challenge), sizeof(struct link_hello), greet, check, admit};

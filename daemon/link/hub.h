@@ -1,9 +1,10 @@
-/* One worker's links. Shared by the files of this folder only. */
+/* One worker's links, which that worker owns. Shared by the files of this folder only. */
 #ifndef LINK_HUB_H
 #define LINK_HUB_H
 
 #include "daemon/link/mesh.h"
 #include "daemon/link/wire.h"
+#include "daemon/net/connection.h"
 
 struct hub {
     alignas(64) struct network network;
@@ -46,8 +47,7 @@ struct link {
     struct host peer; /* only the id, if the peer dialled */
 
     enum link_state state;
-    struct stream *stream; /* NULL while it waits */
-    uv_poll_t *poll;
+    struct connection connection; /* has no stream while it waits */
     bool blocked, said_goodbye;
     uint64_t heard, spoke; /* when it last did */
     uint64_t peer_timeout; /* the peer's own setting, which decides how often to ping it */
@@ -69,8 +69,6 @@ struct link *link_find(struct hub *hub, struct link_name name);
 struct link *link_new(struct hub *hub, struct link_name name);
 /* Frees it, fails its transfers with the wire's `failure`, and tells the engine. */
 void link_fail(struct link *link);
-void link_attach(struct link *link, struct stream *stream);
-void link_detach(struct link *link);
 /* The link may fail within this. */
 void link_open(struct link *link);
 void link_mark_dirty(struct link *link);
@@ -86,7 +84,7 @@ void link_prove(const uint8_t key[LINK_KEY_BYTES], const struct link_challenge *
                 const struct link_hello *hello, uint8_t proof[32]);
 
 /* greet.c */
-extern const struct door_protocol link_door_protocol;
+extern const struct listener_protocol link_listener_protocol;
 
 /* hub.c */
 void hub_init(struct hub *hub, struct mesh *mesh, struct worker *worker);

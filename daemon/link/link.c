@@ -29,15 +29,16 @@ static void count_bytes(_Atomic uint64_t *counter, ssize_t bytes)
 static ssize_t stream_failed(struct link *link)
 {
     wire_set_failure(&link->wire, "%s",
-                     link->stream->ended ? "the connection closed, so its daemon has probably died"
-                                         : link->stream->failure);
+                     link->connection.stream->ended
+                         ? "the connection closed, so its daemon has probably died"
+                         : link->connection.stream->failure);
     return -1;
 }
 
 static ssize_t read_socket(struct wire *wire, const struct iovec *parts, int count)
 {
     struct link *link = link_of(wire);
-    ssize_t got = stream_read(link->stream, parts, count);
+    ssize_t got = stream_read(link->connection.stream, parts, count);
     if (got <= 0)
         return got ? stream_failed(link) : 0;
     link->heard = link->hub->worker->engine.now;
@@ -48,7 +49,7 @@ static ssize_t read_socket(struct wire *wire, const struct iovec *parts, int cou
 static ssize_t write_socket(struct wire *wire, const struct iovec *parts, int count)
 {
     struct link *link = link_of(wire);
-    ssize_t written = stream_write(link->stream, parts, count);
+    ssize_t written = stream_write(link->connection.stream, parts, count);
     if (written <= 0)
         return written ? stream_failed(link) : 0;
     link->spoke = link->hub->worker->engine.now;
@@ -98,36 +99,13 @@ struct link *link_new(struct hub *hub, struct link_name name)
     return link;
 }
 
-void link_attach(struct link *link, struct stream *stream)
-{
-    link->stream = stream;
-    link->poll = xmalloc(sizeof(uv_poll_t));
-    uv_poll_init(&link->hub->worker->loop, link->poll, stream->fd);
-    link->poll->data = link;
-}
-
-static void free_handle(uv_handle_t *handle)
-{
-    free(handle);
-}
-
-void link_detach(struct link *link)
-{
-    if (!link->stream)
-        return;
-    uv_close((uv_handle_t *)link->poll, free_handle);
-    stream_free(link->stream);
-    link->stream = NULL;
-    link->poll = NULL;
-}
-
 void link_fail(struct link *link)
 {
     struct hub *hub = link->hub;
     log_debug("link %u to daemon %016" PRIx64 " closed: %s", link->name.index, link->name.daemon,
               link->wire.failure);
     hub->open_links -= link->state >= LINK_OPEN;
-    link_detach(link);
+    connection_close(&link->connection);
     list_remove(&link->node);
     hub->worker->listening--;
     list_remove(&link->dirty_node);
@@ -151,7 +129,7 @@ void link_mark_dirty(struct link *link)
 static bool read_some(struct link *link, int reads)
 {
     enum wire_result result = WIRE_MORE;
-    while (result == WIRE_MORE && (reads-- > 0 || link->stream->holds_input))
+    while (result == WIRE_MORE && (reads-- > 0 || link->connection.stream->holds_input))
         result = wire_read(&link->wire);
     if (result == WIRE_FAILED) {
         link_fail(link);
@@ -164,7 +142,7 @@ static bool read_some(struct link *link, int reads)
 
 static void on_event(uv_poll_t *poll, int status, int events)
 {
-    struct link *link = poll->data;
+    struct link *link = container_of(poll->data, struct link, connection);
     worker_stir(link->hub->worker);
     if (status < 0) {
         /* What the peer wrote before the error still counts. */
@@ -173,7 +151,7 @@ static void on_event(uv_poll_t *poll, int status, int events)
             link_fail(link);
         return;
     }
-    if (events & UV_WRITABLE || (link->blocked && link->stream->indirect)) {
+    if (events & UV_WRITABLE || (link->blocked && link->connection.stream->indirect)) {
         link->blocked = false;
         uv_poll_start(poll, UV_READABLE, on_event);
         link_mark_dirty(link);
@@ -185,10 +163,10 @@ static void on_event(uv_poll_t *poll, int status, int events)
 /* Returns false if the link has failed, and is gone. */
 static bool move_to_ucx(struct link *link)
 {
-    uv_close((uv_handle_t *)link->poll, free_handle);
-    link->stream = ucx_stream_new(link->hub->mesh->ucx, link->stream);
-    if (link->stream) {
-        link_attach(link, link->stream);
+    struct stream *stream =
+        ucx_stream_new(link->hub->mesh->ucx, connection_detach(&link->connection));
+    if (stream) {
+        connection_attach(&link->connection, &link->hub->worker->loop, stream);
         return true;
     }
     wire_set_failure(&link->wire, "cannot move it to UCX: %s", strerror(errno));
@@ -203,9 +181,9 @@ void link_open(struct link *link)
     link->state = LINK_OPEN;
     link->heard = link->spoke = clock_now();
     link->hub->open_links++;
-    uv_poll_start(link->poll, UV_READABLE, on_event);
+    uv_poll_start(link->connection.poll, UV_READABLE, on_event);
     link_mark_dirty(link);
-    if (link->stream->holds_input || link->stream->indirect)
+    if (link->connection.stream->holds_input || link->connection.stream->indirect)
         read_some(link, 1);
 }
 
@@ -219,8 +197,8 @@ static void say_goodbye(struct link *link)
         link_mark_dirty(link);
     } else {
         link->state = LINK_DRAINED;
-        if (!link->stream->indirect)
-            shutdown(link->stream->fd, SHUT_WR);
+        if (!link->connection.stream->indirect)
+            shutdown(link->connection.stream->fd, SHUT_WR);
     }
 }
 
@@ -241,7 +219,7 @@ void link_flush(struct link *link)
             link_fail(link);
     } else if (result == WIRE_BLOCKED) {
         link->blocked = true;
-        uv_poll_start(link->poll, UV_READABLE | UV_WRITABLE, on_event);
+        uv_poll_start(link->connection.poll, UV_READABLE | UV_WRITABLE, on_event);
     } else if (link->hub->closing_until) {
         say_goodbye(link);
     }
@@ -250,7 +228,8 @@ void link_flush(struct link *link)
 /* If this daemon was the one that stood still, the peer's pings are waiting in the socket. */
 static bool has_unread(const struct link *link)
 {
-    return link->stream && poll(&(struct pollfd){link->stream->fd, POLLIN}, 1, 0) > 0;
+    return link->connection.stream &&
+           poll(&(struct pollfd){link->connection.stream->fd, POLLIN}, 1, 0) > 0;
 }
 
 void link_ping(struct link *link)

@@ -32,8 +32,9 @@ struct network *mesh_network(struct mesh *mesh, uint32_t worker)
 
 bool mesh_listen(struct mesh *mesh, struct address *address, struct tls *tls, struct text *why)
 {
-    mesh->door = (struct door){&link_door_protocol, tls, mesh->peer_timeout / MILLISECOND};
-    return door_open(&mesh->door, mesh->control->wake.loop, address, why);
+    mesh->listener =
+        (struct listener){&link_listener_protocol, tls, mesh->peer_timeout / MILLISECOND};
+    return listener_open(&mesh->listener, mesh->control->wake.loop, address, why);
 }
 
 void mesh_probe(struct mesh *mesh)
@@ -53,7 +54,7 @@ void mesh_on_hub_closed(struct task *task)
 void mesh_close(struct mesh *mesh, void (*closed)(struct mesh *mesh))
 {
     mesh->closed = closed;
-    door_close(&mesh->door);
+    listener_close(&mesh->listener);
     for (uint32_t i = 0; i < mesh->hub_count; i++)
         mailbox_post(&mesh->hubs[i].worker->mailbox, &mesh->hubs[i].closer, hub_close);
 }

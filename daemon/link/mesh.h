@@ -12,8 +12,8 @@ struct mesh {
     const struct host *self;
     uint64_t peer_timeout;
     struct mailbox *control;
-    struct door door; /* its `tls` serves for dialling too */
-    struct ucx *ucx;  /* set before it listens, if links move to UCX once they are open */
+    struct listener listener; /* its `tls` serves for dialling too */
+    struct ucx *ucx;          /* set before it listens, if links move to UCX once they are open */
 
     uint32_t hubs_open;
     void (*closed)(struct mesh *mesh);

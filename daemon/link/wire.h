@@ -1,4 +1,5 @@
-/* The frames of one link, over any byte stream: messages, credit and chunks.
+/* The frames of one link, over any byte stream: messages, credit and chunks. It does no I/O,
+ * and belongs to its link's worker.
  *
  * A chunk is written only against a credit, which the receiver gives for room that exists. So a
  * reader never has to stop, and no group can block a link that others use. */

@@ -1,4 +1,5 @@
-/* This host's own addresses. Its name is no guide to them: that often resolves to 127.0.1.1. */
+/* This host's own addresses. Its name is no guide to them: that often resolves to 127.0.1.1. Any
+ * thread. */
 #ifndef NET_INTERFACE_H
 #define NET_INTERFACE_H
 

@@ -7,22 +7,22 @@
 
 #include "daemon/base/log.h"
 #include "daemon/base/util.h"
+#include "daemon/net/connection.h"
 
 #define COMPLAINTS_PER_MINUTE 100
 /* A dialler sends this much of its answer unasked, and may then find that it needs no connection.
  */
 #define OPENING_BYTES 8
 
-struct guest {
-    struct door *door;
+/* A connection whose dialler has not proved itself yet. */
+struct handshake {
+    struct listener *listener;
     struct list node;
-    struct stream *stream;
+    struct connection connection;
     struct address from;
-    uv_poll_t poll;
     uv_timer_t timer;
-    bool greeted;
     size_t answered;
-    alignas(8) uint8_t greeting[DOOR_MESSAGE_MAX], answer[DOOR_MESSAGE_MAX];
+    alignas(8) uint8_t greeting[LISTENER_MESSAGE_MAX], answer[LISTENER_MESSAGE_MAX];
 };
 
 static void on_timer_closed(uv_handle_t *timer)
@@ -30,129 +30,121 @@ static void on_timer_closed(uv_handle_t *timer)
     free(timer->data);
 }
 
-static void on_poll_closed(uv_handle_t *poll)
+/* Returns its stream. The memory lasts until the loop has run again. */
+static struct stream *handshake_end(struct handshake *handshake)
 {
-    uv_close((uv_handle_t *)&((struct guest *)poll->data)->timer, on_timer_closed);
+    list_remove(&handshake->node);
+    handshake->listener->handshake_count--;
+    uv_close((uv_handle_t *)&handshake->timer, on_timer_closed);
+    return connection_detach(&handshake->connection);
 }
 
-/* The memory lasts until the loop has run again. */
-static void guest_free(struct guest *guest)
+static void complain(const struct handshake *handshake, const char *reason)
 {
-    list_remove(&guest->node);
-    guest->door->guest_count--;
-    uv_timer_stop(&guest->timer);
-    uv_close((uv_handle_t *)&guest->poll, on_poll_closed);
-}
-
-static void complain(const struct guest *guest, const char *reason)
-{
-    struct door *door = guest->door;
-    uint64_t minute = uv_now(guest->poll.loop) / 60000;
-    door->complaints = minute == door->minute ? door->complaints + 1 : 1;
-    door->minute = minute;
-    if (door->complaints > COMPLAINTS_PER_MINUTE)
+    struct listener *listener = handshake->listener;
+    uint64_t minute = uv_now(handshake->timer.loop) / 60000;
+    listener->complaints = minute == listener->minute ? listener->complaints + 1 : 1;
+    listener->minute = minute;
+    if (listener->complaints > COMPLAINTS_PER_MINUTE)
         return;
-    log_warning("dropped a connection to the %s port from %s: %s%s", door->protocol->port,
-                address_endpoint(&guest->from).host, reason,
-                door->complaints == COMPLAINTS_PER_MINUTE ? " (the last such line this minute)"
-                                                          : "");
+    log_warning("dropped a connection to the %s port from %s: %s%s", listener->protocol->port,
+                address_endpoint(&handshake->from).host, reason,
+                listener->complaints == COMPLAINTS_PER_MINUTE ? " (the last such line this minute)"
+                                                              : "");
 }
 
-static void turn_away(struct guest *guest, const char *reason)
+static void refuse(struct handshake *handshake, const char *reason)
 {
     if (reason)
-        complain(guest, reason);
-    guest_free(guest);
-    stream_free(guest->stream);
+        complain(handshake, reason);
+    stream_free(handshake_end(handshake));
 }
 
-static void on_failure(struct guest *guest)
+static void on_failure(struct handshake *handshake)
 {
-    const struct stream *stream = guest->stream;
+    const struct stream *stream = handshake->connection.stream;
     if (stream->refused)
-        turn_away(guest, stream->failure);
+        refuse(handshake, stream->failure);
     else
-        turn_away(guest,
-                  guest->answered > OPENING_BYTES ? "it hung up during the handshake" : NULL);
+        refuse(handshake,
+               handshake->answered > OPENING_BYTES ? "it hung up during the handshake" : NULL);
 }
 
-static void take_answer(struct guest *guest)
+static void on_answer(uv_poll_t *poll, int status, int events)
 {
-    struct door *door = guest->door;
-    size_t left = door->protocol->answer_bytes - guest->answered;
-    ssize_t got =
-        stream_read(guest->stream, &(struct iovec){guest->answer + guest->answered, left}, 1);
+    (void)status; /* the stream finds the error */
+    (void)events;
+    struct handshake *handshake = container_of(poll->data, struct handshake, connection);
+    struct listener *listener = handshake->listener;
+    size_t left = listener->protocol->answer_bytes - handshake->answered;
+    ssize_t got = stream_read(handshake->connection.stream,
+                              &(struct iovec){handshake->answer + handshake->answered, left}, 1);
     if (got < 0) {
-        on_failure(guest);
+        on_failure(handshake);
         return;
     }
-    guest->answered += (size_t)got;
+    handshake->answered += (size_t)got;
     if ((size_t)got < left)
         return;
-    const char *objection = door->protocol->check(door, guest->greeting, guest->answer);
+    const char *objection =
+        listener->protocol->check(listener, handshake->greeting, handshake->answer);
     if (!objection) {
-        guest_free(guest);
-        door->protocol->admit(door, guest->stream, guest->answer);
-    } else if (!door->tls && stream_opens_like_tls(guest->answer[0])) {
+        listener->protocol->admit(listener, handshake_end(handshake), handshake->answer);
+    } else if (!listener->tls && stream_opens_like_tls(handshake->answer[0])) {
         /* A record header that is not TLS tells the peer the same. */
-        stream_write(guest->stream, &(struct iovec){(char[5]){0}, 5}, 1);
-        turn_away(guest, "it uses TLS, and this daemon does not on this port");
+        stream_write(handshake->connection.stream, &(struct iovec){(char[5]){0}, 5}, 1);
+        refuse(handshake, "it uses TLS, and this daemon does not on this port");
     } else {
-        turn_away(guest, objection);
+        refuse(handshake, objection);
     }
 }
 
 /* A fresh socket has room for it. */
-static bool greet(struct guest *guest)
+static bool greet(struct handshake *handshake)
 {
-    const struct door_protocol *protocol = guest->door->protocol;
-    guest->greeted = true;
+    const struct listener_protocol *protocol = handshake->listener->protocol;
     if (!protocol->greet)
         return true;
-    protocol->greet(guest->door, guest->greeting);
-    struct iovec greeting = {guest->greeting, protocol->greeting_bytes};
-    return stream_write(guest->stream, &greeting, 1) == (ssize_t)greeting.iov_len;
+    protocol->greet(handshake->listener, handshake->greeting);
+    struct iovec greeting = {handshake->greeting, protocol->greeting_bytes};
+    return stream_write(handshake->connection.stream, &greeting, 1) == (ssize_t)greeting.iov_len;
 }
 
-static void on_event(uv_poll_t *poll, int status, int events)
+static void on_established(struct connection *connection, bool succeeded)
 {
-    (void)status; /* the stream finds the error */
-    (void)events;
-    struct guest *guest = poll->data;
-    int awaited = guest->greeted ? 0 : stream_handshake(guest->stream);
-    if (awaited < 0 || (!awaited && !guest->greeted && !greet(guest))) {
-        on_failure(guest);
+    struct handshake *handshake = container_of(connection, struct handshake, connection);
+    if (!succeeded || !greet(handshake)) {
+        on_failure(handshake);
         return;
     }
-    uv_poll_start(poll, awaited ? awaited : UV_READABLE, on_event);
-    if (!awaited)
-        take_answer(guest);
+    uv_poll_start(connection->poll, UV_READABLE, on_answer);
+    on_answer(connection->poll, 0, 0);
 }
 
 static void on_timeout(uv_timer_t *timer)
 {
-    turn_away(timer->data, "it did not finish the handshake within peer_timeout");
+    refuse(timer->data, "it did not finish the handshake within peer_timeout");
 }
 
 static void on_accepted(struct acceptor *acceptor, int fd)
 {
-    struct door *door = container_of(acceptor, struct door, acceptor);
-    if (door->guest_count == DOOR_GUESTS_MAX)
-        turn_away(list_first(&door->guests, struct guest, node), "too many are waiting");
-    struct guest *guest = xcalloc(1, sizeof(*guest));
-    guest->door = door;
-    guest->stream = stream_accept(fd, door->tls);
-    address_of_peer(&guest->from, fd);
-    list_push(&door->guests, &guest->node);
-    door->guest_count++;
-    uv_poll_init(acceptor->poll.loop, &guest->poll, fd);
-    uv_timer_init(acceptor->poll.loop, &guest->timer);
-    guest->poll.data = guest->timer.data = guest;
-    uv_timer_start(&guest->timer, on_timeout, door->patience_ms, 0);
-    on_event(&guest->poll, 0, 0);
+    struct listener *listener = container_of(acceptor, struct listener, acceptor);
+    if (listener->handshake_count == LISTENER_HANDSHAKES_MAX)
+        refuse(list_first(&listener->handshakes, struct handshake, node), "too many are waiting");
+    struct handshake *handshake = xcalloc(1, sizeof(*handshake));
+    handshake->listener = listener;
+    connection_accept(&handshake->connection, acceptor->poll.loop, fd, listener->tls,
+                      on_established);
+    address_of_peer(&handshake->from, fd);
+    list_push(&listener->handshakes, &handshake->node);
+    listener->handshake_count++;
+    uv_timer_init(acceptor->poll.loop, &handshake->timer);
+    handshake->timer.data = handshake;
+    uv_timer_start(&handshake->timer, on_timeout, listener->patience_ms, 0);
 }
 
-bool door_open(struct door *door, uv_loop_t *loop, struct address *address, struct text *why)
+bool listener_open(struct listener *listener, uv_loop_t *loop, struct address *address,
+                   struct text *why)
 {
     int fd = stream_listen(address);
     if (fd < 0) {
@@ -160,17 +152,18 @@ bool door_open(struct door *door, uv_loop_t *loop, struct address *address, stru
             errno == EADDRNOTAVAIL ? "that is not an address of this host" : strerror(errno);
         char name[ADDRESS_MAX];
         address_format(address, name);
-        text_set(why, "cannot listen on %s, the %s port: %s", name, door->protocol->port, reason);
+        text_set(why, "cannot listen on %s, the %s port: %s", name, listener->protocol->port,
+                 reason);
         return false;
     }
-    list_init(&door->guests);
-    acceptor_open(&door->acceptor, loop, fd, on_accepted);
+    list_init(&listener->handshakes);
+    acceptor_open(&listener->acceptor, loop, fd, on_accepted);
     return true;
 }
 
-void door_close(struct door *door)
+void listener_close(struct listener *listener)
 {
-    acceptor_close(&door->acceptor);
-    while (door->guest_count)
-        turn_away(list_first(&door->guests, struct guest, node), NULL);
+    acceptor_close(&listener->acceptor);
+    while (listener->handshake_count)
+        refuse(list_first(&listener->handshakes, struct handshake, node), NULL);
 }

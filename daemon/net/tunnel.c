@@ -7,6 +7,7 @@
 
 #include "daemon/base/buffer.h"
 #include "daemon/base/util.h"
+#include "daemon/net/connection.h"
 
 #define PREFACE "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 #define PREFACE_BYTES (sizeof(PREFACE) - 1)
@@ -21,8 +22,7 @@ struct tunnel {
 
     int inner; /* our end of the core's socket pair */
     uv_poll_t inner_poll;
-    struct stream *outer;
-    uv_poll_t *outer_poll;
+    struct connection outer;
     struct buffer inbound, outbound;
 
     /* If this daemon dialled. */
@@ -49,36 +49,14 @@ static void on_handle_closed(uv_handle_t *handle)
     tunnel_release(handle->data);
 }
 
-static void free_handle(uv_handle_t *handle)
-{
-    free(handle);
-}
-
-static void attach(struct tunnel *tunnel, struct stream *outer)
-{
-    tunnel->outer = outer;
-    tunnel->outer_poll = xmalloc(sizeof(uv_poll_t));
-    uv_poll_init(tunnel->tunnels->loop, tunnel->outer_poll, outer->fd);
-    tunnel->outer_poll->data = tunnel;
-}
-
-static void detach(struct tunnel *tunnel)
-{
-    if (!tunnel->outer)
-        return;
-    uv_close((uv_handle_t *)tunnel->outer_poll, free_handle);
-    stream_free(tunnel->outer);
-    tunnel->outer = NULL;
-}
-
 static void tunnel_close(struct tunnel *tunnel)
 {
-    bool refused = tunnel->outer && tunnel->outer->refused;
+    bool refused = tunnel->outer.stream && tunnel->outer.stream->refused;
     tunnel->closed = true;
     if (tunnel->channel)
         rpc_channel_ended(tunnel->channel, refused ? RPC_UNAUTHENTICATED : RPC_UNAVAILABLE,
                           tunnel->failures.chars);
-    detach(tunnel);
+    connection_close(&tunnel->outer);
     list_remove(&tunnel->node);
     uv_close((uv_handle_t *)&tunnel->timer, on_handle_closed);
     uv_close((uv_handle_t *)&tunnel->inner_poll, on_handle_closed);
@@ -98,7 +76,7 @@ static void note_failure(struct tunnel *tunnel, const char *reason)
 
 static bool outer_failed(struct tunnel *tunnel)
 {
-    note_failure(tunnel, tunnel->outer->failure);
+    note_failure(tunnel, tunnel->outer.stream->failure);
     return false;
 }
 
@@ -108,8 +86,8 @@ static bool is_welcome(struct tunnel *tunnel, uint8_t first)
     tunnel->heard = true;
     if (!tunnel->channel || first == 0)
         return true;
-    tunnel->outer->refused = true;
-    stream_fail(tunnel->outer,
+    tunnel->outer.stream->refused = true;
+    stream_fail(tunnel->outer.stream,
                 stream_opens_like_tls(first)
                     ? "it requires TLS; give this daemon tls_ca, tls_cert and tls_key"
                     : "what listens there is not a colld control port");
@@ -123,7 +101,7 @@ static bool relay_inbound(struct tunnel *tunnel)
     do {
         if (!buffer_size(buffer)) {
             struct iovec room = {buffer_reserve(buffer, RELAY_BYTES), RELAY_BYTES};
-            ssize_t got = stream_read(tunnel->outer, &room, 1);
+            ssize_t got = stream_read(tunnel->outer.stream, &room, 1);
             if (got < 0 || (got && !tunnel->heard && !is_welcome(tunnel, *buffer_data(buffer))))
                 return outer_failed(tunnel);
             if (!got)
@@ -134,7 +112,7 @@ static bool relay_inbound(struct tunnel *tunnel)
         if (sent < 0)
             return errno == EAGAIN || errno == EINTR;
         buffer_consume(buffer, (size_t)sent);
-    } while (tunnel->outer->holds_input);
+    } while (tunnel->outer.stream->holds_input);
     return true;
 }
 
@@ -147,34 +125,42 @@ static bool relay_outbound(struct tunnel *tunnel)
             return got < 0 && (errno == EAGAIN || errno == EINTR);
         buffer->end += (size_t)got;
     }
-    ssize_t sent =
-        stream_write(tunnel->outer, &(struct iovec){buffer_data(buffer), buffer_size(buffer)}, 1);
+    ssize_t sent = stream_write(tunnel->outer.stream,
+                                &(struct iovec){buffer_data(buffer), buffer_size(buffer)}, 1);
     if (sent < 0) /* the peer's last words may say why */
         return relay_inbound(tunnel) && outer_failed(tunnel);
     buffer_consume(buffer, (size_t)sent);
     return true;
 }
 
-static void on_traffic(uv_poll_t *poll, int status, int events)
+static void relay(struct tunnel *tunnel, int status, bool core_hung_up);
+
+static void on_inner_event(uv_poll_t *poll, int status, int events)
+{
+    relay(poll->data, status, events & UV_DISCONNECT);
+}
+
+static void on_outer_event(uv_poll_t *poll, int status, int events)
 {
     (void)events;
-    struct tunnel *tunnel = poll->data;
-    if (!relay_inbound(tunnel) || !relay_outbound(tunnel) || status < 0) {
+    relay(container_of(poll->data, struct tunnel, outer), status, false);
+}
+
+/* The core gives up on a peer that has stopped reading by hanging up. */
+static void relay(struct tunnel *tunnel, int status, bool core_hung_up)
+{
+    if (!relay_inbound(tunnel) || !relay_outbound(tunnel) || status < 0 ||
+        (core_hung_up && buffer_size(&tunnel->outbound))) {
         tunnel_close(tunnel);
         return;
     }
     bool inbound = buffer_size(&tunnel->inbound);
     bool outbound = buffer_size(&tunnel->outbound);
-    /* The core gives up on a peer that has stopped reading by hanging up. */
-    if (outbound && poll == &tunnel->inner_poll && events & UV_DISCONNECT) {
-        tunnel_close(tunnel);
-        return;
-    }
     uv_poll_start(&tunnel->inner_poll,
                   (outbound ? UV_DISCONNECT : UV_READABLE) | (inbound ? UV_WRITABLE : 0),
-                  on_traffic);
-    uv_poll_start(tunnel->outer_poll, (inbound ? 0 : UV_READABLE) | (outbound ? UV_WRITABLE : 0),
-                  on_traffic);
+                  on_inner_event);
+    uv_poll_start(tunnel->outer.poll, (inbound ? 0 : UV_READABLE) | (outbound ? UV_WRITABLE : 0),
+                  on_outer_event);
 }
 
 static void on_abandoned(uv_poll_t *poll, int status, int events)
@@ -200,25 +186,20 @@ static struct tunnel *tunnel_new(struct tunnels *tunnels, int inner)
 
 static void try_next(struct tunnel *tunnel);
 
-static void on_handshake(uv_poll_t *poll, int status, int events)
+static void on_established(struct connection *outer, bool succeeded)
 {
-    (void)status; /* the stream finds the error */
-    (void)events;
-    struct tunnel *tunnel = poll->data;
-    int awaited = stream_handshake(tunnel->outer);
-    if (awaited > 0) {
-        uv_poll_start(poll, awaited, on_handshake);
-    } else if (awaited == 0) {
+    struct tunnel *tunnel = container_of(outer, struct tunnel, outer);
+    if (succeeded) {
         uv_timer_stop(&tunnel->timer);
         tunnel->failures = (struct text){0};
-        on_traffic(poll, 0, 0);
-    } else {
-        outer_failed(tunnel);
-        if (tunnel->outer->refused)
-            tunnel_close(tunnel);
-        else
-            try_next(tunnel);
+        relay(tunnel, 0, false);
+        return;
     }
+    outer_failed(tunnel);
+    if (outer->stream->refused)
+        tunnel_close(tunnel);
+    else
+        try_next(tunnel);
 }
 
 static void on_silence(uv_timer_t *timer)
@@ -229,14 +210,12 @@ static void on_silence(uv_timer_t *timer)
 
 static void try_next(struct tunnel *tunnel)
 {
-    const struct door *door = &tunnel->tunnels->door;
-    detach(tunnel);
+    const struct listener *listener = &tunnel->tunnels->listener;
+    connection_close(&tunnel->outer);
     while (tunnel->tried < tunnel->candidate_count) {
-        struct stream *outer = stream_dial(&tunnel->candidates[tunnel->tried++], door->tls);
-        if (outer) {
-            attach(tunnel, outer);
-            uv_poll_start(tunnel->outer_poll, UV_WRITABLE, on_handshake);
-            uv_timer_start(&tunnel->timer, on_silence, door->patience_ms, 0);
+        if (connection_dial(&tunnel->outer, tunnel->tunnels->loop,
+                            &tunnel->candidates[tunnel->tried++], listener->tls, on_established)) {
+            uv_timer_start(&tunnel->timer, on_silence, listener->patience_ms, 0);
             return;
         }
         note_failure(tunnel, strerror(errno));
@@ -302,41 +281,42 @@ static void dial(struct rpc_dialer *dialer, struct rpc_channel *channel, const c
     }
 }
 
-static const char *check_preface(struct door *door, const void *greeting, const void *answer)
+static const char *check_preface(struct listener *listener, const void *greeting,
+                                 const void *answer)
 {
-    (void)door;
+    (void)listener;
     (void)greeting;
     return memcmp(answer, PREFACE, PREFACE_BYTES) == 0 ? NULL : "it does not speak gRPC";
 }
 
-static void admit(struct door *door, struct stream *stream, const void *preface)
+static void admit(struct listener *listener, struct stream *stream, const void *preface)
 {
-    struct tunnels *tunnels = container_of(door, struct tunnels, door);
+    struct tunnels *tunnels = container_of(listener, struct tunnels, listener);
     int inner = rpc_serve_relayed(tunnels->rpc, stream->fd, tunnels->service);
     if (inner < 0) {
         stream_free(stream);
         return;
     }
     struct tunnel *tunnel = tunnel_new(tunnels, inner);
-    attach(tunnel, stream);
+    connection_attach(&tunnel->outer, tunnels->loop, stream);
     buffer_append(&tunnel->inbound, preface, PREFACE_BYTES);
-    on_traffic(tunnel->outer_poll, 0, 0);
+    relay(tunnel, 0, false);
 }
 
 bool tunnels_open(struct tunnels *tunnels, uv_loop_t *loop, struct rpc *rpc,
                   struct rpc_service service, struct tls *tls, uint64_t patience_ms,
                   struct address *address, struct text *why)
 {
-    static const struct door_protocol protocol = {
+    static const struct listener_protocol protocol = {
         .port = "control", .answer_bytes = PREFACE_BYTES, .check = check_preface, .admit = admit};
     *tunnels = (struct tunnels){.loop = loop,
                                 .rpc = rpc,
                                 .service = service,
-                                .door = {&protocol, tls, patience_ms},
+                                .listener = {&protocol, tls, patience_ms},
                                 .dialer = {dial}};
     list_init(&tunnels->all);
     rpc_set_dialer(rpc, &tunnels->dialer);
-    bool opened = door_open(&tunnels->door, loop, address, why);
+    bool opened = listener_open(&tunnels->listener, loop, address, why);
     tunnels->own = *address;
     return opened;
 }
@@ -345,7 +325,7 @@ void tunnels_close(struct tunnels *tunnels)
 {
     if (!tunnels->rpc)
         return;
-    door_close(&tunnels->door);
+    listener_close(&tunnels->listener);
     while (!list_empty(&tunnels->all))
         tunnel_close(list_first(&tunnels->all, struct tunnel, node));
 }

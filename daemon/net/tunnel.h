@@ -1,5 +1,5 @@
 /* The control plane's connections. gRPC's core sees only socket pairs, and a tunnel carries each
- * pair's bytes on a stream. So both ports share one TLS and one door, a failure has its true
+ * pair's bytes on a stream. So both ports share one TLS and one listener, a failure has its true
  * reason, and the core's own listener, which strangers could exhaust, is not used.
  * All of it runs on the control thread. */
 #ifndef NET_TUNNEL_H
@@ -12,7 +12,7 @@ struct tunnels {
     uv_loop_t *loop;
     struct rpc *rpc;
     struct rpc_service service;
-    struct door door;
+    struct listener listener;
     struct address own; /* as it listens */
     struct rpc_dialer dialer;
     struct list all;

@@ -249,13 +249,13 @@ static bool is_closed(int fd)
 START_TEST(silent_connections_are_bounded_and_keep_nobody_out)
 {
     enum { EXTRA = 20 };
-    int fds[DOOR_GUESTS_MAX + EXTRA];
+    int fds[LISTENER_HANDSHAKES_MAX + EXTRA];
     struct cluster *cluster = cluster_new(0, "");
     struct text flags = hosts_tls_flags(cluster, "ours");
     text_add(&flags, " --peer-timeout 100s");
     add_known(cluster, flags.chars);
     hosts_add(cluster, "%s", flags.chars);
-    for (int i = 0; i < DOOR_GUESTS_MAX + EXTRA; i++)
+    for (int i = 0; i < LISTENER_HANDSHAKES_MAX + EXTRA; i++)
         fds[i] = connect_to(CONTROL_PORT + _i);
     for (int i = 0; i < EXTRA; i++)
         AWAIT(is_closed(fds[i]));
