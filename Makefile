@@ -35,9 +35,10 @@ KERNELS := $(KERNEL_LEVELS:%=$(BUILD)/obj/kernels-%.o)
 DAEMON := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c daemon/clients/queue/*.c \
             daemon/device/host/*.c))) \
           $(KERNELS) $(PROTO) $(RPC) $(MESSAGES)
-DAEMON_LIBS := $(RPC_LIBS) -lssl -lcrypto -ljansson -linih -lsystemd
+DAEMON_LIBS := $(RPC_LIBS) -lssl -lcrypto -ljansson -lsystemd
 LIBRARY := $(call objects,$(wildcard client/*.c)) $(PROTO) $(call messages,client)
-COLLCTL := $(call objects,$(wildcard tools/collctl/*.c)) $(PROTO) $(RPC) $(MESSAGES)
+PLANNER := $(call objects,$(wildcard daemon/base/*.c daemon/algo/*.c daemon/config/*.c))
+COLLCTL := $(call objects,$(wildcard tools/collctl/*.c)) $(PLANNER) $(PROTO) $(RPC) $(MESSAGES)
 COLLCTL_LIBS := $(RPC_LIBS) -lcrypto -ljansson -lm
 EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
 LIBCOLLD := $(BUILD)/lib/libcolld.so

@@ -1,11 +1,13 @@
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "daemon/config/print.h"
-#include "daemon/explain.h"
 #include "daemon/process/daemon.h"
 #include "daemon/process/ports.h"
 #include "proto/rpc/log.h"
+#include "proto/support/sibling.h"
 #include "proto/version.h"
 
 #define EXIT_USAGE 2
@@ -24,34 +26,6 @@ static void print_help(void)
     config_print_flags();
 }
 
-static void print_version(void)
-{
-    puts("colld " COLLD_VERSION_STRING);
-}
-
-static const struct {
-    const char *flag;
-    void (*print)(void);
-} reports[] = {
-    {"--help", print_help},
-    {"-h", print_help},
-    {"--version", print_version},
-    {"--defaults", config_print_defaults},
-    {"--defaults=roff", config_print_roff},
-    {NULL, NULL},
-};
-
-/* Returns whether the word was there. */
-static bool remove_word(char **words, const char *word)
-{
-    char **kept = words;
-    for (; *words; words++)
-        if (strcmp(*words, word) != 0)
-            *kept++ = *words;
-    *kept = NULL;
-    return kept != words;
-}
-
 /* What gRPC calls an error is mostly a peer's doing, and the daemon carries on. */
 static void log_for_grpc(bool is_error, const char *message)
 {
@@ -66,27 +40,31 @@ static int finish_printing(void)
     return EXIT_FAILURE;
 }
 
-int main(int argc, char **argv)
+static int run_collctl(char **argv)
+{
+    char program[PATH_MAX];
+    sibling_path("collctl", program);
+    argv[0] = program;
+    execvp(program, argv);
+    log_error("cannot run %s: %s", program, strerror(errno));
+    return EXIT_FAILURE;
+}
+
+static int refuse(const char *why)
+{
+    log_error("%s", why);
+    return EXIT_USAGE;
+}
+
+static int run(const char *path, const struct setting_flags *flags, bool only_checks)
 {
     struct loaded_config loaded;
     struct text why;
-    log_detect_journal();
-    if (argc > 1 && strcmp(argv[1], "plan") == 0) {
-        config_init(&loaded.config);
-        return explain_plan(&loaded.config, argv + 2);
-    }
-    char **flags = argv + (argc > 0);
-    for (size_t i = 0; reports[i].flag; i++) {
-        if (remove_word(flags, reports[i].flag)) {
-            reports[i].print();
-            return finish_printing();
-        }
-    }
-    bool check = remove_word(flags, "--check");
-    int status = EXIT_USAGE;
-    if (!config_load(&loaded, flags, &why) || (check && !ports_check(&loaded.config, &why))) {
-        log_error("%s", why.chars);
-    } else if (check) {
+    int status;
+    if (!config_load(&loaded, path, flags, &why) ||
+        (only_checks && !ports_check(&loaded.config, &why))) {
+        status = refuse(why.chars);
+    } else if (only_checks) {
         config_print_values(&loaded);
         status = finish_printing();
     } else {
@@ -96,4 +74,36 @@ int main(int argc, char **argv)
     }
     config_unload(&loaded);
     return status;
+}
+
+int main(int argc, char **argv)
+{
+    enum { HELP, VERSION, DEFAULTS, CHECK, CONFIG };
+    struct flag own[] = {{"help"},
+                         {"version"},
+                         {"defaults", optional_argument},
+                         {"check"},
+                         {"config", required_argument},
+                         {NULL}};
+    struct setting_flags flags;
+    struct text why;
+    log_detect_journal();
+    if (argc > 1 && strcmp(argv[1], "plan") == 0)
+        return run_collctl(argv);
+    bool valid = flags_read(argc, argv, own, &flags, &why);
+    if (own[HELP].given)
+        print_help();
+    else if (own[VERSION].given)
+        puts("colld " COLLD_VERSION_STRING);
+    else if (own[DEFAULTS].given && !own[DEFAULTS].value)
+        config_print_defaults();
+    else if (own[DEFAULTS].given && strcmp(own[DEFAULTS].value, "roff") == 0)
+        config_print_roff();
+    else if (own[DEFAULTS].given)
+        return refuse("--defaults takes roff, or nothing");
+    else if (!valid || own[CONFIG].given > 1)
+        return refuse(valid ? "--config takes one file" : why.chars);
+    else
+        return run(own[CONFIG].value, &flags, own[CHECK].given);
+    return finish_printing();
 }

@@ -24,7 +24,8 @@ forbid 'daemon/(link|device|service)/' daemon/loop daemon/net
 forbid 'daemon/(device|service)/' daemon/link
 forbid 'daemon/(link|service)/' daemon/device
 forbid 'daemon/(link|device)/' daemon/service
-forbid 'daemon/' client tools proto
+forbid 'daemon/' client proto
+forbid 'daemon/([d-z]|api|cl|cont|core)' tools
 forbid 'client/|tools/|tests/' daemon proto
 forbid 'tests/' client tools
 forbid 'uv\.h|proto/rpc/' client

@@ -48,12 +48,6 @@ void build_all_sources(struct builder *b, uint64_t offset)
     b->rotation++;
 }
 
-void build_all_targets(struct builder *b, uint64_t offset)
-{
-    for (uint32_t party = 0; party < b->request->party_count; party++)
-        build_target(b, build_out(b, party, offset));
-}
-
 bool build_partial_is_wide(const struct builder *b, uint32_t ranks)
 {
     return b->widens && ranks > 1;

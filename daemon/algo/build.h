@@ -65,9 +65,8 @@ struct operand build_in(const struct builder *b, uint32_t party, uint64_t offset
 struct operand build_out(const struct builder *b, uint32_t party, uint64_t offset);
 void build_source(struct builder *b, struct operand source);
 void build_target(struct builder *b, struct operand target);
-/* Every party's input as a source, or output as a target, in the order that suits the places. */
+/* Every party's input as a source, in the order that suits the places. */
 void build_all_sources(struct builder *b, uint64_t offset);
-void build_all_targets(struct builder *b, uint64_t offset);
 
 /* Consumes the sources and targets. */
 struct operand build_combine(struct builder *b, uint64_t count, unsigned flags);

@@ -8,9 +8,8 @@
 #include <unistd.h>
 
 #include "daemon/algo/roster.h"
+#include "daemon/base/cpu.h"
 #include "daemon/base/util.h"
-#include "daemon/config/quota.h"
-#include "daemon/device/host/kernels.h"
 #include "proto/support/units.h"
 
 #define AUTO_WORKERS_MAX 8
@@ -187,10 +186,10 @@ static const char *parse_ring_offsets(void *field, const char *value)
 
 static const char *parse_simd(void *field, const char *value)
 {
-    struct simd_level levels[SIMD_LEVELS_MAX];
-    for (size_t i = 0, count = simd_levels(levels); i < count; i++) {
-        if (strcasecmp(value, "auto") == 0 || strcasecmp(value, levels[i].name) == 0) {
-            snprintf(field, sizeof(((struct config *)0)->simd), "%s", levels[i].name);
+    static const char *const names[] = {"portable", "avx2", "avx512"};
+    for (int level = cpu_best_simd(); level >= 0; level--) {
+        if (strcasecmp(value, "auto") == 0 || strcasecmp(value, names[level]) == 0) {
+            snprintf(field, sizeof(((struct config *)0)->simd), "%s", names[level]);
             return NULL;
         }
     }
@@ -213,6 +212,39 @@ static const char *parse_gpu_engine(void *field, const char *value)
 {
     *(bool *)field = strcasecmp(value, "nccl") == 0;
     return *(bool *)field || strcasecmp(value, "colld") == 0 ? NULL : "colld or nccl";
+}
+
+/* A quota is a uint64_t, with UINT64_MAX for "unlimited". */
+static bool parse_unlimited(const char *value, uint64_t *limit)
+{
+    *limit = UINT64_MAX;
+    return strcasecmp(value, "unlimited") == 0;
+}
+
+static const char *parse_count_quota(void *field, const char *value)
+{
+    uint64_t *limit = field;
+    bool valid = parse_unlimited(value, limit) || (parse_number(value, limit) && *limit);
+    return valid ? NULL : "a number from 1, or unlimited";
+}
+
+static const char *parse_size_quota(void *field, const char *value)
+{
+    return parse_unlimited(value, field) || parse_size(value, field)
+               ? NULL
+               : "a size such as 16G, or unlimited";
+}
+
+static const char *parse_memory_quota(void *field, const char *value)
+{
+    char *end;
+    unsigned long percent = strtoul(value, &end, 10);
+    if (percent >= 1 && percent <= 100 && strcmp(end + strspn(end, " "), "%") == 0) {
+        uint64_t pages = (uint64_t)sysconf(_SC_PHYS_PAGES) * percent / 100;
+        *(uint64_t *)field = pages * (uint64_t)sysconf(_SC_PAGESIZE);
+        return NULL;
+    }
+    return parse_size_quota(field, value) ? "a size such as 16G, 1% to 100%, or unlimited" : NULL;
 }
 
 #define AT(field) offsetof(struct config, field)
@@ -286,6 +318,8 @@ static const struct setting settings[] = {
     {"log_level", "LEVEL", "info", AT(log_level), parse_log_level, "error, warning, info or debug.",
      .reloads = true},
 };
+
+_Static_assert(COUNT_OF(settings) <= SETTINGS_MAX, "raise it");
 
 const struct setting *config_settings(size_t *count)
 {

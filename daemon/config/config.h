@@ -1,4 +1,5 @@
-/* The daemon's settings. One table in config.c gives each its name, default, parser and help. */
+/* The daemon's settings. One table in config.c gives each its name, default, parser and help.
+ * The control thread owns them; others may read those that do not reload. */
 #ifndef CONFIG_CONFIG_H
 #define CONFIG_CONFIG_H
 
@@ -10,6 +11,8 @@
 #include "daemon/base/address.h"
 #include "daemon/base/log.h"
 #include "proto/support/socket_path.h"
+
+#define SETTINGS_MAX 48
 
 struct user_limits {
     uint64_t clients, control, groups, allocations, memory, gpu_memory;
@@ -49,8 +52,10 @@ struct setting {
 const struct setting *config_settings(size_t *count);
 void config_init(struct config *config);
 
-/* A key may be in any case, and have '-' or ' ' for '_'. If it is none, `why` has the nearest. */
+/* A key may be in any case, and have '-' or ' ' for '_'. This respells it in place, up to a '='. */
+void config_spell_key(char *key);
+/* If the key is none, `why` has the nearest. */
 const struct setting *config_find(const char *key, struct text *why);
-bool config_set(struct config *config, const char *key, const char *value, struct text *why);
+bool setting_takes(const struct setting *setting, const char *placeholder);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <iconv.h>
-#include <ini.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,14 +9,7 @@
 #include "daemon/base/util.h"
 
 #define FILE_MAX ((size_t)1 << 20)
-
-struct reading {
-    char *next;
-    unsigned line;
-    config_entry_fn *take;
-    void *user;
-    struct text error;
-};
+#define SPACES " \t\f\v"
 
 /* What word processors and web pages put in place of plain characters. */
 static const struct {
@@ -106,53 +98,56 @@ static void cut_comment(char *line)
     }
 }
 
-/* Without its indentation, which inih would take for the previous value's continuation. */
-static char *next_line(char *out, int room, void *user)
+static char *trim(char *string)
 {
-    struct reading *reading = user;
-    if (!reading->next || reading->error.length)
-        return NULL;
-    char *line = strsep(&reading->next, "\n");
-    reading->line++;
-    line += strspn(line, " \t\f");
-    cut_comment(line);
-    size_t length = strlen(line);
-    while (length && strchr(" \t", line[length - 1]))
-        length--;
-    if (length >= (size_t)room)
-        text_set(&reading->error, "a setting may take %d bytes at most", room - 1);
-    else if (length && *line != '[' && !strpbrk(line, "=:"))
-        text_set(&reading->error, "expected key = value, not \"%.*s\"", (int)length, line);
-    snprintf(out, (size_t)room, "%.*s", (int)length, line);
-    return reading->error.length ? NULL : out;
+    string += strspn(string, SPACES);
+    for (char *end = strchr(string, '\0'); end > string && strchr(SPACES, end[-1]);)
+        *--end = '\0';
+    return string;
 }
 
-static int on_entry(void *user, const char *section, const char *key, const char *value)
+/* Returns false if the line is malformed. `*key` is NULL if it sets nothing. */
+static bool split_line(char *line, char **key, char **value, struct text *why)
 {
-    (void)section;
-    struct reading *reading = user;
-    size_t length = strlen(value);
-    bool quoted = *value == '"' || *value == '\'';
-    if (quoted && (length < 2 || value[length - 1] != *value)) {
-        text_set(&reading->error, "the value of %s does not end with its closing quote", key);
-        return 0;
+    cut_comment(line = trim(line));
+    *key = NULL;
+    if (!*line || (*line == '[' && strchr(line, ']')))
+        return true;
+    char *separator = strpbrk(line, "=:");
+    if (!separator || *line == '[') {
+        text_set(why, "expected key = value, or a [heading], not \"%s\"", trim(line));
+        return false;
     }
-    struct text bare;
-    text_set(&bare, "%.*s", (int)length - 2 * quoted, value + quoted);
-    return reading->take(reading->user, key, bare.chars, reading->line, &reading->error);
+    *separator = '\0';
+    *key = trim(line);
+    *value = trim(separator + 1);
+    char quote = **value;
+    if (quote != '"' && quote != '\'')
+        return true;
+    char *last = strchr(*value, '\0') - 1;
+    if (last == *value || *last != quote) {
+        text_set(why, "the value of %s does not end with its closing quote", *key);
+        return false;
+    }
+    *last = '\0';
+    ++*value;
+    return true;
 }
 
 bool config_file_read(const char *path, config_entry_fn *take, void *user, struct text *why)
 {
     char *text = read_text(path, why);
-    if (!text)
-        return false;
-    struct reading reading = {.next = text, .take = take, .user = user};
-    int bad_line = ini_parse_stream(next_line, &reading, on_entry, &reading);
+    bool valid = text;
+    char *rest = text;
+    for (unsigned line = 1; valid && rest; line++) {
+        char *key;
+        char *value;
+        struct text reason;
+        valid = split_line(strsep(&rest, "\n"), &key, &value, &reason) &&
+                (!key || take(user, key, value, line, &reason));
+        if (!valid)
+            text_set(why, "%s:%u: %s", path, line, reason.chars);
+    }
     free(text);
-    if (bad_line && ((unsigned)bad_line < reading.line || !reading.error.length))
-        text_set(why, "%s:%d: expected key = value, or a [heading]", path, bad_line);
-    else if (reading.error.length)
-        text_set(why, "%s:%u: %s", path, reading.line, reading.error.chars);
-    return !bad_line && !reading.error.length;
+    return valid;
 }

@@ -1,5 +1,5 @@
-/* Reads "key = value" files as editors save them. inih has the grammar; this adds encodings, line
- * ends, indentation, quotes and '#' after a value. */
+/* Reads "key = value" files as editors save them: any encoding and line end, with headings, quotes
+ * and comments. */
 #ifndef CONFIG_FILE_H
 #define CONFIG_FILE_H
 

@@ -30,11 +30,17 @@ static size_t distance(const char *typed, const char *key, bool anywhere)
     return best;
 }
 
+void config_spell_key(char *key)
+{
+    for (; *key && *key != '='; key++)
+        *key = (char)(*key == '-' || *key == ' ' ? '_' : tolower((unsigned char)*key));
+}
+
 const struct setting *config_find(const char *key, struct text *why)
 {
-    char name[KEY_MAX] = "";
-    for (size_t i = 0; i < KEY_MAX - 1 && key[i]; i++)
-        name[i] = (char)(key[i] == '-' || key[i] == ' ' ? '_' : tolower((unsigned char)key[i]));
+    char name[KEY_MAX];
+    snprintf(name, sizeof(name), "%s", key);
+    config_spell_key(name);
     size_t count;
     const struct setting *settings = config_settings(&count);
     const struct setting *nearest = settings;
@@ -54,13 +60,7 @@ const struct setting *config_find(const char *key, struct text *why)
     return NULL;
 }
 
-bool config_set(struct config *config, const char *key, const char *value, struct text *why)
+bool setting_takes(const struct setting *setting, const char *placeholder)
 {
-    const struct setting *setting = config_find(key, why);
-    if (!setting)
-        return false;
-    const char *expected = setting->parse((char *)config + setting->offset, value);
-    if (expected)
-        text_set(why, "%s cannot be \"%.300s\": it takes %s", setting->key, value, expected);
-    return !expected;
+    return strcmp(setting->placeholder, placeholder) == 0;
 }

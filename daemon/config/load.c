@@ -11,36 +11,8 @@
 
 struct loading {
     struct loaded_config *loaded;
-    unsigned *lines; /* where the file set each row */
+    unsigned lines[SETTINGS_MAX]; /* where the file set each row */
 };
-
-struct unit {
-    const char *name;
-    uint64_t scale;
-};
-
-static const struct unit sizes[] = {
-    {"T", UINT64_C(1) << 40}, {"G", 1 << 30}, {"M", 1 << 20}, {"K", 1 << 10}, {"", 1}};
-static const struct unit durations[] = {{"h", 3600 * SECOND},
-                                        {"m", 60 * SECOND},
-                                        {"s", SECOND},
-                                        {"ms", MILLISECOND},
-                                        {"us", MICROSECOND}};
-
-static void spell_amount(struct text *out, uint64_t amount, const struct unit units[5])
-{
-    for (size_t i = 0; i < 5; i++) {
-        if (amount % units[i].scale == 0) {
-            text_set(out, "%" PRIu64 "%s", amount / units[i].scale, amount ? units[i].name : "");
-            return;
-        }
-    }
-}
-
-static bool takes(const struct setting *setting, const char *placeholder)
-{
-    return strcmp(setting->placeholder, placeholder) == 0;
-}
 
 /* Equal values get equal spellings, so that they can be printed and compared. */
 static struct text spell(const struct setting *setting, const struct config *config,
@@ -50,16 +22,18 @@ static struct text spell(const struct setting *setting, const struct config *con
     struct text out;
     uint64_t amount;
     text_set(&out, "%s", field == config->socket ? field : value);
-    if (takes(setting, "yes|no") && strcasecmp(value, "auto") != 0)
+    if (setting_takes(setting, "yes|no") && strcasecmp(value, "auto") != 0)
         text_set(&out, "%s", *field ? "yes" : "no");
-    else if (takes(setting, "TIME") && parse_duration(value, &amount))
-        spell_amount(&out, amount, durations);
-    else if (takes(setting, "SIZE") && parse_size(value, &amount))
-        spell_amount(&out, amount, sizes);
-    else if (takes(setting, "N") && parse_number(value, &amount))
+    else if (setting_takes(setting, "TIME") && parse_duration(value, &amount) &&
+             amount % MICROSECOND == 0)
+        spell_duration(&out, amount);
+    else if (setting_takes(setting, "SIZE") && parse_size(value, &amount))
+        spell_size(&out, amount);
+    else if (setting_takes(setting, "N") && parse_number(value, &amount))
         text_set(&out, "%" PRIu64, amount);
-    else if (takes(setting, "N") || takes(setting, "LEVEL") || takes(setting, "SIZE") ||
-             takes(setting, "NAME") || takes(setting, "yes|no"))
+    else if (setting_takes(setting, "N") || setting_takes(setting, "LEVEL") ||
+             setting_takes(setting, "SIZE") || setting_takes(setting, "NAME") ||
+             setting_takes(setting, "yes|no"))
         for (char *at = out.chars; *at; at++)
             *at = (char)tolower((unsigned char)*at);
     return out;
@@ -80,10 +54,12 @@ static void remember(struct loaded_config *loaded, const struct setting *setting
 static bool set(struct loaded_config *loaded, const struct setting *setting, const char *value,
                 struct text *why)
 {
-    if (!config_set(&loaded->config, setting->key, value, why))
-        return false;
-    remember(loaded, setting, value);
-    return true;
+    const char *expected = setting->parse((char *)&loaded->config + setting->offset, value);
+    if (expected)
+        text_set(why, "%s cannot be \"%.300s\": it takes %s", setting->key, value, expected);
+    else
+        remember(loaded, setting, value);
+    return !expected;
 }
 
 static bool on_entry(void *user, const char *key, const char *value, unsigned line,
@@ -107,86 +83,25 @@ static bool on_entry(void *user, const char *key, const char *value, unsigned li
     return true;
 }
 
-/* Takes "--key value", "--key=value" or a bare "--key", whose value is NULL. */
-static bool next_flag(char ***words, struct text *key, const char **value, struct text *why)
-{
-    const char *word = *(*words)++;
-    if (strncmp(word, "--", 2) != 0) {
-        text_set(why, "unexpected argument \"%s\"; see `colld --help`", word);
-        return false;
-    }
-    const char *end = strchrnul(word, '=');
-    text_set(key, "%.*s", (int)(end - word - 2), word + 2);
-    *value = *end ? end + 1 : NULL;
-    if (!*value && **words && strncmp(**words, "--", 2) != 0)
-        *value = *(*words)++;
-    return true;
-}
-
-static bool find_file(char **words, const char **path, struct text *why)
-{
-    while (*words) {
-        struct text key;
-        const char *value;
-        if (!next_flag(&words, &key, &value, why))
-            return false;
-        if (strcmp(key.chars, "config") != 0)
-            continue;
-        if (!value || *path) {
-            text_set(why, "--config takes one file");
-            return false;
-        }
-        *path = value;
-    }
-    return true;
-}
-
-static bool apply_flags(struct loaded_config *loaded, struct text *why)
-{
-    for (char **words = loaded->flags; *words;) {
-        struct text key;
-        const char *value;
-        if (!next_flag(&words, &key, &value, why))
-            return false;
-        if (strcmp(key.chars, "config") == 0)
-            continue;
-        const struct setting *setting = config_find(key.chars, why);
-        if (setting && !value && !takes(setting, "yes|no")) {
-            text_set(why, "--%s needs a value: %s", key.chars, setting->placeholder);
-            return false;
-        }
-        if (!setting || !set(loaded, setting, value ? value : "yes", why))
-            return false;
-    }
-    return true;
-}
-
-bool config_load(struct loaded_config *loaded, char **flags, struct text *why)
+bool config_load(struct loaded_config *loaded, const char *path, const struct setting_flags *flags,
+                 struct text *why)
 {
     size_t count;
     const struct setting *settings = config_settings(&count);
+    *loaded = (struct loaded_config){.path = path, .flags = flags};
     config_init(&loaded->config);
-    loaded->flags = flags;
-    loaded->values = xcalloc(count, sizeof(char *));
     for (size_t i = 0; i < count; i++)
         remember(loaded, &settings[i], settings[i].initial);
-
-    const char *path = NULL;
-    struct loading loading = {loaded, xcalloc(count, sizeof(unsigned))};
-    bool valid = find_file(flags, &path, why) &&
-                 (!path || config_file_read(path, on_entry, &loading, why)) &&
-                 apply_flags(loaded, why);
-    free(loading.lines);
+    bool valid = !path || config_file_read(path, on_entry, &(struct loading){loaded}, why);
+    for (size_t i = 0; valid && i < count; i++)
+        valid = !flags->values[i] || set(loaded, &settings[i], flags->values[i], why);
     return valid;
 }
 
 void config_unload(struct loaded_config *loaded)
 {
-    size_t count;
-    config_settings(&count);
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < SETTINGS_MAX; i++)
         free(loaded->values[i]);
-    free(loaded->values);
 }
 
 bool config_reload(struct loaded_config *loaded, struct text *why)
@@ -194,7 +109,7 @@ bool config_reload(struct loaded_config *loaded, struct text *why)
     size_t count;
     const struct setting *settings = config_settings(&count);
     struct loaded_config fresh;
-    bool valid = config_load(&fresh, loaded->flags, why);
+    bool valid = config_load(&fresh, loaded->path, loaded->flags, why);
     for (size_t i = 0; valid && i < count; i++) {
         if (strcmp(fresh.values[i], loaded->values[i]) == 0)
             continue;

@@ -2,16 +2,19 @@
 #ifndef CONFIG_LOAD_H
 #define CONFIG_LOAD_H
 
-#include "daemon/config/config.h"
+#include "daemon/config/flags.h"
 
 struct loaded_config {
     struct config config;
-    char **flags;
-    char **values; /* for each row of the table, in its usual spelling */
+    const char *path;
+    const struct setting_flags *flags;
+    char *values[SETTINGS_MAX]; /* for each row of the table, in its usual spelling */
 };
 
-/* `flags` ends with NULL, and is borrowed. config_unload() must follow, whatever the result. */
-bool config_load(struct loaded_config *loaded, char **flags, struct text *why);
+/* Borrows `path`, which may be NULL, and `flags`. config_unload() must follow, whatever the result.
+ */
+bool config_load(struct loaded_config *loaded, const char *path, const struct setting_flags *flags,
+                 struct text *why);
 void config_unload(struct loaded_config *loaded);
 
 /* Reads the file again. Applies and logs the changes that a running daemon can take, and warns of

@@ -1,6 +1,7 @@
 #include "proto/support/units.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <stddef.h>
 #include <strings.h>
 
@@ -11,10 +12,10 @@ struct unit {
 
 static const struct unit sizes[] = {
     {{"", "b"}, 1},
-    {{"k", "kb", "kib"}, UINT64_C(1) << 10},
-    {{"m", "mb", "mib"}, UINT64_C(1) << 20},
-    {{"g", "gb", "gib"}, UINT64_C(1) << 30},
-    {{"t", "tb", "tib"}, UINT64_C(1) << 40},
+    {{"K", "kb", "kib"}, UINT64_C(1) << 10},
+    {{"M", "mb", "mib"}, UINT64_C(1) << 20},
+    {{"G", "gb", "gib"}, UINT64_C(1) << 30},
+    {{"T", "tb", "tib"}, UINT64_C(1) << 40},
     {{NULL}, 0},
 };
 
@@ -87,4 +88,21 @@ bool parse_size(const char *string, uint64_t *bytes)
 bool parse_duration(const char *string, uint64_t *nanoseconds)
 {
     return parse_scaled(string, durations, nanoseconds);
+}
+
+static void spell_scaled(struct text *text, const struct unit *units, uint64_t value)
+{
+    while (value && units[1].scale && value % units[1].scale == 0)
+        units++;
+    text_set(text, "%" PRIu64 "%s", value / units->scale, value ? units->names[0] : "");
+}
+
+void spell_size(struct text *text, uint64_t bytes)
+{
+    spell_scaled(text, sizes, bytes);
+}
+
+void spell_duration(struct text *text, uint64_t nanoseconds)
+{
+    spell_scaled(text, durations, nanoseconds);
 }

@@ -190,6 +190,7 @@ START_TEST(plan_shows_the_choice_and_the_rings)
     expect_output(shell("collctl plan all_reduce --size 1G --hosts 32"), 0, "algorithm  ring\n");
     expect_output(shell("collctl plan all_reduce --size 1M --hosts 256"), 0, "algorithm  tree\n");
     expect_output(shell("collctl plan barrier --json"), 0, "\"type\": null");
+    expect_output(shell("colld plan all_reduce --size 1G --hosts 32"), 0, "algorithm  ring\n");
 }
 END_TEST
 
@@ -206,8 +207,8 @@ START_TEST(a_mistake_on_the_command_line_is_named)
         {"plan", "Usage"},
         {"plan send", "\"send\""},
         {"plan all_reduce --size 1X", "--size cannot be \"1X\""},
-        {"plan all_reduce --size", "\"--size\""},
-        {"plan all_reduce --size --json", "\"--size\""},
+        {"plan all_reduce --size", "--size needs a value"},
+        {"plan all_reduce --size --json", "--size needs a value"},
         {"plan all_reduce --hosts many", "--hosts cannot be \"many\""},
         {"plan all_reduce --layout 0,2", "no gap"},
         {"plan all_reduce --op bxor", "BXOR is not defined on f32"},

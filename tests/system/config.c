@@ -51,7 +51,7 @@ static const struct sample refused[] = {
     SAMPLE("workers 2", ":1: expected key = value"),
     SAMPLE("\n[colld\nworkers = 0", ":2: expected key = value, or a [heading]"),
     SAMPLE("socket = \"/tmp/x", ":1: the value of socket does not end with its closing quote"),
-    SAMPLE("socket=" FIFTY FIFTY FIFTY FIFTY, ":1: a setting may take"),
+    SAMPLE("socket=" FIFTY FIFTY FIFTY FIFTY, "it takes a path of at most 101 bytes"),
     SAMPLE("workers = 2\0workers = 3", "it is not a text file"),
 };
 
@@ -88,11 +88,25 @@ START_TEST(flags_override_the_file_wherever_they_stand)
 }
 END_TEST
 
+START_TEST(a_flag_is_spelled_like_its_key)
+{
+    EXPECT_OUTPUT(shell("colld --Peer_Timeout=7s --check"), 0, "peer_timeout = 7s\n");
+    EXPECT_OUTPUT(shell("colld --encrypt-data off --check"), 0, "encrypt_data = no\n");
+    EXPECT_OUTPUT(shell("colld --insecure --check"), 0, "insecure = yes\n");
+    EXPECT_OUTPUT(shell("colld --ring-offsets -1,2 --check"), 0, "ring_offsets = -1,2\n");
+    EXPECT_OUTPUT(shell("colld --socket=/A-b --check"), 0, "socket = /A-b\n");
+    EXPECT_OUTPUT(shell("colld --bogus --workers --help"), 0, "Usage: colld");
+}
+END_TEST
+
 START_TEST(bad_flags_are_refused)
 {
     EXPECT_OUTPUT(shell("colld --check --worker 2"), 2, "the nearest is workers");
     EXPECT_OUTPUT(shell("colld --check --workers"), 2, "--workers needs a value");
-    EXPECT_OUTPUT(shell("colld --check --config"), 2, "--config takes one file");
+    EXPECT_OUTPUT(shell("colld --check --config"), 2, "--config needs a value");
+    EXPECT_OUTPUT(shell("colld --check --config a --config b"), 2, "--config takes one file");
+    EXPECT_OUTPUT(shell("colld --socket --check"), 2, "--socket needs a value");
+    EXPECT_OUTPUT(shell("colld --check stray"), 2, "unexpected argument \"stray\"");
     EXPECT_OUTPUT(shell("colld --check --config /nonexistent"), 2, "cannot read /nonexistent");
     EXPECT_OUTPUT(shell("colld --check --config /"), 2, "cannot read /: Is a directory");
 }
@@ -113,6 +127,7 @@ SUITE(config)
     tcase_add_loop_test(tests, files_are_read_as_people_save_them, 0, COUNT_OF(accepted));
     tcase_add_loop_test(tests, a_mistake_is_named_with_its_file_and_line, 0, COUNT_OF(refused));
     tcase_add_test(tests, flags_override_the_file_wherever_they_stand);
+    tcase_add_test(tests, a_flag_is_spelled_like_its_key);
     tcase_add_test(tests, bad_flags_are_refused);
     tcase_add_test(tests, the_annotated_defaults_are_the_defaults);
 }

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/util.h"
 #include "proto/support/launcher.h"
 #include "proto/support/units.h"
 #include "proto/version.h"
@@ -158,9 +159,7 @@ static int start_ranks(const struct setup *setup, const struct globals *globals,
                        char **argv)
 {
     char self[PATH_MAX];
-    char **words = calloc((size_t)argc + 4, sizeof(char *));
-    if (!words)
-        return complain(EXIT_FAILURE, "out of memory");
+    char **words = xcalloc((size_t)argc + 4, sizeof(char *));
     sibling_path("collctl", self);
     words[0] = self;
     memcpy(words + 1, argv, (size_t)argc * sizeof(char *));

@@ -145,10 +145,7 @@ static bool is_host(const char *name)
 static void report(const json_t *files, bool json, bool complete)
 {
     if (json) {
-        json_t *whole = json_pack("{sO}", "files", files);
-        json_dumpf(whole, stdout, JSON_INDENT(2));
-        json_decref(whole);
-        putchar('\n');
+        json_print(json_pack("{sO}", "files", files), JSON_INDENT(2));
         return;
     }
     for (size_t i = 0; i < json_array_size(files); i++) {

@@ -2,10 +2,11 @@
 #ifndef COLLCTL_COLLCTL_H
 #define COLLCTL_COLLCTL_H
 
-#include <limits.h>
-#include <protobuf-c/protobuf-c.h>
+#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+#include "proto/support/sibling.h"
 
 #define EXIT_USAGE 2
 
@@ -39,16 +40,27 @@ int complain(int status, const char *format, ...) __attribute__((format(printf, 
 /* Complains unless `text` is a number from `least` to `most`. */
 bool option_number(const char *option, const char *text, uint64_t least, uint64_t most,
                    uint64_t *value);
-/* The path of a program that is installed beside collctl. */
-void sibling_path(const char *name, char path[PATH_MAX]);
 
 /* control.c */
 /* Calls a method of colld.v1.Control. Returns the reply, or NULL after complaining. */
-void *control_call(const struct globals *globals, const char *method, const void *request,
-                   const ProtobufCMessageDescriptor *reply);
+void *control_call(const struct globals *globals, const char *method, const void *request);
 void control_free(void *reply);
 
+/* A command that calls one method and prints the reply. Its operands are the request's strings. */
+struct query {
+    const char *method, *usage;
+    void (*print)(const void *reply);
+    bool needs_group;
+};
+
+int query_run(const struct globals *globals, int argc, char **argv, const struct query *query);
+
+/* groups.c */
+const char *group_state_name(unsigned state);
+
 /* json.c */
+/* Prints it with jansson's `flags`, and frees it. */
+void json_print(json_t *json, size_t flags);
 /* Prints a reply as one JSON object, with the field names of its .proto file. */
 void json_print_message(const void *message);
 

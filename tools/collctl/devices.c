@@ -1,6 +1,5 @@
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "proto/devices.pb-c.h"
 #include "tools/collctl/collctl.h"
@@ -29,23 +28,17 @@ static void print_device(const Colld__V1__Device *device)
                device->streams[i]->operations, mebibytes(device->streams[i]->bytes));
 }
 
+static void print_devices(const void *message)
+{
+    const Colld__V1__DevicesReply *reply = message;
+    for (size_t i = 0; i < reply->n_devices; i++)
+        print_device(reply->devices[i]);
+    if (*reply->error)
+        printf("%s: %s\n", reply->n_devices ? "failed" : "no GPUs", reply->error);
+}
+
 int command_devices(const struct globals *globals, int argc, char **argv)
 {
-    if (argc > 1)
-        return complain(EXIT_USAGE, "devices takes no argument, and got \"%s\"", argv[1]);
-    Colld__V1__DevicesRequest request = COLLD__V1__DEVICES_REQUEST__INIT;
-    Colld__V1__DevicesReply *reply =
-        control_call(globals, "Devices", &request, &colld__v1__devices_reply__descriptor);
-    if (!reply)
-        return EXIT_FAILURE;
-    if (globals->json) {
-        json_print_message(reply);
-    } else {
-        for (size_t i = 0; i < reply->n_devices; i++)
-            print_device(reply->devices[i]);
-        if (*reply->error)
-            printf("%s: %s\n", reply->n_devices ? "failed" : "no GPUs", reply->error);
-    }
-    control_free(reply);
-    return EXIT_SUCCESS;
+    return query_run(globals, argc, argv,
+                     &(struct query){"Devices", "devices [--json]", print_devices});
 }

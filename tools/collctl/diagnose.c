@@ -1,7 +1,5 @@
 /* collctl why, ops, peers, abort and trace. The daemon does the work. */
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "proto/diagnosis.pb-c.h"
 #include "tools/collctl/collctl.h"
@@ -10,40 +8,6 @@
 
 #define GROUP_HELP                                                                                 \
     "\nGROUP is a name, or an id from `collctl groups`. The group needs a rank on this host."
-
-struct method {
-    const char *name, *usage;
-    int least, most; /* operands */
-    const ProtobufCMessageDescriptor *reply;
-    void (*print)(const void *reply);
-};
-
-/* Fills `operands`, which are fields of `request`, from the command line, and calls the method. */
-static int run(const struct globals *globals, int argc, char **argv, const struct method *method,
-               const void *request, char **const *operands)
-{
-    int count = 0;
-    bool literal = false;
-    for (int at = 1; at < argc; at++) {
-        if (!literal && strcmp(argv[at], "--help") == 0)
-            return printf("Usage: collctl %s\n", method->usage) < 0;
-        if (!literal && strcmp(argv[at], "--") == 0)
-            literal = true;
-        else if (count == method->most || (!literal && argv[at][0] == '-'))
-            return complain(EXIT_USAGE, "%s does not take \"%s\"; see `collctl %s --help`", argv[0],
-                            argv[at], argv[0]);
-        else
-            *operands[count++] = argv[at];
-    }
-    if (count < method->least)
-        return complain(EXIT_USAGE, "%s needs a group; `collctl groups` lists them", argv[0]);
-    void *reply = control_call(globals, method->name, request, method->reply);
-    if (!reply)
-        return EXIT_FAILURE;
-    (globals->json ? json_print_message : method->print)(reply);
-    control_free(reply);
-    return fflush(stdout) ? complain(EXIT_FAILURE, "cannot write the output") : EXIT_SUCCESS;
-}
 
 static void warn_of_silence(Colld__V1__Peer *const *silent, size_t count)
 {
@@ -64,16 +28,10 @@ static void print_verdicts(const void *message)
 
 int command_why(const struct globals *globals, int argc, char **argv)
 {
-    static const struct method method = {
-        "Why",
+    static const char usage[] =
         "why [GROUP]\n\nAsks all the daemons of a group, and says what holds it up or what broke "
-        "it." GROUP_HELP,
-        0,
-        1,
-        &colld__v1__why_reply__descriptor,
-        print_verdicts};
-    Colld__V1__WhyRequest request = COLLD__V1__WHY_REQUEST__INIT;
-    return run(globals, argc, argv, &method, &request, (char **[]){&request.group});
+        "it." GROUP_HELP;
+    return query_run(globals, argc, argv, &(struct query){"Why", usage, print_verdicts});
 }
 
 static void print_ops(const void *message)
@@ -96,16 +54,10 @@ static void print_ops(const void *message)
 
 int command_ops(const struct globals *globals, int argc, char **argv)
 {
-    static const struct method method = {
-        "Ops",
+    static const char usage[] =
         "ops [GROUP]\n\nLists the operations in flight on all of a group's hosts, and who has "
-        "called each." GROUP_HELP,
-        0,
-        1,
-        &colld__v1__ops_reply__descriptor,
-        print_ops};
-    Colld__V1__OpsRequest request = COLLD__V1__OPS_REQUEST__INIT;
-    return run(globals, argc, argv, &method, &request, (char **[]){&request.group});
+        "called each." GROUP_HELP;
+    return query_run(globals, argc, argv, &(struct query){"Ops", usage, print_ops});
 }
 
 static void print_peers(const void *message)
@@ -130,15 +82,9 @@ static void print_peers(const void *message)
 
 int command_peers(const struct globals *globals, int argc, char **argv)
 {
-    static const struct method method = {
-        "Peers",
-        "peers\n\nLists the daemons that share a group with this one, and how soon each answers.",
-        0,
-        0,
-        &colld__v1__peers_reply__descriptor,
-        print_peers};
-    Colld__V1__PeersRequest request = COLLD__V1__PEERS_REQUEST__INIT;
-    return run(globals, argc, argv, &method, &request, NULL);
+    static const char usage[] =
+        "peers\n\nLists the daemons that share a group with this one, and how soon each answers.";
+    return query_run(globals, argc, argv, &(struct query){"Peers", usage, print_peers});
 }
 
 static void print_aborted(const void *message)
@@ -149,17 +95,10 @@ static void print_aborted(const void *message)
 
 int command_abort(const struct globals *globals, int argc, char **argv)
 {
-    static const struct method method = {
-        "Abort",
+    static const char usage[] =
         "abort GROUP [REASON]\n\nBreaks a group on all its hosts. Its calls return "
-        "COLLD_ERR_ABORTED with the reason." GROUP_HELP,
-        1,
-        2,
-        &colld__v1__abort_reply__descriptor,
-        print_aborted};
-    Colld__V1__AbortRequest request = COLLD__V1__ABORT_REQUEST__INIT;
-    return run(globals, argc, argv, &method, &request,
-               (char **[]){&request.group, &request.reason});
+        "COLLD_ERR_ABORTED with the reason." GROUP_HELP;
+    return query_run(globals, argc, argv, &(struct query){"Abort", usage, print_aborted, true});
 }
 
 static void print_trace(const void *message)
@@ -171,14 +110,8 @@ static void print_trace(const void *message)
 
 int command_trace(const struct globals *globals, int argc, char **argv)
 {
-    static const struct method method = {
-        "Trace",
+    static const char usage[] =
         "trace [GROUP] >FILE\n\nWrites each rank's recent calls in the JSON that Perfetto and "
-        "chrome://tracing open." GROUP_HELP,
-        0,
-        1,
-        &colld__v1__trace_reply__descriptor,
-        print_trace};
-    Colld__V1__TraceRequest request = COLLD__V1__TRACE_REQUEST__INIT;
-    return run(globals, argc, argv, &method, &request, (char **[]){&request.group});
+        "chrome://tracing open." GROUP_HELP;
+    return query_run(globals, argc, argv, &(struct query){"Trace", usage, print_trace});
 }

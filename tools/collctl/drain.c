@@ -39,8 +39,7 @@ int command_drain(const struct globals *globals, int argc, char **argv)
     if (witness < 0)
         return complain(EXIT_FAILURE, "%s", why.chars);
     Colld__V1__DrainRequest request = COLLD__V1__DRAIN_REQUEST__INIT;
-    Colld__V1__DrainReply *reply =
-        control_call(globals, "Drain", &request, &colld__v1__drain_reply__descriptor);
+    Colld__V1__DrainReply *reply = control_call(globals, "Drain", &request);
     int status = EXIT_FAILURE;
     if (reply && await_hangup(witness, reply->limit_ms + GRACE_MS))
         status = EXIT_SUCCESS;

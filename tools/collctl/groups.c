@@ -1,20 +1,23 @@
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "proto/diagnosis.pb-c.h"
 #include "tools/collctl/collctl.h"
 #include "tools/collctl/table.h"
 
 static const char usage[] =
-    "Usage: collctl groups [--all]\n\n"
+    "groups [--all]\n\n"
     "Lists the groups on this host. CALLS, BYTES and WAITED are sums over the ranks HERE.\n"
     "  --all   adds the last groups that broke and whose ranks have gone";
 
-static void print_groups(const Colld__V1__GroupsReply *reply)
+const char *group_state_name(unsigned state)
 {
     static const char *const states[] = {"unknown", "forming", "working", "broken", "gone"};
+    return states[state < sizeof(states) / sizeof(*states) ? state : 0];
+}
+
+static void print_groups(const void *message)
+{
+    const Colld__V1__GroupsReply *reply = message;
     struct table table =
         table_new((const char *[]){"ID", "NAME", "UID", "STATE", "SIZE", "HOSTS", "HERE", "AGE",
                                    "CALLS", "BYTES", "WAITED", "IN FLIGHT", "OLDEST", NULL});
@@ -23,8 +26,7 @@ static void print_groups(const Colld__V1__GroupsReply *reply)
         table_add(&table, "%.8s", group->id);
         table_add(&table, "%s", group->name);
         table_add(&table, "%u", group->uid);
-        table_add(&table, "%s",
-                  states[group->state < sizeof(states) / sizeof(*states) ? group->state : 0]);
+        table_add(&table, "%s", group_state_name(group->state));
         table_add(&table, "%u", group->size);
         table_add(&table, "%.0u", group->hosts);
         table_add_ranks(&table, group->local_ranks, group->n_local_ranks);
@@ -40,22 +42,5 @@ static void print_groups(const Colld__V1__GroupsReply *reply)
 
 int command_groups(const struct globals *globals, int argc, char **argv)
 {
-    Colld__V1__GroupsRequest request = COLLD__V1__GROUPS_REQUEST__INIT;
-    for (int at = 1; at < argc; at++) {
-        if (strcmp(argv[at], "--help") == 0)
-            return puts(usage) < 0;
-        if (strcmp(argv[at], "--all") != 0)
-            return complain(EXIT_USAGE, "groups takes only --all, and got \"%s\"", argv[at]);
-        request.gone = true;
-    }
-    Colld__V1__GroupsReply *reply =
-        control_call(globals, "Groups", &request, &colld__v1__groups_reply__descriptor);
-    if (!reply)
-        return EXIT_FAILURE;
-    if (globals->json)
-        json_print_message(reply);
-    else
-        print_groups(reply);
-    control_free(reply);
-    return EXIT_SUCCESS;
+    return query_run(globals, argc, argv, &(struct query){"Groups", usage, print_groups});
 }

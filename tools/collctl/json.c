@@ -1,5 +1,5 @@
 /* Any protobuf-c message as JSON, by its descriptor. */
-#include <jansson.h>
+#include <protobuf-c/protobuf-c.h>
 #include <stdio.h>
 
 #include "tools/collctl/collctl.h"
@@ -71,10 +71,14 @@ static json_t *from_message(const ProtobufCMessage *message)
     return object;
 }
 
+void json_print(json_t *json, size_t flags)
+{
+    json_dumpf(json, stdout, flags);
+    putchar('\n');
+    json_decref(json);
+}
+
 void json_print_message(const void *message)
 {
-    json_t *object = from_message(message);
-    json_dumpf(object, stdout, JSON_INDENT(2));
-    putchar('\n');
-    json_decref(object);
+    json_print(from_message(message), JSON_INDENT(2));
 }

@@ -1,8 +1,6 @@
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "proto/version.h"
 #include "tools/collctl/collctl.h"
@@ -40,22 +38,6 @@ static void print_help(void)
         printf("  %-9s %s\n", commands[i].name, commands[i].summary);
     puts("\nThe socket defaults to $COLLD_SOCKET, then the user's own daemon, then the system's.\n"
          "`collctl COMMAND --help` lists a command's options.");
-}
-
-/* The planner is the daemon's own, so the answer cannot drift from what it does. */
-int command_plan(const struct globals *globals, int argc, char **argv)
-{
-    char daemon[PATH_MAX];
-    char **words = calloc((size_t)argc + 3, sizeof(char *));
-    if (!words)
-        return complain(EXIT_FAILURE, "out of memory");
-    sibling_path("colld", daemon);
-    words[0] = daemon;
-    memcpy(words + 1, argv, (size_t)argc * sizeof(char *));
-    words[argc + 1] = globals->json ? "--json" : NULL;
-    execvp(daemon, words);
-    free(words);
-    return complain(EXIT_FAILURE, "cannot run %s: %s", daemon, strerror(errno));
 }
 
 /* Removes the global options from the words before any "--". Returns how many words are left. */

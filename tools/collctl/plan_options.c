@@ -1,17 +1,28 @@
-#include "tools/collctl/plan_options.h"
-
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/util.h"
 #include "proto/support/units.h"
 #include "proto/version.h"
+#include "tools/collctl/plan.h"
 
-struct option_values {
-    const char *size, *count, *hosts, *ranks, *layout, *type, *op, *root, *algorithm, *channels;
+enum {
+    HELP,
+    SIZE,
+    COUNT,
+    HOSTS,
+    RANKS,
+    LAYOUT,
+    TYPE,
+    OP,
+    ROOT,
+    ALGORITHM,
+    CHANNELS,
+    REPRODUCIBLE,
+    KEYED
 };
 
-void question_print_help(FILE *out)
+void plan_query_print_help(FILE *out)
 {
     fputs("Usage: collctl plan COLLECTIVE [OPTION]...\n\n"
           "Shows how a call would run. No daemon is needed.\n\n"
@@ -30,63 +41,6 @@ void question_print_help(FILE *out)
           "The daemon's --ring-offsets, --chunk-size, --link-latency and --link-bandwidth apply "
           "too.\n",
           out);
-}
-
-static const char **value_for(struct option_values *values, const char *flag)
-{
-    const struct {
-        const char *flag, **slot;
-    } flags[] = {{"size", &values->size},
-                 {"count", &values->count},
-                 {"hosts", &values->hosts},
-                 {"ranks-per-host", &values->ranks},
-                 {"layout", &values->layout},
-                 {"type", &values->type},
-                 {"op", &values->op},
-                 {"root", &values->root},
-                 {"algorithm", &values->algorithm},
-                 {"channels", &values->channels}};
-    for (size_t i = 0; i < COUNT_OF(flags); i++)
-        if (strcmp(flag, flags[i].flag) == 0)
-            return flags[i].slot;
-    return NULL;
-}
-
-static bool *switch_for(struct question *question, const char *word)
-{
-    if (strcmp(word, "--reproducible") == 0)
-        return &question->spec.reproducible;
-    if (strcmp(word, "--keyed") == 0)
-        return &question->spec.keyed;
-    return strcmp(word, "--json") == 0 ? &question->json : NULL;
-}
-
-static bool read_flags(struct question *question, struct option_values *values,
-                       struct config *config, char **words, struct text *why)
-{
-    for (; *words; words++) {
-        bool *is_on = switch_for(question, *words);
-        if (is_on) {
-            *is_on = true;
-            continue;
-        }
-        char *flag = *words;
-        char *value = strchr(flag, '=');
-        if (value)
-            *value++ = '\0';
-        else if (words[1] && strncmp(words[1], "--", 2) != 0)
-            value = *++words;
-        if (strncmp(flag, "--", 2) != 0 || !value) {
-            text_set(why, "\"%s\" is not an option with a value; see `collctl plan --help`", flag);
-            return false;
-        }
-        const char **slot = value_for(values, flag + 2);
-        if (slot)
-            *slot = value;
-        else if (!config_set(config, flag + 2, value, why))
-            return false;
-    }
-    return true;
 }
 
 static bool invalid(struct text *why, const char *flag, const char *value)
@@ -109,18 +63,18 @@ static bool read_name(const char *flag, const char *text, const char *(*name_of)
     return found >= 0 || invalid(why, flag, text);
 }
 
-static bool read_layout(struct layout *layout, const struct option_values *values, struct text *why)
+static bool read_layout(struct layout *layout, const struct flag *flags, struct text *why)
 {
     uint64_t hosts = 0;
     uint64_t ranks = 0;
     uint32_t size = 0;
-    if (!values->layout &&
-        (!read_number("--hosts", values->hosts, GROUP_MAX_SIZE, &hosts, why) ||
-         !read_number("--ranks-per-host", values->ranks, GROUP_MAX_SIZE, &ranks, why)))
+    if (!flags[LAYOUT].value &&
+        (!read_number("--hosts", flags[HOSTS].value, GROUP_MAX_SIZE, &hosts, why) ||
+         !read_number("--ranks-per-host", flags[RANKS].value, GROUP_MAX_SIZE, &ranks, why)))
         return false;
     uint32_t *host_of = xcalloc(GROUP_MAX_SIZE, sizeof(uint32_t));
     bool valid = true;
-    for (const char *at = values->layout; valid && at && *at; size++) {
+    for (const char *at = flags[LAYOUT].value; valid && at && *at; size++) {
         char *end;
         unsigned long host = strtoul(at, &end, 10);
         valid = end > at && host < GROUP_MAX_SIZE && size + 1 < GROUP_MAX_SIZE;
@@ -128,7 +82,7 @@ static bool read_layout(struct layout *layout, const struct option_values *value
         hosts = max_u64(hosts, host + 1);
         at = end + (*end == ',');
     }
-    if (!values->layout) {
+    if (!flags[LAYOUT].value) {
         valid = hosts * ranks <= GROUP_MAX_SIZE;
         for (; valid && size < hosts * ranks; size++)
             host_of[size] = (uint32_t)(size / ranks);
@@ -140,23 +94,23 @@ static bool read_layout(struct layout *layout, const struct option_values *value
     return valid;
 }
 
-static bool read_shape(struct question *question, const struct option_values *values,
-                       struct text *why)
+static bool read_shape(struct plan_query *query, const struct flag *flags, struct text *why)
 {
-    struct shape *shape = &question->spec.shape;
+    struct shape *shape = &query->spec.shape;
     uint64_t root;
     uint64_t channels;
     uint64_t bytes;
-    if (!read_name("--type", values->type, type_name, &shape->type, why) ||
-        !read_name("--op", values->op, op_name, &shape->op, why) ||
-        !read_name("--algorithm", values->algorithm, algorithm_name, &shape->algorithm, why) ||
-        !read_number("--root", values->root, GROUP_MAX_SIZE, &root, why) ||
-        !read_number("--channels", values->channels, CHANNELS_MAX, &channels, why))
+    if (!read_name("--type", flags[TYPE].value, type_name, &shape->type, why) ||
+        !read_name("--op", flags[OP].value, op_name, &shape->op, why) ||
+        !read_name("--algorithm", flags[ALGORITHM].value, algorithm_name, &shape->algorithm, why) ||
+        !read_number("--root", flags[ROOT].value, GROUP_MAX_SIZE, &root, why) ||
+        !read_number("--channels", flags[CHANNELS].value, CHANNELS_MAX, &channels, why))
         return false;
-    if (!parse_size(values->size, &bytes))
-        return invalid(why, "--size", values->size);
-    question->count = bytes / type_size(shape->type);
-    if (values->count && !read_number("--count", values->count, UINT64_MAX, &question->count, why))
+    if (!parse_size(flags[SIZE].value, &bytes))
+        return invalid(why, "--size", flags[SIZE].value);
+    query->count = bytes / type_size(shape->type);
+    if (flags[COUNT].value &&
+        !read_number("--count", flags[COUNT].value, UINT64_MAX, &query->count, why))
         return false;
     shape->channels = (uint8_t)channels;
     shape->root = kind_has_root(shape->kind) ? (int32_t)root : 0;
@@ -164,40 +118,51 @@ static bool read_shape(struct question *question, const struct option_values *va
     if (shape->kind == CALL_BARRIER)
         shape->type = 0;
     else if (!kind_count_arrays(shape->kind))
-        shape->count = question->count;
+        shape->count = query->count;
     return true;
 }
 
-bool question_init(struct question *question, struct config *config, char **words, struct text *why)
+bool plan_query_init(struct plan_query *query, int argc, char **argv, struct text *why)
 {
-    struct option_values values = {.size = "1M",
-                                   .hosts = "2",
-                                   .ranks = "1",
-                                   .type = "f32",
-                                   .op = "sum",
-                                   .root = "0",
-                                   .algorithm = "auto",
-                                   .channels = "0"};
-    struct call_spec *spec = &question->spec;
-    *question = (struct question){.tuning = &config->tuning};
-    if (!read_name("the collective", *words, kind_name, &spec->shape.kind, why) ||
-        !read_flags(question, &values, config, words + 1, why) ||
-        !read_layout(&question->layout, &values, why) || !read_shape(question, &values, why))
+    struct flag flags[] = {[HELP] = {"help"},
+                           [SIZE] = {"size", required_argument, "1M"},
+                           [COUNT] = {"count", required_argument},
+                           [HOSTS] = {"hosts", required_argument, "2"},
+                           [RANKS] = {"ranks_per_host", required_argument, "1"},
+                           [LAYOUT] = {"layout", required_argument},
+                           [TYPE] = {"type", required_argument, "f32"},
+                           [OP] = {"op", required_argument, "sum"},
+                           [ROOT] = {"root", required_argument, "0"},
+                           [ALGORITHM] = {"algorithm", required_argument, "auto"},
+                           [CHANNELS] = {"channels", required_argument, "0"},
+                           [REPRODUCIBLE] = {"reproducible"},
+                           [KEYED] = {"keyed"},
+                           {NULL}};
+    struct setting_flags settings;
+    bool valid = flags_read(argc, argv, flags, &settings, why);
+    *query = (struct plan_query){
+        .spec = {.reproducible = flags[REPRODUCIBLE].given, .keyed = flags[KEYED].given},
+        .wants_help = flags[HELP].given || !strcmp(*argv, "--help") || !strcmp(*argv, "-h")};
+    struct call_spec *spec = &query->spec;
+    if (!read_name("the collective", *argv, kind_name, &spec->shape.kind, why) || !valid ||
+        !config_load(&query->settings, NULL, &settings, why) ||
+        !read_layout(&query->layout, flags, why) || !read_shape(query, flags, why))
         return false;
     if (kind_is_p2p(spec->shape.kind))
-        return invalid(why, "the collective", *words);
-    spec->size = question->layout.size;
+        return invalid(why, "the collective", *argv);
+    spec->size = query->layout.size;
     size_t entries = (size_t)kind_count_arrays(spec->shape.kind) * spec->size;
     uint64_t *counts = entries ? xcalloc(entries, sizeof(uint64_t)) : NULL;
     for (size_t i = 0; i < entries; i++)
-        counts[i] = question->count;
+        counts[i] = query->count;
     spec->counts = counts;
     struct extents extents;
     return spec_check(spec, 0, &extents, why) == COLLD_OK;
 }
 
-void question_fini(struct question *question)
+void plan_query_fini(struct plan_query *query)
 {
-    free((void *)question->spec.counts);
-    layout_fini(&question->layout);
+    free((void *)query->spec.counts);
+    layout_fini(&query->layout);
+    config_unload(&query->settings);
 }

@@ -1,12 +1,12 @@
-#include "tools/collctl/plan_print.h"
-
 #include <inttypes.h>
-#include <jansson.h>
+
+#include "tools/collctl/collctl.h"
+#include "tools/collctl/plan.h"
 
 #define LINKS_SHOWN_MAX 32
 #define RING_SHOWN_MAX 64
 
-static const uint32_t *ring_of(const struct answer *answer, const struct layout *layout,
+static const uint32_t *ring_of(const struct plan_report *answer, const struct layout *layout,
                                uint32_t channel)
 {
     return answer->rings + (size_t)channel * layout->size;
@@ -22,13 +22,13 @@ static void print_ring(const uint32_t *ring, const struct layout *layout, uint32
     puts(layout->size > RING_SHOWN_MAX ? " ..." : "");
 }
 
-void answer_print(const struct answer *answer, const struct question *question)
+void plan_report_print(const struct plan_report *answer, const struct plan_query *query)
 {
-    const struct shape *shape = &question->spec.shape;
-    const struct layout *layout = &question->layout;
+    const struct shape *shape = &query->spec.shape;
+    const struct layout *layout = &query->layout;
     printf("call       %s", kind_name(shape->kind));
     if (shape->type)
-        printf(" of %" PRIu64 " %s", question->count, type_name(shape->type));
+        printf(" of %" PRIu64 " %s", query->count, type_name(shape->type));
     printf(", %u rank%s on %u host%s\n", layout->size, layout->size > 1 ? "s" : "", layout->hosts,
            layout->hosts > 1 ? "s" : "");
     printf("algorithm  %s\nchannels   %u\nsteps      %u\n",
@@ -46,7 +46,7 @@ void answer_print(const struct answer *answer, const struct question *question)
                (double)answer->estimates[i].nanoseconds / 1000);
 }
 
-static json_t *rings_json(const struct answer *answer, const struct layout *layout)
+static json_t *rings_json(const struct plan_report *answer, const struct layout *layout)
 {
     json_t *rings = json_array();
     for (uint32_t channel = 0; channel < answer->ring_count; channel++) {
@@ -58,18 +58,18 @@ static json_t *rings_json(const struct answer *answer, const struct layout *layo
     return rings;
 }
 
-static json_t *links_json(const struct answer *answer)
+static json_t *links_json(const struct plan_report *answer)
 {
     json_t *links = json_array();
     for (size_t i = 0; i < answer->link_count; i++) {
-        const struct load *load = &answer->links[i];
+        const struct link_load *load = &answer->links[i];
         json_array_append_new(links, json_pack("{si si sI}", "from", (int)load->from, "to",
                                                (int)load->to, "bytes", (json_int_t)load->bytes));
     }
     return links;
 }
 
-static json_t *estimates_json(const struct answer *answer)
+static json_t *estimates_json(const struct plan_report *answer)
 {
     json_t *estimates = json_object();
     for (uint32_t i = 0; i < answer->estimate_count; i++)
@@ -78,24 +78,18 @@ static json_t *estimates_json(const struct answer *answer)
     return estimates;
 }
 
-void answer_print_json(const struct answer *answer, const struct question *question)
+void plan_report_print_json(const struct plan_report *answer, const struct plan_query *query)
 {
-    const struct shape *shape = &question->spec.shape;
+    const struct shape *shape = &query->spec.shape;
     const char *type = type_name(shape->type);
-    json_t *report = json_object();
-    json_object_set_new(report, "collective", json_string(kind_name(shape->kind)));
-    json_object_set_new(report, "count", json_integer(type ? (json_int_t)question->count : 0));
-    json_object_set_new(report, "type", type ? json_string(type) : json_null());
-    json_object_set_new(report, "ranks", json_integer(question->layout.size));
-    json_object_set_new(report, "hosts", json_integer(question->layout.hosts));
-    json_object_set_new(report, "algorithm", json_string(algorithm_name(answer->choice.algorithm)));
-    json_object_set_new(report, "channels", json_integer(answer->choice.channels));
-    json_object_set_new(report, "steps", json_integer(answer->choice.steps));
-    json_object_set_new(report, "rings", rings_json(answer, &question->layout));
-    json_object_set_new(report, "links", links_json(answer));
-    json_object_set_new(report, "busiest_host_bytes", json_integer((json_int_t)answer->busiest));
-    json_object_set_new(report, "estimates_ns", estimates_json(answer));
-    json_dumpf(report, stdout, JSON_INDENT(2));
-    putchar('\n');
-    json_decref(report);
+    json_print(json_pack("{ss sI ss? si si ss si si so so sI so}", "collective",
+                         kind_name(shape->kind), "count", (json_int_t)(type ? query->count : 0),
+                         "type", type, "ranks", (int)query->layout.size, "hosts",
+                         (int)query->layout.hosts, "algorithm",
+                         algorithm_name(answer->choice.algorithm), "channels",
+                         (int)answer->choice.channels, "steps", (int)answer->choice.steps, "rings",
+                         rings_json(answer, &query->layout), "links", links_json(answer),
+                         "busiest_host_bytes", (json_int_t)answer->busiest, "estimates_ns",
+                         estimates_json(answer)),
+               JSON_INDENT(2));
 }

@@ -1,13 +1,14 @@
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "proto/control.pb-c.h"
 #include "tools/collctl/collctl.h"
 
-static void print_status(const Colld__V1__StatusReply *status)
+static const char usage[] = "status [--json]\n\nShows the daemon, and its totals over all users.";
+
+static void print_status(const void *reply)
 {
+    const Colld__V1__StatusReply *status = reply;
     const double mebibyte = 1 << 20;
     printf("colld %s on %s, pid %u, up %" PRIu64 " s\n", status->version, status->host, status->pid,
            status->uptime_ms / 1000);
@@ -25,20 +26,5 @@ static void print_status(const Colld__V1__StatusReply *status)
 
 int command_status(const struct globals *globals, int argc, char **argv)
 {
-    if (argc > 1 && strcmp(argv[1], "--help") == 0)
-        return puts("Usage: collctl status [--json]\n\nShows the daemon, and its totals over all "
-                    "users.") < 0;
-    if (argc > 1)
-        return complain(EXIT_USAGE, "status takes no argument, and got \"%s\"", argv[1]);
-    Colld__V1__StatusRequest request = COLLD__V1__STATUS_REQUEST__INIT;
-    Colld__V1__StatusReply *status =
-        control_call(globals, "Status", &request, &colld__v1__status_reply__descriptor);
-    if (!status)
-        return EXIT_FAILURE;
-    if (globals->json)
-        json_print_message(status);
-    else
-        print_status(status);
-    control_free(status);
-    return EXIT_SUCCESS;
+    return query_run(globals, argc, argv, &(struct query){"Status", usage, print_status});
 }

@@ -4,15 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/util.h"
 #include "proto/support/phrases.h"
-#include "tools/collctl/collctl.h"
-
-static void *must(void *memory)
-{
-    if (!memory)
-        exit(complain(EXIT_FAILURE, "out of memory"));
-    return memory;
-}
 
 struct table table_new(const char *const *headings)
 {
@@ -29,8 +22,8 @@ void table_add(struct table *table, const char *format, ...)
     va_start(args, format);
     text_vadd(&cell, format, args);
     va_end(args);
-    table->cells = must(reallocarray(table->cells, table->count + 1, sizeof(char *)));
-    table->cells[table->count++] = must(strdup(cell.length ? cell.chars : "-"));
+    table->cells = xrealloc(table->cells, table->count + 1, sizeof(char *));
+    table->cells[table->count++] = xstrdup(cell.length ? cell.chars : "-");
 }
 
 void table_add_duration(struct table *table, uint64_t nanoseconds)
@@ -57,7 +50,7 @@ void table_add_ranks(struct table *table, const uint32_t *ranks, size_t count)
 
 void table_print(struct table *table)
 {
-    size_t *widths = must(calloc(table->columns, sizeof(size_t)));
+    size_t *widths = xcalloc(table->columns, sizeof(size_t));
     for (size_t i = 0; i < table->count; i++)
         if (strlen(table->cells[i]) > widths[i % table->columns])
             widths[i % table->columns] = strlen(table->cells[i]);

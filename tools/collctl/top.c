@@ -1,5 +1,5 @@
 /* Rates for each group, from the difference between two listings. */
-#include <jansson.h>
+#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,12 +7,12 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "daemon/base/util.h"
 #include "proto/diagnosis.pb-c.h"
 #include "proto/support/units.h"
 #include "tools/collctl/collctl.h"
 #include "tools/collctl/table.h"
 
-#define SECOND UINT64_C(1000000000)
 #define CLEAR_SCREEN "\033[H\033[J"
 #define SPARE_LINES 3
 
@@ -35,12 +35,6 @@ struct rates {
     double waiting; /* negative if no call has ended */
 };
 
-static const char *state_of(const Group *group)
-{
-    static const char *const states[] = {"unknown", "forming", "working", "broken", "gone"};
-    return states[group->state < sizeof(states) / sizeof(*states) ? group->state : 0];
-}
-
 static int by_id(const void *a, const void *b)
 {
     return strcmp((*(Group *const *)a)->id, (*(Group *const *)b)->id);
@@ -61,8 +55,7 @@ static int busiest_first(const void *a, const void *b)
 static Listing *fetch(const struct globals *globals)
 {
     Colld__V1__GroupsRequest request = COLLD__V1__GROUPS_REQUEST__INIT;
-    Listing *listing =
-        control_call(globals, "Groups", &request, &colld__v1__groups_reply__descriptor);
+    Listing *listing = control_call(globals, "Groups", &request);
     if (listing && listing->n_groups)
         qsort(listing->groups, listing->n_groups, sizeof(Group *), by_id);
     return listing;
@@ -92,16 +85,13 @@ static void print_json(const struct rates *rates, size_t count)
         json_array_append_new(
             groups,
             json_pack("{ss ss sI ss sI sf sf so sI sI}", "id", group->id, "name", group->name,
-                      "uid", (json_int_t)group->uid, "state", state_of(group), "size",
-                      (json_int_t)group->size, "calls_per_second", row->calls, "bytes_per_second",
-                      row->bytes, "waiting",
+                      "uid", (json_int_t)group->uid, "state", group_state_name(group->state),
+                      "size", (json_int_t)group->size, "calls_per_second", row->calls,
+                      "bytes_per_second", row->bytes, "waiting",
                       row->waiting < 0 ? json_null() : json_real(row->waiting), "in_flight",
                       (json_int_t)group->in_flight, "oldest_ms", (json_int_t)group->oldest_ms));
     }
-    json_t *update = json_pack("{so}", "groups", groups);
-    json_dumpf(update, stdout, JSON_REAL_PRECISION(6));
-    putchar('\n');
-    json_decref(update);
+    json_print(json_pack("{so}", "groups", groups), JSON_REAL_PRECISION(6));
 }
 
 static void print_table(const struct rates *rates, size_t count)
@@ -119,7 +109,7 @@ static void print_table(const struct rates *rates, size_t count)
     for (const struct rates *row = rates; row < rates + shown; row++) {
         table_add(&table, "%s", row->group->name);
         table_add(&table, "%u", row->group->uid);
-        table_add(&table, "%s", state_of(row->group));
+        table_add(&table, "%s", group_state_name(row->group->state));
         table_add(&table, "%u", row->group->size);
         table_add(&table, "%.*f", row->calls < 10, row->calls);
         table_add_bytes(&table, (uint64_t)row->bytes);
@@ -137,9 +127,7 @@ static void print_table(const struct rates *rates, size_t count)
 
 static bool show(const struct globals *globals, const Listing *now, const Listing *earlier)
 {
-    struct rates *rates = calloc(now->n_groups + 1, sizeof(*rates));
-    if (!rates)
-        return complain(false, "out of memory");
+    struct rates *rates = xcalloc(now->n_groups, sizeof(*rates));
     for (size_t i = 0; i < now->n_groups; i++)
         rates[i] = measure(now->groups[i], earlier);
     qsort(rates, now->n_groups, sizeof(*rates), busiest_first);
@@ -164,37 +152,24 @@ static int watch(const struct globals *globals, uint64_t interval, uint64_t coun
     return working ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-/* The value if `**words` is this option, with or without '='; otherwise NULL. */
-static const char *take_option(char ***words, const char *option)
-{
-    size_t length = strlen(option);
-    const char *word = **words;
-    if (strncmp(word, option, length) != 0)
-        return NULL;
-    if (word[length])
-        return word[length] == '=' ? word + length + 1 : NULL;
-    return (*words)[1] ? *++*words : "";
-}
-
 int command_top(const struct globals *globals, int argc, char **argv)
 {
-    (void)argc;
+    static const struct option options[] = {{"count", required_argument, NULL, 'c'},
+                                            {"interval", required_argument, NULL, 'i'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
     uint64_t interval = SECOND;
     uint64_t count = isatty(STDOUT_FILENO) ? UINT64_MAX : 1;
-    for (char **words = argv + 1; *words; words++) {
-        const char *value;
-        if (strcmp(*words, "--help") == 0)
+    for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        if (option == 'h')
             return puts(usage) < 0;
-        if ((value = take_option(&words, "--count"))) {
-            if (!option_number("--count", value, 1, UINT32_MAX, &count))
-                return EXIT_USAGE;
-        } else if ((value = take_option(&words, "--interval"))) {
-            if (!parse_duration(value, &interval) || interval < SECOND / 100)
-                return complain(EXIT_USAGE, "--interval takes a duration from 10ms, such as 2s");
-        } else {
-            return complain(EXIT_USAGE, "top has no option \"%s\"; see `collctl top --help`",
-                            *words);
-        }
+        if (option == '?' ||
+            (option == 'c' && !option_number("--count", optarg, 1, UINT32_MAX, &count)))
+            return EXIT_USAGE;
+        if (option == 'i' && (!parse_duration(optarg, &interval) || interval < SECOND / 100))
+            return complain(EXIT_USAGE, "--interval takes a duration from 10ms, such as 2s");
     }
+    if (optind < argc)
+        return complain(EXIT_USAGE, "top does not take \"%s\"", argv[optind]);
     return watch(globals, interval, count);
 }

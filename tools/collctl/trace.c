@@ -1,11 +1,10 @@
 #include "tools/collctl/trace.h"
 
-#include <jansson.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/support/text.h"
+#include "proto/support/phrases.h"
+#include "tools/collctl/collctl.h"
 
 /* Slices on one thread must nest, so calls that overlap go on more rows. A track has no more spans
  * than this. */
@@ -56,8 +55,8 @@ static int by_start(const void *left, const void *right)
 
 static void add_row(struct writer *writer, const Colld__V1__Track *track, int row)
 {
-    struct text name;
-    text_set(&name, "rank %u (pid %u on %s)", track->rank, track->pid, track->host);
+    struct text name = {0};
+    phrase_rank(&name, track->rank, track->pid, track->host);
     if (row)
         text_add(&name, ", row %d", row + 1);
     add_name(writer, "thread_name", ++writer->threads, &name);
@@ -100,7 +99,5 @@ void trace_print(const Colld__V1__TraceReply *trace)
         add_track(&writer, track);
     }
     json_t *whole = json_pack("{so ss}", "traceEvents", writer.events, "displayTimeUnit", "ns");
-    json_dumpf(whole, stdout, JSON_COMPACT | JSON_REAL_PRECISION(15));
-    putchar('\n');
-    json_decref(whole);
+    json_print(whole, JSON_COMPACT | JSON_REAL_PRECISION(15));
 }

@@ -1,7 +1,5 @@
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "proto/support/text.h"
 #include "proto/support/units.h"
@@ -26,15 +24,4 @@ bool option_number(const char *option, const char *text, uint64_t least, uint64_
         return true;
     return complain(false, "%s takes a number from %" PRIu64 " to %" PRIu64 ", not \"%s\"", option,
                     least, most, text);
-}
-
-void sibling_path(const char *name, char path[PATH_MAX])
-{
-    ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - 1);
-    path[length > 0 ? length : 0] = '\0';
-    char *slash = strrchr(path, '/');
-    char *base = slash ? slash + 1 : path;
-    snprintf(base, PATH_MAX - (size_t)(base - path), "%s", name);
-    if (access(path, X_OK) != 0)
-        snprintf(path, PATH_MAX, "%s", name); /* for the search of PATH */
 }
