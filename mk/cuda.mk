@@ -32,7 +32,8 @@ CUDA_OLDEST = compute_$(firstword $(CUDA_ARCHS))
 CUDA_BUILD := $(if $(filter build/%,$(BUILD)),build,$(BUILD))/cuda
 FATBIN := $(CUDA_BUILD)/kernels.fatbin
 
-$(FATBIN): daemon/device/cuda/kernels.cu $(addprefix daemon/device/cuda/kernel_,args.h body.h lane.h)
+$(FATBIN): daemon/device/cuda/kernels.cu $(addprefix daemon/device/cuda/kernel_,args.h body.h lane.h) \
+    proto/types.h
 	@mkdir -p $(@D)
 	@echo "  CU  $<"
 	$(Q)$(NVCC) -fatbin -I. -Iclient/include -fmad=false -ftz=false -prec-div=true -Xptxas=-v \

@@ -68,7 +68,7 @@ enum message_kind {
     MESSAGE_DEPART,
     MESSAGE_PROBE,
     MESSAGE_MISSING,
-    MESSAGE_FABRIC_ID, /* the id of the group's NCCL communicator follows */
+    MESSAGE_OFFLOAD_ID, /* the id of the group's NCCL communicator follows */
 };
 
 struct message_header {

@@ -40,15 +40,12 @@ static const struct {
     [CALL_RECV] = {"recv", NONE, BLOCK, DIRECT, 0, false},
 };
 
-static const struct {
-    const char *name;
-    uint8_t size;
-} types[COLLD_F64 + 1] = {
-    [COLLD_BOOL] = {"bool", 1},     [COLLD_I8] = {"i8", 1},         [COLLD_U8] = {"u8", 1},
-    [COLLD_I16] = {"i16", 2},       [COLLD_U16] = {"u16", 2},       [COLLD_I32] = {"i32", 4},
-    [COLLD_U32] = {"u32", 4},       [COLLD_I64] = {"i64", 8},       [COLLD_U64] = {"u64", 8},
-    [COLLD_F8E4M3] = {"f8e4m3", 1}, [COLLD_F8E5M2] = {"f8e5m2", 1}, [COLLD_F16] = {"f16", 2},
-    [COLLD_BF16] = {"bf16", 2},     [COLLD_F32] = {"f32", 4},       [COLLD_F64] = {"f64", 8},
+static const char *const types[COLLD_F64 + 1] = {
+    [COLLD_BOOL] = "bool",     [COLLD_I8] = "i8",         [COLLD_U8] = "u8",
+    [COLLD_I16] = "i16",       [COLLD_U16] = "u16",       [COLLD_I32] = "i32",
+    [COLLD_U32] = "u32",       [COLLD_I64] = "i64",       [COLLD_U64] = "u64",
+    [COLLD_F8E4M3] = "f8e4m3", [COLLD_F8E5M2] = "f8e5m2", [COLLD_F16] = "f16",
+    [COLLD_BF16] = "bf16",     [COLLD_F32] = "f32",       [COLLD_F64] = "f64",
 };
 
 const char *kind_name(unsigned kind)
@@ -58,7 +55,7 @@ const char *kind_name(unsigned kind)
 
 const char *type_name(unsigned type)
 {
-    return type <= COLLD_F64 ? types[type].name : NULL;
+    return type <= COLLD_F64 ? types[type] : NULL;
 }
 
 const char *op_name(unsigned op)
@@ -82,11 +79,6 @@ int value_named(const char *(*name_of)(unsigned), const char *name)
         if (name_of(value) && strcasecmp(name_of(value), name) == 0)
             return (int)value;
     return -1;
-}
-
-unsigned type_size(unsigned type)
-{
-    return types[type].size;
 }
 
 bool type_is_float(unsigned type)

@@ -8,6 +8,7 @@
 
 #include "colld.h"
 #include "proto/support/text.h"
+#include "proto/types.h"
 
 /* These numbers travel in queues and frames: add at the end only. */
 enum call_kind {
@@ -81,7 +82,6 @@ const char *algorithm_name(unsigned algorithm);
 /* The value that `name_of` calls `name`, in any letter case, or -1. */
 int value_named(const char *(*name_of)(unsigned), const char *name);
 
-unsigned type_size(unsigned type);
 bool type_is_float(unsigned type);
 bool kind_reduces(unsigned kind);
 bool kind_has_root(unsigned kind);

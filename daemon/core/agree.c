@@ -5,7 +5,7 @@
 #include "daemon/core/mismatch.h"
 
 /* A MESSAGE_AGREE, taken apart. One that has to wait owns what it points to. */
-struct letter {
+struct stage_input {
     struct message_agree fields;
     const char *counts, *payload;
 };
@@ -96,7 +96,7 @@ static void send_stage(struct op *op, uint32_t peer)
          message.payload_bytes},
     };
     op->run.bytes_sent += message.payload_bytes;
-    group_send(op->group, peer, MESSAGE_AGREE, parts, COUNT_OF(parts));
+    peers_send(op->group, peer, MESSAGE_AGREE, parts, COUNT_OF(parts));
 }
 
 /* Both ends put the lower hosts' partial result first, so both get the same bits. */
@@ -114,55 +114,56 @@ static void reduce_payload(struct op *op, const struct stage *stage, const char 
                         .targets = 1,
                         .count = op->payload_bytes / (wide ? 4 : type_size(shape->type)),
                         .operands = operands};
-    struct device *host = op->group->engine->devices[PLACE_HOST];
+    struct device *host = op->group->engine->executor.devices[PLACE_HOST];
     host->run_now(host, &pass);
 }
 
-static bool merge_payload(struct op *op, const struct stage *stage, const struct letter *letter)
+static bool merge_payload(struct op *op, const struct stage *stage, const struct stage_input *input)
 {
     struct agreement *agreement = &op->agreement;
     struct call_spec spec = call_spec_of(op->first);
-    uint64_t start = letter->fields.payload_offset;
-    uint64_t end = start + letter->fields.payload_bytes;
+    uint64_t start = input->fields.payload_offset;
+    uint64_t end = start + input->fields.payload_bytes;
     bool reduces = spec_doubling_reduces(&spec);
     if (reduces || stage->final ? start != 0 || end != op->payload_bytes : end > op->payload_bytes)
         return false;
     op->run.bytes_received += end - start;
     if (start < end && reduces && !stage->final)
-        reduce_payload(op, stage, letter->payload);
+        reduce_payload(op, stage, input->payload);
     else if (start < end)
-        memcpy(op->payload + start, letter->payload, end - start);
+        memcpy(op->payload + start, input->payload, end - start);
     agreement->known_start = min_u64(agreement->known_start, start);
     agreement->known_end = max_u64(agreement->known_end, end);
     return true;
 }
 
 /* Takes the message of the current stage. On a mismatch the agreement stops for good. */
-static void absorb(struct op *op, const struct letter *letter)
+static void absorb(struct op *op, const struct stage_input *input)
 {
     struct group *group = op->group;
     struct agreement *agreement = &op->agreement;
     const struct stage *stage = &group->overlay.stages[agreement->stage];
     uint32_t witness = layout_rank(group_layout(group), stage->peer, 0);
-    agreement->stopped = !mismatch_check(op, witness, &letter->fields.shape, letter->counts);
-    if (agreement->stopped)
+    if (!mismatch_check(op, witness, &input->fields.shape, input->counts)) {
+        op->state = OP_DISPUTED;
         return;
-    if (!merge_payload(op, stage, letter)) {
-        agreement->stopped = true;
+    }
+    if (!merge_payload(op, stage, input)) {
+        op->state = OP_DISPUTED;
         mismatch_report_peer(op, stage->peer);
         return;
     }
     if (stage->peer < group->roster->self)
-        agreement->ticket = letter->fields.ticket;
-    agreement->balance = letter->fields.balance + (stage->final ? 0 : agreement->balance);
-    agreement->declined |= letter->fields.declined != 0;
+        agreement->ticket = input->fields.ticket;
+    agreement->balance = input->fields.balance + (stage->final ? 0 : agreement->balance);
+    agreement->declined |= input->fields.declined != 0;
     agreement->stage++;
     agreement->sent = false;
 }
 
 static bool may_advance(const struct op *op)
 {
-    return op->agreement.packed && !op->agreement.stopped && !op->doomed &&
+    return (op->state == OP_AGREEING || op->state == OP_RUNNING_AHEAD) &&
            (!op->key || op->key->ops.next == &op->key_node);
 }
 
@@ -180,10 +181,10 @@ static bool run_stages(struct op *op)
             agreement->stage++;
             continue;
         }
-        const struct letter *letter = agreement->inbox[agreement->stage];
-        if (!letter)
+        const struct stage_input *input = agreement->inbox[agreement->stage];
+        if (!input)
             return false;
-        absorb(op, letter);
+        absorb(op, input);
     }
     return may_advance(op);
 }
@@ -206,32 +207,29 @@ static void share_counts(struct op *op)
                 {(void *)op->name.key, op->name.key_bytes},
                 {counts + layout->first[host], layout_count(layout, host) * sizeof(uint64_t)}};
             if (host != group->roster->self)
-                group_send(group, host, MESSAGE_COUNTS, parts, COUNT_OF(parts));
+                peers_send(group, host, MESSAGE_COUNTS, parts, COUNT_OF(parts));
         }
     }
     free(counts);
 }
 
-void agree_advance(struct op *op)
+bool agree_advance(struct op *op)
 {
-    while (op && run_stages(op)) {
-        if (op->agreement.balance) {
-            op->agreement.stopped = true;
-            share_counts(op);
-            return;
-        }
-        struct op *next = op_next(op);
-        op_agreed(op);
-        op = next;
+    if (!run_stages(op))
+        return false;
+    if (op->agreement.balance) {
+        op->state = OP_DISPUTED;
+        share_counts(op);
     }
+    return !op->agreement.balance;
 }
 
-static struct letter *keep_letter(const struct letter *letter, size_t counts_bytes)
+static struct stage_input *keep_input(const struct stage_input *input, size_t counts_bytes)
 {
-    size_t bytes = counts_bytes + letter->fields.payload_bytes;
-    struct letter *kept = xmalloc(sizeof(*kept) + bytes);
-    kept->fields = letter->fields;
-    kept->counts = memcpy(kept + 1, letter->counts, bytes);
+    size_t bytes = counts_bytes + input->fields.payload_bytes;
+    struct stage_input *kept = xmalloc(sizeof(*kept) + bytes);
+    kept->fields = input->fields;
+    kept->counts = memcpy(kept + 1, input->counts, bytes);
     kept->payload = kept->counts + counts_bytes;
     return kept;
 }
@@ -259,20 +257,20 @@ static bool may_create(const struct group *group, struct op_name name)
     return name.sequence - rendezvous->ordered_matched <= CALLS_IN_FLIGHT_MAX;
 }
 
-bool agree_on_message(struct group *group, uint32_t from, struct reader *reader)
+bool agree_receive(struct group *group, uint32_t from, struct reader *reader, struct op **moved)
 {
-    struct letter letter;
+    struct stage_input input;
     struct op_name name;
     uint32_t stage = stage_that_hears(&group->overlay, from);
     if (stage == group->overlay.count ||
-        !reader_take(reader, &letter.fields, sizeof(letter.fields)) ||
-        !read_op_name(reader, letter.fields.name, &name) || !kind_name(letter.fields.shape.kind) ||
-        (letter.fields.balance && letter.fields.shape.kind != CALL_ALL_TO_ALL_V))
+        !reader_take(reader, &input.fields, sizeof(input.fields)) ||
+        !read_op_name(reader, input.fields.name, &name) || !kind_name(input.fields.shape.kind) ||
+        (input.fields.balance && input.fields.shape.kind != CALL_ALL_TO_ALL_V))
         return false;
-    size_t counts_bytes = shared_counts_bytes(group, letter.fields.shape.kind);
-    letter.counts = reader_skip(reader, counts_bytes);
-    letter.payload = reader->at;
-    if (!letter.counts || reader->left != letter.fields.payload_bytes)
+    size_t counts_bytes = shared_counts_bytes(group, input.fields.shape.kind);
+    input.counts = reader_skip(reader, counts_bytes);
+    input.payload = reader->at;
+    if (!input.counts || reader->left != input.fields.payload_bytes)
         return false;
 
     struct op *op = op_find(group, name);
@@ -285,19 +283,10 @@ bool agree_on_message(struct group *group, uint32_t from, struct reader *reader)
     if (!op)
         op = op_new(group, name);
     if (may_advance(op) && op->agreement.stage == stage)
-        absorb(op, &letter);
+        absorb(op, &input);
     else
-        op->agreement.inbox[stage] = keep_letter(&letter, counts_bytes);
-    agree_advance(op);
-    return true;
-}
-
-bool agree_on_announce(struct group *group, uint32_t from, struct reader *reader)
-{
-    uint64_t ticket;
-    if (from > group->roster->self || !reader_take(reader, &ticket, sizeof(ticket)))
-        return false;
-    op_announce(group, ticket);
+        op->agreement.inbox[stage] = keep_input(&input, counts_bytes);
+    *moved = op;
     return true;
 }
 

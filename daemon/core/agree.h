@@ -4,19 +4,17 @@
 #define CORE_AGREE_H
 
 #include "daemon/core/op.h"
-#include "daemon/core/reader.h"
 
 /* For a matched operation. Makes room for the payload, if it has one. */
 void agree_begin(struct op *op, bool with_payload);
-/* Goes as far as the messages in hand allow. May end in op_agreed(), which may free `op`. */
-void agree_advance(struct op *op);
+/* Goes as far as the messages in hand allow. Returns true once the operation is agreed. */
+bool agree_advance(struct op *op);
 void agree_fini(struct op *op);
 /* Equal on two hosts only for the same operation with the same shape. */
 uint64_t agree_digest(const struct op *op);
 
-/* Each returns false if the message is malformed. */
-bool agree_on_message(struct group *group, uint32_t from, struct reader *reader);
-bool agree_on_announce(struct group *group, uint32_t from, struct reader *reader);
+/* Each returns false if the message is malformed. `*moved` is set to what may advance now. */
+bool agree_receive(struct group *group, uint32_t from, struct reader *reader, struct op **moved);
 bool agree_on_counts(struct group *group, uint32_t from, struct reader *reader);
 
 struct message_name message_name_of(struct op_name name);

@@ -4,6 +4,7 @@
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/stream_gate.h"
+#include "proto/support/phrases.h"
 
 #define FIRST_ANSWER_WAIT (500 * MILLISECOND)
 #define MORE_ANSWERS_WAIT (50 * MILLISECOND)
@@ -36,11 +37,11 @@ static bool has_called(const struct member *member, struct op_name name)
 
 static bool stream_is_late(const struct member *member, int32_t peer, struct op_name name)
 {
-    if (!member->lines.count || peer == PROBE_MIDWAY)
+    if (!member->gates.count || peer == PROBE_MIDWAY)
         return false;
     if (peer == PROBE_UNCALLED)
-        return held_find(member, name);
-    const struct call *call = held_find_p2p(member);
+        return stream_gate_find(member, name);
+    const struct call *call = stream_gate_find_p2p(member);
     return call && (peer == (int32_t)member->rank || call->deadline <= member->group->engine->now);
 }
 
@@ -53,7 +54,7 @@ static const char *failing(const struct member *member, int32_t peer, struct op_
         return "has not called";
     if (peer == (int32_t)member->rank)
         return "has made no matching call";
-    if (!list_empty(&member->copies) &&
+    if (!list_empty(&member->window.copies) &&
         member->group->engine->now - member->copies_moved >= COPY_PATIENCE)
         return "has stopped midway through copying its data";
     return NULL;
@@ -115,7 +116,7 @@ static void start_probe(struct group *group, const struct call *call)
                             .any_sender = message.peer == COLLD_ANY_RANK};
     describe_call(probe->sentence, call);
     text_add(probe->sentence, "timed out after ");
-    describe_duration(probe->sentence, call->deadline - call->submitted);
+    phrase_duration(probe->sentence, call->deadline - call->submitted);
     text_add(probe->sentence, ": ");
 
     struct text own = {0};
@@ -128,7 +129,7 @@ static void start_probe(struct group *group, const struct call *call)
     }
     struct iovec parts[] = {{0}, {&message, sizeof(message)}, {(void *)name.key, name.key_bytes}};
     group->peers[message.origin].probed = true;
-    group_flood(group, message.origin, MESSAGE_PROBE, parts, COUNT_OF(parts));
+    peers_flood(group, message.origin, MESSAGE_PROBE, parts, COUNT_OF(parts));
     wake_at(group, probe->until);
 }
 
@@ -173,7 +174,7 @@ bool deadline_on_probe(struct group *group, uint32_t from, struct reader *reader
         return true;
     group->peers[message.origin].probed = true;
     struct iovec parts[] = {{0}, {&message, sizeof(message)}, {(void *)name.key, name.key_bytes}};
-    group_flood(group, from, MESSAGE_PROBE, parts, COUNT_OF(parts));
+    peers_flood(group, from, MESSAGE_PROBE, parts, COUNT_OF(parts));
     if (!group->probe.sentence) /* its verdict is coming, so there is no need for another */
         group->probe.until = group->engine->now + 2 * FIRST_ANSWER_WAIT;
 
@@ -181,7 +182,7 @@ bool deadline_on_probe(struct group *group, uint32_t from, struct reader *reader
     struct message_missing found = find_culprits(group, message.peer, name, &sentence);
     struct iovec answer[] = {{0}, {&found, sizeof(found)}, {sentence.chars, sentence.length}};
     if (found.culprits)
-        group_send(group, message.origin, MESSAGE_MISSING, answer, COUNT_OF(answer));
+        peers_send(group, message.origin, MESSAGE_MISSING, answer, COUNT_OF(answer));
     return true;
 }
 

@@ -4,7 +4,6 @@
 #define CORE_DEADLINE_H
 
 #include "daemon/core/group.h"
-#include "daemon/core/reader.h"
 
 void deadline_arm(struct call *call);
 /* Once `group->next_deadline` has passed. Sets the next. */

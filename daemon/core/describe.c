@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "proto/support/phrases.h"
+
 void describe_group(struct text *text, const struct group *group)
 {
     text_set(text, "group \"%s\"", group->roster->name);
@@ -38,19 +40,7 @@ void describe_call(struct text *text, const struct call *call)
 void describe_rank(struct text *text, const struct group *group, uint32_t rank)
 {
     const struct roster *roster = group->roster;
-    text_add(text, "rank %u (pid %u on %s)", rank, roster->pids[rank],
-             roster->hosts[roster->layout.host_of[rank]].name);
-}
-
-void describe_duration(struct text *text, uint64_t nanoseconds)
-{
-    uint64_t tenths = (nanoseconds + 50 * MILLISECOND) / (100 * MILLISECOND);
-    if (nanoseconds < SECOND)
-        text_add(text, "%" PRIu64 " ms", nanoseconds / MILLISECOND);
-    else if (tenths % 10 && tenths < 100)
-        text_add(text, "%" PRIu64 ".%" PRIu64 " s", tenths / 10, tenths % 10);
-    else
-        text_add(text, "%" PRIu64 " s", (tenths + 5) / 10);
+    phrase_rank(text, rank, roster->pids[rank], roster->hosts[roster->layout.host_of[rank]].name);
 }
 
 void describe_last_call(struct text *text, const struct member *member)
@@ -64,6 +54,18 @@ void describe_last_call(struct text *text, const struct member *member)
     if (!last->keyed && !kind_is_p2p(last->kind))
         text_add(text, " %" PRIu64, last->sequence + 1);
     text_add(text, ", ");
-    describe_duration(text, member->group->engine->now - last->time);
+    phrase_duration(text, member->group->engine->now - last->time);
     text_add(text, " ago");
+}
+
+void describe_departure(struct text *text, const struct group *group, uint32_t rank,
+                        enum departure how)
+{
+    static const char *const verbs[] = {[DEPARTURE_LEFT] = "has left the group",
+                                        [DEPARTURE_DIED] = "has died, or exited without leaving",
+                                        [DEPARTURE_DROPPED] = "was dropped by its daemon",
+                                        [DEPARTURE_STOPPED] =
+                                            "is cut off, betext its daemon was stopped"};
+    describe_rank(text, group, rank);
+    text_add(text, " %s", verbs[how]);
 }

@@ -16,7 +16,8 @@ void describe_call(struct text *text, const struct call *call);
 void describe_rank(struct text *text, const struct group *group, uint32_t rank);
 /* its last call was broadcast 480, 31 s ago */
 void describe_last_call(struct text *text, const struct member *member);
-/* 250 ms, 1.5 s */
-void describe_duration(struct text *text, uint64_t nanoseconds);
+/* rank 3 (pid 912 on node2) has left the group */
+void describe_departure(struct text *text, const struct group *group, uint32_t rank,
+                        enum departure how);
 
 #endif

@@ -4,19 +4,19 @@
 
 #include "daemon/core/agree.h"
 #include "daemon/core/deadline.h"
+#include "daemon/core/departure.h"
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/group.h"
 #include "daemon/core/p2p.h"
 
 void engine_init(struct engine *engine, struct network *network, struct device *host,
-                 struct engine_limits limits)
+                 struct executor_limits limits)
 {
-    *engine = (struct engine){
-        .network = network, .devices = {host}, .limits = limits, .next_deadline = NEVER};
+    *engine = (struct engine){.executor = {network, {host}, limits}, .next_deadline = NEVER};
     list_init(&engine->groups);
-    list_init(&engine->spare_work);
-    list_init(&engine->remains);
+    list_init(&engine->executor.spare_work);
+    list_init(&engine->retired);
 }
 
 void engine_fini(struct engine *engine)
@@ -24,8 +24,8 @@ void engine_fini(struct engine *engine)
     engine_run(engine, engine->now);
     while (!list_empty(&engine->groups))
         group_free(list_first(&engine->groups, struct group, node));
-    run_free_spares(engine);
-    history_free_remains(engine);
+    executor_fini(&engine->executor);
+    history_free_retired(engine);
     map_fini(&engine->groups_by_id);
 }
 
@@ -108,8 +108,8 @@ bool engine_run(struct engine *engine, uint64_t now)
     engine->now = now;
     if (now >= engine->next_deadline)
         check_deadlines(engine);
-    bool busy = engine->tasks.first;
-    for (struct task *task; (task = task_queue_pop(&engine->tasks));)
+    bool busy = engine->executor.tasks.first;
+    for (struct task *task; (task = task_queue_pop(&engine->executor.tasks));)
         task->run(task);
     return busy;
 }
@@ -117,11 +117,11 @@ bool engine_run(struct engine *engine, uint64_t now)
 bool engine_deliver(struct engine *engine, uint64_t daemon, const void *message, size_t bytes)
 {
     static bool (*const handlers[])(struct group *, uint32_t, struct reader *) = {
-        [MESSAGE_AGREE] = agree_on_message,      [MESSAGE_ANNOUNCE] = agree_on_announce,
+        [MESSAGE_AGREE] = op_on_agree,           [MESSAGE_ANNOUNCE] = op_on_announce,
         [MESSAGE_COUNTS] = agree_on_counts,      [MESSAGE_OFFER] = p2p_on_offer,
         [MESSAGE_ACCEPT] = p2p_on_accept,        [MESSAGE_FAULT] = fault_on_message,
-        [MESSAGE_DEPART] = fault_on_depart,      [MESSAGE_PROBE] = deadline_on_probe,
-        [MESSAGE_MISSING] = deadline_on_missing, [MESSAGE_FABRIC_ID] = handoff_on_id};
+        [MESSAGE_DEPART] = departure_on_message, [MESSAGE_PROBE] = deadline_on_probe,
+        [MESSAGE_MISSING] = deadline_on_missing, [MESSAGE_OFFLOAD_ID] = offload_on_id};
     struct reader reader = {message, bytes};
     struct message_header header;
     if (!reader_take(&reader, &header, sizeof(header)) || header.kind >= COUNT_OF(handlers) ||
@@ -146,7 +146,7 @@ void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_wo
             uint32_t host = group->contacts[i];
             if (group->roster->hosts[host].id == daemon &&
                 roster_worker(group->roster, host, 0) == remote_worker)
-                fault_link_lost(group, host, reason, said_goodbye);
+                departure_link_lost(group, host, reason, said_goodbye);
         }
     }
 }

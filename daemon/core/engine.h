@@ -1,41 +1,29 @@
 /* An engine runs the groups that one worker owns. It does no I/O and reads no clock: its owner
- * feeds it calls, messages and the time, and it acts through link.h, device.h and member.h.
+ * feeds it calls, messages and the time, and it acts through daemon/seam and its members' ops.
  *
- * No entry point calls back. What follows from it happens in the next engine_run(). */
+ * Any entry point may call a member's `complete`, `copy` or `broken` before it returns. Members are
+ * released, and groups freed, only in engine_run(). */
 #ifndef CORE_ENGINE_H
 #define CORE_ENGINE_H
 
-#include "daemon/algo/plan.h"
-#include "daemon/seam/device.h"
-#include "daemon/seam/network.h"
-
-struct engine_limits {
-    uint32_t workers;       /* that share the host's passes */
-    uint32_t depth;         /* slices in flight in a lane */
-    uint32_t window_slots;  /* chunks in a rank's window, per lane */
-    uint32_t scratch_slots; /* chunks of a place's scratch, per lane; both REGISTERS_MAX to 64 */
-};
+#include "daemon/exec/executor.h"
 
 struct engine {
-    struct network *network;
-    struct device *devices[PLACES_MAX];
-    struct fabric *fabric; /* NULL in a build without one */
-    struct engine_limits limits;
+    struct executor executor;
+    struct offload *offload; /* NULL in a build without NCCL */
 
     uint64_t now;
     uint64_t next_deadline; /* engine_run() has nothing to do before this */
     uint32_t expecting;     /* operations that wait on other hosts */
     bool told_client;       /* set when a client gets something to act on; the owner clears it */
-    struct task_queue tasks;
     struct list groups;
     struct map groups_by_id;
-    struct list spare_work;
-    struct list remains; /* the histories of the last groups that broke */
-    uint32_t remains_count;
+    struct list retired; /* the histories of the last groups that broke */
+    uint32_t retired_count;
 };
 
 void engine_init(struct engine *engine, struct network *network, struct device *host,
-                 struct engine_limits limits);
+                 struct executor_limits limits);
 /* Every member must have been released. */
 void engine_fini(struct engine *engine);
 
@@ -56,12 +44,5 @@ uint64_t engine_find_stalls(struct engine *engine, uint64_t limit,
                             void (*found)(void *user, const struct roster *roster), void *user);
 /* Breaks the group for an operator, if this engine has it. `reason` may be empty. */
 void engine_abort_group(struct engine *engine, uint64_t id, uint32_t uid, const char *reason);
-
-static inline void engine_defer(struct engine *engine, struct task *task,
-                                void (*run)(struct task *))
-{
-    task->run = run;
-    task_queue_push(&engine->tasks, task);
-}
 
 #endif

@@ -3,130 +3,11 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "daemon/core/departure.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/op.h"
 #include "daemon/core/p2p.h"
-
-struct group *group_new(struct engine *engine, struct roster *roster)
-{
-    const struct layout *layout = &roster->layout;
-    uint32_t count = layout_count(layout, roster->self);
-    struct group *group = xcalloc(1, sizeof(*group) + count * sizeof(struct member));
-    group->engine = engine;
-    group->roster = roster_hold(roster);
-    group->next_deadline = NEVER;
-    group->peers = xcalloc(layout->hosts, sizeof(struct peer));
-    group->departures = xcalloc(layout->size, 1);
-    group->ordered_ceiling.calls = group->keyed_ceiling.calls = UINT64_MAX;
-    overlay_init(&group->overlay, layout->hosts, roster->self);
-    list_init(&group->rendezvous.ops);
-    list_init(&group->rendezvous.spare_ops);
-    list_init(&group->rendezvous.unpacked);
-    list_init(&group->postings.all);
-    group->history = history_new(count, engine->now);
-    group->member_count = count;
-    for (uint32_t slot = 0; slot < count; slot++) {
-        struct member *member = &group->members[slot];
-        member->group = group;
-        member->slot = slot;
-        member->rank = layout_rank(layout, roster->self, slot);
-        list_init(&member->calls);
-        list_init(&member->copies);
-        list_init(&member->outbox);
-    }
-    list_push(&engine->groups, &group->node);
-    map_insert(&engine->groups_by_id, &group->by_id, roster->id);
-    return group;
-}
-
-void group_free(struct group *group)
-{
-    for (uint32_t slot = 0; slot < group->member_count; slot++) {
-        assert(!group->members[slot].ops);
-        map_fini(&group->members[slot].lines);
-    }
-    history_retire(group);
-    rendezvous_fini(group);
-    p2p_fini(group);
-    handoff_fini(group);
-    program_cache_fini(&group->programs);
-    run_free_lanes(group);
-    list_remove(&group->node);
-    map_remove(&group->engine->groups_by_id, &group->by_id);
-    roster_release(group->roster);
-    free(group->peers);
-    free(group->contacts);
-    free(group->departures);
-    free(group->fault.cause);
-    free(group->probe.sentence);
-    free(group);
-}
-
-struct route group_route(const struct group *group, uint32_t host, uint32_t index)
-{
-    const struct roster *roster = group->roster;
-    uint32_t channel = index == LINK_INDEX_MESSAGES ? 0 : index - 1;
-    return (struct route){&roster->hosts[host], roster_worker(roster, roster->self, channel),
-                          roster_worker(roster, host, channel), index};
-}
-
-static void add_contact(struct group *group, uint32_t host)
-{
-    if (group->peers[host].contacted)
-        return;
-    group->peers[host].contacted = true;
-    group->contacts = xreserve(group->contacts, &group->contact_capacity, group->contact_count + 1,
-                               sizeof(uint32_t));
-    group->contacts[group->contact_count++] = host;
-}
-
-void group_start(struct group *group)
-{
-    if (group->started)
-        return;
-    group->started = true;
-    struct network *network = group->engine->network;
-    for (uint32_t i = 0; i < group->overlay.count; i++) {
-        uint32_t host = group->overlay.stages[i].peer;
-        struct route route = group_route(group, host, LINK_INDEX_MESSAGES);
-        add_contact(group, host);
-        network->watch(network, &route);
-    }
-    for (uint32_t slot = 0; slot < group->member_count; slot++)
-        if (group->members[slot].departure)
-            fault_member_departed(&group->members[slot]);
-    group_settle(group);
-}
-
-void group_send(struct group *group, uint32_t host, enum message_kind kind, struct iovec *parts,
-                size_t count)
-{
-    if (group->peers[host].gone)
-        return;
-    add_contact(group, host);
-    struct message_header header = {group->roster->id, kind, group->roster->self};
-    struct route route = group_route(group, host, LINK_INDEX_MESSAGES);
-    parts[0] = (struct iovec){&header, sizeof(header)};
-    group->engine->network->post(group->engine->network, &route, parts, count);
-    parts[0] = (struct iovec){0};
-}
-
-void group_pass_down(struct group *group, enum message_kind kind, struct iovec *parts, size_t count)
-{
-    for (uint32_t i = 0; i < group->overlay.count; i++)
-        if (group->overlay.stages[i].announces)
-            group_send(group, group->overlay.stages[i].peer, kind, parts, count);
-}
-
-void group_flood(struct group *group, uint32_t except, enum message_kind kind, struct iovec *parts,
-                 size_t count)
-{
-    for (uint32_t i = 0; i < group->overlay.count; i++)
-        add_contact(group, group->overlay.stages[i].peer);
-    for (size_t i = 0; i < group->contact_count; i++)
-        if (group->contacts[i] != except)
-            group_send(group, group->contacts[i], kind, parts, count);
-}
+#include "daemon/core/stream_gate.h"
 
 /* A daemon whose own ranks have gone still passes on the news of departures and faults, for as
  * long as any call may be running. */
@@ -160,10 +41,89 @@ static void settle(struct task *task)
         group_free(group);
 }
 
-void group_settle(struct group *group)
+/* Fails the calls that the group's fault does not spare. */
+static void sweep(struct task *task)
 {
-    if (group->settle_due)
+    struct group *group = container_of(task, struct group, fault.sweep);
+    group->fault.sweep_due = false;
+    bool spared = op_sweep(group);
+    spared |= p2p_sweep(group);
+    for (uint32_t slot = 0; slot < group->member_count; slot++)
+        stream_gate_fail_all(&group->members[slot]);
+    /* A stopped client must not hold the others' errors back. But its late copies could land in a
+     * window that a spared operation is using, so while there is one, they are awaited. */
+    for (uint32_t slot = 0; slot < group->member_count; slot++)
+        if (!spared || group->members[slot].departure)
+            window_abandon(&group->members[slot].window);
+    workspace_resume(&group->workspace);
+    group_settle(group);
+}
+
+struct group *group_new(struct engine *engine, struct roster *roster)
+{
+    const struct layout *layout = &roster->layout;
+    uint32_t count = layout_count(layout, roster->self);
+    struct group *group = xcalloc(1, sizeof(*group) + count * sizeof(struct member));
+    group->engine = engine;
+    group->roster = roster_hold(roster);
+    group->workspace = (struct workspace){&engine->executor, roster, fault_run_failed};
+    group->settle.run = settle;
+    group->fault.sweep.run = sweep;
+    group->next_deadline = NEVER;
+    group->peers = xcalloc(layout->hosts, sizeof(struct peer));
+    group->departures = xcalloc(layout->size, 1);
+    group->ordered_ceiling.calls = group->keyed_ceiling.calls = UINT64_MAX;
+    overlay_init(&group->overlay, layout->hosts, roster->self);
+    list_init(&group->rendezvous.ops);
+    list_init(&group->rendezvous.spare_ops);
+    list_init(&group->rendezvous.unpacked);
+    list_init(&group->postings.all);
+    group->history = history_new(count, engine->now);
+    group->member_count = count;
+    for (uint32_t slot = 0; slot < count; slot++) {
+        struct member *member = &group->members[slot];
+        member->group = group;
+        member->slot = slot;
+        member->rank = layout_rank(layout, roster->self, slot);
+        list_init(&member->calls);
+        list_init(&member->window.copies);
+        list_init(&member->outbox);
+    }
+    list_push(&engine->groups, &group->node);
+    map_insert(&engine->groups_by_id, &group->by_id, roster->id);
+    return group;
+}
+
+void group_free(struct group *group)
+{
+    for (uint32_t slot = 0; slot < group->member_count; slot++) {
+        assert(!group->members[slot].ops);
+        map_fini(&group->members[slot].gates);
+    }
+    history_retire(group);
+    op_free_all(group);
+    p2p_fini(group);
+    offload_fini(group);
+    workspace_fini(&group->workspace);
+    list_remove(&group->node);
+    map_remove(&group->engine->groups_by_id, &group->by_id);
+    roster_release(group->roster);
+    free(group->peers);
+    free(group->contacts);
+    free(group->departures);
+    free(group->fault.cause);
+    free(group->probe.sentence);
+    free(group);
+}
+
+void group_start(struct group *group)
+{
+    if (group->started)
         return;
-    group->settle_due = true;
-    engine_defer(group->engine, &group->settle, settle);
+    group->started = true;
+    peers_watch(group);
+    for (uint32_t slot = 0; slot < group->member_count; slot++)
+        if (group->members[slot].departure)
+            departure_announce(&group->members[slot]);
+    group_settle(group);
 }

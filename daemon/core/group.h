@@ -9,7 +9,8 @@
 #include "daemon/core/history.h"
 #include "daemon/core/member.h"
 #include "daemon/core/offload.h"
-#include "daemon/exec/cached_plan.h"
+
+#define NO_HOST UINT32_MAX
 
 struct fault {
     colld_status status; /* the first cause; COLLD_OK while the group works */
@@ -33,7 +34,7 @@ struct rendezvous {
 /* The sends and receives in flight. */
 struct postings {
     struct list all;
-    struct map mailboxes, offered;
+    struct map queues, offered;
     uint64_t transfers;
 };
 
@@ -79,33 +80,49 @@ struct group {
     struct probe probe;
     struct rendezvous rendezvous;
     struct postings postings;
-    struct handoff handoff;
-    struct program_cache programs;
-    struct lane *lanes[LANES]; /* made on first use */
+    struct group_offload offload;
+    struct workspace workspace;
 
     uint32_t member_count;
     struct member members[];
 };
 
-/* The first phase of forming: the group takes messages, but sends none. The caller then attaches a
- * ops to every member. The group frees itself once they are all released and no host needs it. */
+/* The first phase of forming: the group takes messages, but sends none. The caller then attaches
+ * every member. The group frees itself once they are all released and no host needs it. */
 struct group *group_new(struct engine *engine, struct roster *roster);
 /* The second phase, once every daemon has the group. Repeatable. */
 void group_start(struct group *group);
 
 /* Within the core. */
 void group_free(struct group *group);
+
 /* Soon releases the members that are finished, and frees the group if it is. */
-void group_settle(struct group *group);
-struct route group_route(const struct group *group, uint32_t host, uint32_t index);
+static inline void group_settle(struct group *group)
+{
+    if (!group->settle_due)
+        task_queue_push(&group->engine->executor.tasks, &group->settle);
+    group->settle_due = true;
+}
+
+/* Soon fails the calls that the group's fault does not spare. */
+static inline void group_sweep(struct group *group)
+{
+    if (!group->fault.sweep_due)
+        task_queue_push(&group->engine->executor.tasks, &group->fault.sweep);
+    group->fault.sweep_due = true;
+}
+
+/* peers.c: messages to the group's other hosts. */
+/* Opens the links to this host's partners in the agreement. */
+void peers_watch(struct group *group);
 /* `parts[0]` is left for the header. */
-void group_send(struct group *group, uint32_t host, enum message_kind kind, struct iovec *parts,
+void peers_send(struct group *group, uint32_t host, enum message_kind kind, struct iovec *parts,
                 size_t count);
 /* To this host's children in the tree that spreads news from host 0. */
-void group_pass_down(struct group *group, enum message_kind kind, struct iovec *parts,
+void peers_pass_down(struct group *group, enum message_kind kind, struct iovec *parts,
                      size_t count);
 /* To every contact but `except`. */
-void group_flood(struct group *group, uint32_t except, enum message_kind kind, struct iovec *parts,
+void peers_flood(struct group *group, uint32_t except, enum message_kind kind, struct iovec *parts,
                  size_t count);
 
 static inline const struct layout *group_layout(const struct group *group)

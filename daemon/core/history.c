@@ -48,8 +48,8 @@ void history_note_fault(const struct group *group)
 
 static void forget_oldest(struct engine *engine)
 {
-    struct history *history = list_take(&engine->remains, struct history, node);
-    engine->remains_count--;
+    struct history *history = list_take(&engine->retired, struct history, node);
+    engine->retired_count--;
     roster_release(history->roster);
     free(history->cause);
     free(history);
@@ -70,13 +70,13 @@ void history_retire(struct group *group)
         history->ranks[slot].last = group->members[slot].last;
         history->ranks[slot].departure = group->members[slot].departure;
     }
-    list_push(&engine->remains, &history->node);
-    if (++engine->remains_count > HISTORY_REMAINS)
+    list_push(&engine->retired, &history->node);
+    if (++engine->retired_count > HISTORY_RETIRED)
         forget_oldest(engine);
 }
 
-void history_free_remains(struct engine *engine)
+void history_free_retired(struct engine *engine)
 {
-    while (engine->remains_count)
+    while (engine->retired_count)
         forget_oldest(engine);
 }

@@ -7,7 +7,7 @@
 #include "daemon/core/member.h"
 
 #define HISTORY_CALLS 256 /* of each rank */
-#define HISTORY_REMAINS 8 /* broken groups that an engine remembers */
+#define HISTORY_RETIRED 8 /* broken groups that an engine remembers */
 #define RECORD_KEY_BYTES 20
 
 /* A call that has ended. */
@@ -41,7 +41,7 @@ struct history {
     uint64_t warned_at; /* when a stall was last logged */
 
     /* Set when the group goes. */
-    struct list node; /* in the engine's `remains`, oldest first */
+    struct list node; /* in the engine's `retired`, oldest first */
     struct roster *roster;
     colld_status status;
     char *cause;
@@ -55,6 +55,6 @@ void history_record(const struct call *call);
 void history_note_fault(const struct group *group);
 /* As the group is freed: keeps its history if it broke. */
 void history_retire(struct group *group);
-void history_free_remains(struct engine *engine);
+void history_free_retired(struct engine *engine);
 
 #endif

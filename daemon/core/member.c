@@ -1,6 +1,7 @@
 #include "daemon/core/member.h"
 
 #include "daemon/core/deadline.h"
+#include "daemon/core/departure.h"
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/group.h"
@@ -8,51 +9,25 @@
 #include "daemon/core/p2p.h"
 #include "daemon/core/stream_gate.h"
 
-size_t member_window_bytes(const struct engine_limits *limits, const struct tuning *tuning)
+size_t member_window_bytes(const struct engine *engine, const struct tuning *tuning)
 {
-    return (size_t)LANES * limits->window_slots * tuning->chunk_bytes;
+    return window_bytes(&engine->executor, tuning);
+}
+
+static void ask_for_copy(struct window *window, const struct client_copy *copy)
+{
+    struct member *member = container_of(window, struct member, window);
+    if (list_empty(&window->copies))
+        member->copies_moved = member->group->engine->now;
+    member->group->engine->told_client = true;
+    member->ops->copy(member->ops, copy);
 }
 
 void member_attach(struct member *member, struct member_ops *ops, char *windows)
 {
-    const struct engine_limits *limits = &member->group->engine->limits;
-    size_t bytes = member_window_bytes(limits, &member->group->roster->tuning) / LANES;
     member->ops = ops;
-    for (size_t lane = 0; lane < LANES; lane++)
-        pool_init(&member->windows[lane], windows + lane * bytes, limits->window_slots);
-}
-
-struct call_spec call_spec_of(const struct call *call)
-{
-    const struct roster *roster = call->member->group->roster;
-    return (struct call_spec){call->shape, call->counts, roster->layout.size,
-                              roster->flags & COLLD_REPRODUCIBLE, call->key != NULL};
-}
-
-static void complete(struct call *call)
-{
-    struct member *member = call->member;
-    list_remove(&call->node);
-    member->pending--;
-    history_record(call);
-    member->group->engine->told_client = true;
-    member->ops->complete(member->ops, call);
-    if (member->departure && !member->pending)
-        group_settle(member->group);
-}
-
-void call_fail(struct call *call)
-{
-    call->outcome = (struct outcome){.status = (uint8_t)call->member->group->fault.status};
-    complete(call);
-}
-
-void call_succeed(struct call *call, struct outcome outcome, uint64_t under_way_since)
-{
-    outcome.wait_ns = under_way_since - call->submitted;
-    outcome.run_ns = call->member->group->engine->now - under_way_since;
-    call->outcome = outcome;
-    complete(call);
+    member->window.ask = ask_for_copy;
+    window_attach(&member->window, &member->group->workspace, windows);
 }
 
 static void refuse_past_limit(struct call *call)
@@ -84,7 +59,7 @@ void member_submit(struct member *member, struct call *call)
     if (!p2p)
         call->sequence = call->key ? member->keyed_made++ : member->ordered_made++;
     call->submitted = group->engine->now;
-    call->under_way = call->waiting = false;
+    call->under_way = call->gated = false;
     member->last = (struct last_call){call->shape.kind, call->key, call->sequence, call->submitted};
     list_push(&member->calls, &call->node);
     deadline_arm(call);
@@ -92,50 +67,28 @@ void member_submit(struct member *member, struct call *call)
     if (++member->pending > CALLS_IN_FLIGHT_MAX)
         refuse_past_limit(call);
     else if (group->departed_count)
-        fault_check_call(call);
+        departure_check_call(call);
 
-    if (group->fault.status || (!call->held && !member->lines.count) || !held_keep(call))
+    if (group->fault.status || (!call->stream_busy && !member->gates.count) ||
+        !stream_gate_keep(call))
         arrive(call);
 }
 
 void member_ready(struct call *call)
 {
-    call->held = false;
-    for (struct call *next; call && held_take(call, &next); call = next) {
+    call->stream_busy = false;
+    for (struct call *next; call && stream_gate_take(call, &next); call = next) {
         if (call->member->group->departed_count)
-            fault_check_call(call); /* a send that waited here was passed over at the departure */
+            departure_check_call(
+                call); /* a send that waited here was passed over at the departure */
         arrive(call);
     }
-}
-
-void member_copy(struct member *member, struct client_copy *copy)
-{
-    if (list_empty(&member->copies))
-        member->copies_moved = member->group->engine->now;
-    list_push(&member->copies, &copy->node);
-    member->group->engine->told_client = true;
-    member->ops->copy(member->ops, copy);
 }
 
 bool member_copied(struct member *member, uint32_t count)
 {
     member->copies_moved = member->group->engine->now;
-    for (; count && !member->copies_abandoned; count--) {
-        if (list_empty(&member->copies))
-            return false;
-        struct client_copy *copy = list_take(&member->copies, struct client_copy, node);
-        copy->done(copy);
-    }
-    return true;
-}
-
-void member_abandon_copies(struct member *member)
-{
-    member->copies_abandoned = true;
-    while (!list_empty(&member->copies)) {
-        struct client_copy *copy = list_take(&member->copies, struct client_copy, node);
-        copy->done(copy);
-    }
+    return window_copied(&member->window, count);
 }
 
 void member_abort(struct member *member, const char *reason)
@@ -164,6 +117,6 @@ void member_depart(struct member *member, enum departure how)
 {
     member->departure = how;
     if (member->group->started)
-        fault_member_departed(member);
+        departure_announce(member);
     group_settle(member->group);
 }

@@ -2,18 +2,15 @@
 #ifndef CORE_MEMBER_H
 #define CORE_MEMBER_H
 
-#include "daemon/algo/plan.h"
-#include "daemon/base/list.h"
-#include "daemon/base/map.h"
-#include "daemon/exec/lane.h"
-#include "proto/frame.h"
+#include "daemon/exec/executor.h"
 #include "proto/queue.h"
 
-struct engine_limits;
+struct engine;
+struct run_party;
 
-/* A waiting call's place among those that must match in order; see held.h. */
-struct line {
-    struct map_node last; /* in the member's `lines`, while no call is behind it */
+/* A call's place among those that wait, and must match in order; see stream_gate.h. */
+struct gate_entry {
+    struct map_node last; /* in the member's `gates`, while no call is behind it */
     struct call *next;
     bool first;
 };
@@ -28,9 +25,9 @@ struct call {
     uint64_t tag;
     int32_t timeout_ms;
     struct party party;
-    char *in, *out; /* unless staged */
-    uint64_t bytes; /* of both */
-    bool held;      /* its input is not ready before member_ready() */
+    char *in, *out;   /* unless staged */
+    uint64_t bytes;   /* of both */
+    bool stream_busy; /* its input is not ready before member_ready() */
 
     struct outcome outcome;
 
@@ -40,24 +37,14 @@ struct call {
     uint64_t sequence; /* among this rank's ordered calls, or its keyed ones */
     uint64_t submitted, deadline;
     bool under_way; /* every rank concerned is known to have called */
-    bool waiting;   /* it is held, or behind a call that is */
-    struct line line;
-};
-
-/* Asks the client to copy between a staged buffer and its window. */
-struct client_copy {
-    struct list node;
-    struct call *call;
-    bool fetches;
-    uint64_t offset, bytes;
-    char *window;
-    void (*done)(struct client_copy *copy);
+    bool gated;     /* its stream is busy, or that of a call ahead of it */
+    struct gate_entry gate;
 };
 
 /* None of these may call into the core. */
 struct member_ops {
     void (*complete)(struct member_ops *ops, struct call *call);
-    /* The client carries copies out in order, and the client reports them with member_copied(). */
+    /* The client carries copies out in order, and reports them with member_copied(). */
     void (*copy)(struct member_ops *ops, const struct client_copy *copy);
     /* Comes once, before any call fails. */
     void (*broken)(struct member_ops *ops, colld_status status, const char *cause);
@@ -82,23 +69,21 @@ struct member {
     uint32_t pending;
     uint64_t ordered_made, keyed_made;
     struct last_call last;
-    struct map lines;
+    struct map gates;
 
-    struct pool windows[LANES];
-    struct list copies;
-    uint64_t copies_moved; /* when the oldest of them became that */
-    bool copies_abandoned;
+    struct window window;
+    uint64_t copies_moved; /* when the oldest of its copies became that */
 
     struct list outbox; /* sends that have yet to be offered, in order */
 };
 
 /* The memory that a member needs for staging. */
-size_t member_window_bytes(const struct engine_limits *limits, const struct tuning *tuning);
+size_t member_window_bytes(const struct engine *engine, const struct tuning *tuning);
 void member_attach(struct member *member, struct member_ops *ops, char *windows);
 
-/* The call completes exactly once, in an engine_run() or a later entry into the core. */
+/* The call completes exactly once, perhaps before this returns. */
 void member_submit(struct member *member, struct call *call);
-/* The input of a held call, which has not completed, is ready now. */
+/* The input of a call whose stream was busy, and which has not completed, is ready now. */
 void member_ready(struct call *call);
 /* The client has carried out `count` more copies. False if it was not asked for so many. */
 bool member_copied(struct member *member, uint32_t count);
@@ -107,13 +92,11 @@ void member_abort(struct member *member, const char *reason);
 void member_fail_join(struct member *member, const char *reason);
 void member_depart(struct member *member, enum departure how);
 
-/* Within the core. */
-void member_copy(struct member *member, struct client_copy *copy);
-/* Stops waiting for the client's copies. The member's windows must never be used again. */
-void member_abandon_copies(struct member *member);
+/* call.c */
+struct call_spec call_spec_of(const struct call *call);
+struct run_party call_party(struct call *call);
 /* With the group's failure, or with `outcome`. */
 void call_fail(struct call *call);
 void call_succeed(struct call *call, struct outcome outcome, uint64_t under_way_since);
-struct call_spec call_spec_of(const struct call *call);
 
 #endif

@@ -14,7 +14,7 @@ static bool is_placed_well(const struct op *op, struct text *why)
         const struct call *call = op->calls[slot];
         uint8_t place = call->party.place;
         if (place != PLACE_HOST && !on_place[place] &&
-            (!group->handoff.team || group->handoff.mates[slot].place == place)) {
+            (!group->offload.team || group->offload.ranks[slot].place == place)) {
             on_place[place] = call;
             continue;
         }
@@ -35,40 +35,40 @@ static bool is_placed_well(const struct op *op, struct text *why)
 static bool open_team(const struct op *op, struct text *why)
 {
     struct group *group = op->group;
-    struct handoff *handoff = &group->handoff;
-    struct fabric *fabric = group->engine->fabric;
-    if (!fabric) {
+    struct group_offload *offload = &group->offload;
+    struct offload *nccl = group->engine->offload;
+    if (!nccl) {
         text_set(why, "the daemon on %s was built without NCCL's header",
                  group->roster->hosts[group->roster->self].name);
         return false;
     }
-    handoff->mates = xrealloc(handoff->mates, group->member_count, sizeof(struct teammate));
+    offload->ranks = xrealloc(offload->ranks, group->member_count, sizeof(struct nccl_rank));
     for (uint32_t slot = 0; slot < group->member_count; slot++)
-        handoff->mates[slot] =
-            (struct teammate){group->members[slot].rank, op->calls[slot]->party.place};
-    handoff->team =
-        fabric->open(fabric, group_layout(group)->size, handoff->mates, group->member_count, why);
-    return handoff->team;
+        offload->ranks[slot] =
+            (struct nccl_rank){group->members[slot].rank, op->calls[slot]->party.place};
+    offload->team =
+        nccl->open(nccl, group_layout(group)->size, offload->ranks, group->member_count, why);
+    return offload->team;
 }
 
-bool handoff_vote(struct op *op)
+bool offload_vote(struct op *op)
 {
     struct group *group = op->group;
     struct call_spec spec = call_spec_of(op->first);
     bool named = spec.shape.algorithm == ALGORITHM_NCCL;
     if (!spec.shape.count)
         return false; /* it has no buffers, and as a plan it is empty */
-    /* What rides in the agreement is finished by the time that the fabric could start. */
+    /* What rides in the agreement is finished by the time that NCCL could start. */
     if (!named &&
         (!group->roster->tuning.prefers_nccl || spec.shape.algorithm != ALGORITHM_AUTO ||
          op->choice.algorithm == ALGORITHM_DOUBLING || !spec_allows(&spec, ALGORITHM_NCCL)))
         return false;
     struct text why = {0};
-    if (is_placed_well(op, &why) && (group->handoff.team || open_team(op, &why))) {
-        op->handed =
-            xcalloc(1, sizeof(struct handed) + group->member_count * sizeof(struct fabric_buffers));
-        op->handed->op = op;
-        group->handoff.voters++;
+    if (is_placed_well(op, &why) && (group->offload.team || open_team(op, &why))) {
+        op->offloaded = xcalloc(1, sizeof(struct op_offload) +
+                                       group->member_count * sizeof(struct offload_buffers));
+        op->offloaded->op = op;
+        group->offload.voters++;
         return true;
     }
     op->agreement.declined = true;
@@ -76,113 +76,99 @@ bool handoff_vote(struct op *op)
         struct text cause;
         describe_call(&cause, op->first);
         text_add(&cause, "algorithm \"nccl\" cannot serve this call: %s", why.chars);
-        op->agreement.stopped = true;
+        op->state = OP_DISPUTED;
         fault_raise(group, COLLD_ERR_UNSUPPORTED, &cause, SPARE_NONE);
     }
     return true;
 }
 
-static void on_done(struct fabric_job *job, const char *error)
-{
-    const struct handed *handed = container_of(job, struct handed, job);
-    if (error)
-        fault_device(handed->op->first, error);
-    op_ran(handed->op, error != NULL);
-}
-
 static void submit_waiting(struct group *group)
 {
-    struct handoff *handoff = &group->handoff;
+    struct group_offload *offload = &group->offload;
     for (struct task *task;
-         (handoff->has_id || handoff->aborted) && (task = task_queue_pop(&handoff->waiting));) {
-        group->engine->fabric->submit(handoff->team, container_of(task, struct fabric_job, task));
+         (offload->has_id || offload->aborted) && (task = task_queue_pop(&offload->waiting));) {
+        group->engine->offload->submit(offload->team, container_of(task, struct offload_job, task));
     }
 }
 
 static void spread_id(struct group *group)
 {
-    struct iovec parts[] = {{0}, {group->handoff.id, FABRIC_ID_BYTES}};
-    group->handoff.has_id = true;
-    group_pass_down(group, MESSAGE_FABRIC_ID, parts, COUNT_OF(parts));
+    struct iovec parts[] = {{0}, {group->offload.id, OFFLOAD_ID_BYTES}};
+    group->offload.has_id = true;
+    peers_pass_down(group, MESSAGE_OFFLOAD_ID, parts, COUNT_OF(parts));
     submit_waiting(group);
 }
 
-static void on_id_made(struct fabric_job *job, const char *error)
+static void on_id_made(struct offload_job *job, const char *error)
 {
-    struct group *group = container_of(job, struct group, handoff.ask);
-    struct handoff *handoff = &group->handoff;
+    struct group *group = container_of(job, struct group, offload.ask);
+    struct group_offload *offload = &group->offload;
     if (!error)
         spread_id(group);
-    else if (handoff->waiting.first)
-        fault_device(container_of(handoff->waiting.first, struct handed, job.task)->op->first,
+    else if (offload->waiting.first)
+        fault_device(container_of(offload->waiting.first, struct op_offload, job.task)->op->first,
                      error);
 }
 
-bool handoff_on_id(struct group *group, uint32_t from, struct reader *reader)
+bool offload_on_id(struct group *group, uint32_t from, struct reader *reader)
 {
-    if (from > group->roster->self || group->handoff.has_id ||
-        !reader_take(reader, group->handoff.id, FABRIC_ID_BYTES))
+    if (from > group->roster->self || group->offload.has_id ||
+        !reader_take(reader, group->offload.id, OFFLOAD_ID_BYTES))
         return false;
     spread_id(group);
     return true;
 }
 
-void handoff_start(struct op *op)
+void offload_start(struct op *op, void (*done)(struct offload_job *, const char *))
 {
     struct group *group = op->group;
-    struct handoff *handoff = &group->handoff;
-    struct handed *handed = op->handed;
+    struct group_offload *offload = &group->offload;
+    struct op_offload *offloaded = op->offloaded;
     op->choice = (struct choice){.algorithm = ALGORITHM_NCCL, .channels = 1, .steps = 1};
-    handed->started = true;
-    handed->job = (struct fabric_job){.shape = op->first->shape,
-                                      .id = handoff->id,
-                                      .buffers = (struct fabric_buffers *)(handed + 1),
-                                      .done = on_done};
+    op->state = OP_OFFLOADED;
+    offloaded->job = (struct offload_job){.shape = op->first->shape,
+                                          .id = offload->id,
+                                          .buffers = (struct offload_buffers *)(offloaded + 1),
+                                          .done = done};
     for (uint32_t slot = 0; slot < group->member_count; slot++)
-        handed->job.buffers[slot] =
-            (struct fabric_buffers){op->calls[slot]->in, op->calls[slot]->out};
-    task_queue_push(&handoff->waiting, &handed->job.task);
-    if (!handoff->used && group->roster->self == 0) {
-        handoff->ask = (struct fabric_job){.id = handoff->id, .done = on_id_made};
-        group->engine->fabric->submit(handoff->team, &handoff->ask);
+        offloaded->job.buffers[slot] =
+            (struct offload_buffers){op->calls[slot]->in, op->calls[slot]->out};
+    task_queue_push(&offload->waiting, &offloaded->job.task);
+    if (!offload->used && group->roster->self == 0) {
+        offload->ask = (struct offload_job){.id = offload->id, .done = on_id_made};
+        group->engine->offload->submit(offload->team, &offload->ask);
     }
-    handoff->used = true;
+    offload->used = true;
     submit_waiting(group);
 }
 
-/* The fabric cannot drop one operation and keep the rest, so those that were spared go too. */
-bool handoff_cancel(struct op *op)
+void offload_abort(struct group *group)
 {
-    struct group *group = op->group;
-    struct handoff *handoff = &group->handoff;
-    if (!op->handed || !op->handed->started)
-        return false;
-    group->engine->fabric->abort(handoff->team);
-    handoff->aborted = true;
+    group->engine->offload->abort(group->offload.team);
+    group->offload.aborted = true;
     submit_waiting(group); /* which fails them, after the job that makes the id */
-    return true;
 }
 
 static void close_team(struct group *group)
 {
-    group->engine->fabric->close(group->handoff.team);
-    group->handoff.team = NULL;
+    group->engine->offload->close(group->offload.team);
+    group->offload.team = NULL;
 }
 
-void handoff_forget(struct op *op)
+void offload_forget(struct op *op)
 {
-    struct handoff *handoff = &op->group->handoff;
-    if (!op->handed)
+    struct group_offload *offload = &op->group->offload;
+    if (!op->offloaded)
         return;
-    free(op->handed);
-    if (--handoff->voters == 0 && !handoff->used)
-        close_team(
-            op->group); /* other hosts declined, and another group may have use for the GPUs */
+    free(op->offloaded);
+    /* If other hosts declined, another group may have use for the GPUs. */
+    if (--offload->voters == 0 && !offload->used)
+        close_team(op->group);
 }
 
-void handoff_fini(struct group *group)
+void offload_fini(struct group *group)
 {
-    if (group->handoff.team)
+    if (group->offload.team)
         close_team(group);
-    free(group->handoff.mates);
+    free(group->offload.ranks);
 }

@@ -1,148 +1,27 @@
 #include "daemon/core/op.h"
 
-#include <stdlib.h>
-
 #include "daemon/core/agree.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/mismatch.h"
 
-/* What a burst leaves behind for reuse. */
-#define SPARE_OPS_MAX 64
 /* Ordered payloads in flight, in chunks. All hosts admit them oldest first, so this stalls nothing,
  * and it bounds what peers send ahead too. */
 #define PACKED_CHUNKS_MAX 16
 
-static struct key *find_key(struct group *group, struct op_name name)
-{
-    map_each_match (node, &group->rendezvous.by_key, hash_bytes(name.key, name.key_bytes)) {
-        struct key *key = container_of(node, struct key, by_key);
-        if (key->length == name.key_bytes && memcmp(key->bytes, name.key, key->length) == 0)
-            return key;
-    }
-    return NULL;
-}
-
-static struct key *key_new(struct group *group, struct op_name name)
-{
-    size_t cursors = group->member_count * sizeof(struct op *);
-    struct key *key = xcalloc(1, sizeof(*key) + cursors + name.key_bytes);
-    key->bytes = memcpy((char *)(key + 1) + cursors, name.key, name.key_bytes);
-    key->length = name.key_bytes;
-    list_init(&key->ops);
-    map_insert(&group->rendezvous.by_key, &key->by_key, hash_bytes(name.key, name.key_bytes));
-    return key;
-}
-
-static void leave_key(struct op *op)
-{
-    struct key *key = op->key;
-    if (!key)
-        return;
-    op->key = NULL;
-    op->name.key = op->first ? op->first->key : "";
-    list_remove(&op->key_node);
-    for (uint32_t slot = 0; slot < op->group->member_count; slot++)
-        if (key->newest_called[slot] == op)
-            key->newest_called[slot] = NULL;
-    if (list_empty(&key->ops)) {
-        map_remove(&op->group->rendezvous.by_key, &key->by_key);
-        free(key);
-    }
-}
-
-/* hash_mix() is one to one in each argument, so equal hashes are equal numbers. */
-static struct op *find_numbered(const struct map *map, uint64_t number)
-{
-    struct map_node *node = map_find(map, hash_mix(0, number));
-    return node ? container_of(node, struct op, by_number) : NULL;
-}
-
-static void number(struct op *op, struct map *map, uint64_t value)
-{
-    op->numbered_in = map;
-    map_insert(map, &op->by_number, hash_mix(0, value));
-}
-
-static void unnumber(struct op *op)
-{
-    if (op->numbered_in)
-        map_remove(op->numbered_in, &op->by_number);
-    op->numbered_in = NULL;
-}
-
-struct op *op_find(struct group *group, struct op_name name)
-{
-    if (!name.key)
-        return find_numbered(&group->rendezvous.by_sequence, name.sequence);
-    struct key *key = find_key(group, name);
-    return key ? list_first(&key->ops, struct op, key_node) : NULL;
-}
-
-struct op *op_next(const struct op *op)
-{
-    if (!op->key || op->key_node.next == &op->key->ops)
-        return NULL;
-    return container_of(op->key_node.next, struct op, key_node);
-}
-
-struct op *op_new(struct group *group, struct op_name name)
-{
-    struct rendezvous *rendezvous = &group->rendezvous;
-    size_t calls_bytes = group->member_count * sizeof(struct call *);
-    struct op *op;
-    if (rendezvous->spare_count) {
-        op = list_take(&rendezvous->spare_ops, struct op, node);
-        rendezvous->spare_count--;
-        *op = (struct op){.payload = op->payload, .payload_capacity = op->payload_capacity};
-        memset(op->calls, 0, calls_bytes);
-    } else {
-        op = xcalloc(1, sizeof(*op) + calls_bytes);
-    }
-    op->group = group;
-    op->name = name;
-    list_init(&op->unpacked_node);
-    list_push(&rendezvous->ops, &op->node);
-    if (name.key) {
-        op->key = find_key(group, name);
-        if (!op->key)
-            op->key = key_new(group, name);
-        op->name.key = op->key->bytes;
-        list_push(&op->key->ops, &op->key_node);
-    } else {
-        number(op, &rendezvous->by_sequence, name.sequence);
-    }
-    return op;
-}
-
-static void op_destroy(struct op *op)
-{
-    free(op->payload);
-    free(op);
-}
+static void pack_waiting(struct group *group);
+static void advance(struct op *op);
 
 static void op_free(struct op *op)
 {
     struct group *group = op->group;
-    struct rendezvous *rendezvous = &group->rendezvous;
     if (op_is_matched(op) && group_layout(group)->hosts > 1)
         group->engine->expecting--;
-    op->first = NULL;
-    leave_key(op);
-    unnumber(op);
     agree_fini(op);
-    handoff_forget(op);
+    offload_forget(op);
     list_remove(&op->unpacked_node);
-    rendezvous->packed_bytes -= op->name.key ? 0 : op->payload_bytes;
-    list_remove(&op->node);
-    if (rendezvous->spare_count == SPARE_OPS_MAX) {
-        op_destroy(op);
-        return;
-    }
-    list_push(rendezvous->spare_ops.next, &op->node);
-    rendezvous->spare_count++;
+    group->rendezvous.packed_bytes -= op->name.key ? 0 : op->payload_bytes;
+    rendezvous_remove(op);
 }
-
-static void pack_waiting(struct group *group);
 
 static void finish(struct op *op)
 {
@@ -153,62 +32,72 @@ static void finish(struct op *op)
                               .source = -1,
                               .algorithm = (uint8_t)op->choice.algorithm,
                               .channels = (uint8_t)op->choice.channels};
+    bool fails = op->state == OP_FAILING;
     for (uint32_t slot = 0; slot < group->member_count; slot++) {
-        if (!op->doomed)
+        if (!fails)
             call_succeed(op->calls[slot], outcome, op->agreed_at);
         else if (op->calls[slot])
             call_fail(op->calls[slot]);
     }
-    bool doomed = op->doomed;
     op_free(op);
-    if (doomed)
+    if (fails)
         return;
     if (group->fault.status)
-        fault_sweep_soon(group);
+        group_sweep(group);
     pack_waiting(group);
 }
 
-void op_ran(struct op *op, bool failed)
+/* Its plan, or NCCL, has stopped touching its buffers. */
+static void ran(struct op *op, bool failed)
 {
-    op->doomed |= failed;
-    if (!op->doomed && !op->agreement.packed) {
-        op->agreement.packed = true;
-        agree_advance(op);
-        return;
-    }
-    op->ran = true;
-    if (op->doomed || op->agreement.done)
+    if (failed)
+        op->state = OP_FAILING;
+    if (op->state == OP_PACKING || op->state == OP_RUNNING_AHEAD) {
+        op->state = OP_AGREEING;
+        advance(op);
+    } else if (op->state != OP_DISPUTED) {
         finish(op);
+    }
+}
+
+static void offload_done(struct offload_job *job, const char *error)
+{
+    struct op *op = container_of(job, struct op_offload, job)->op;
+    if (error)
+        fault_device(op->first, error);
+    ran(op, error != NULL);
 }
 
 static void run_done(struct run *run)
 {
-    op_ran(container_of(run, struct op, run), run->failed);
+    ran(container_of(run, struct op, run), run->failed);
 }
 
-static void start_run(struct op *op, enum plan_part part)
+static void start_run(struct op *op, enum op_state state, enum plan_part part)
 {
     struct group *group = op->group;
+    struct call_spec spec = call_spec_of(op->first);
     struct run *run = &op->run;
-    run->group = group;
-    run->program = program_get(op->calls, group->member_count, &op->first->shape, part, op->choice);
-    run->calls = op->calls;
+    op->state = state;
+    run->workspace = &group->workspace;
+    run->parties = op->parties;
+    run->party_count = group->member_count;
     run->payload = op->payload;
     run->lane = op->announced ? LANE_KEYED : LANE_ORDERED;
     if (part != PART_WHOLE)
         run->lane = LANE_LOCAL;
-    else if (run->program->plan->uses_links)
+    else if (group_layout(group)->hosts > 1)
         run->operation = agree_digest(op);
     run->done = run_done;
-    run_start(run);
+    run_start(run, &spec, part, op->choice);
 }
 
 static void start_whole(struct op *op)
 {
-    if (op->handed && !op->agreement.declined)
-        handoff_start(op);
+    if (op->offloaded && !op->agreement.declined)
+        offload_start(op, offload_done);
     else
-        start_run(op, PART_WHOLE);
+        start_run(op, OP_RUNNING, PART_WHOLE);
 }
 
 static bool rides_agreement(const struct op *op)
@@ -220,7 +109,7 @@ static void pack(struct op *op)
 {
     agree_begin(op, true);
     op->group->rendezvous.packed_bytes += op->name.key ? 0 : op->payload_bytes;
-    start_run(op, PART_PACK);
+    start_run(op, OP_PACKING, PART_PACK);
 }
 
 static void pack_waiting(struct group *group)
@@ -233,14 +122,13 @@ static void pack_waiting(struct group *group)
 
 static void mark_agreed(struct op *op)
 {
-    op->agreement.packed = op->agreement.done = true;
     op->agreed_at = op->group->engine->now;
     for (uint32_t slot = 0; slot < op->group->member_count; slot++)
         op->calls[slot]->under_way = true;
-    leave_key(op);
+    rendezvous_leave_key(op);
     struct group *group = op->group;
     if (op->name.key && ++group->rendezvous.keyed_agreed == group->fault.spared.keyed)
-        fault_sweep_soon(group); /* the other keyed operations will never be agreed */
+        group_sweep(group); /* the other keyed operations will never be agreed */
 }
 
 static void start_announced(struct group *group)
@@ -249,39 +137,67 @@ static void start_announced(struct group *group)
     while (buffer_size(&rendezvous->announced)) {
         uint64_t ticket;
         memcpy(&ticket, buffer_data(&rendezvous->announced), sizeof(ticket));
-        struct op *op = find_numbered(&rendezvous->by_ticket, ticket);
+        struct op *op = rendezvous_numbered(&rendezvous->by_ticket, ticket);
         if (!op)
             return;
         buffer_consume(&rendezvous->announced, sizeof(ticket));
-        unnumber(op);
+        rendezvous_file(op, NULL, 0);
         start_whole(op);
     }
 }
 
-void op_announce(struct group *group, uint64_t ticket)
+static void announce(struct group *group, uint64_t ticket)
 {
     struct iovec parts[] = {{0}, {&ticket, sizeof(ticket)}};
-    group_pass_down(group, MESSAGE_ANNOUNCE, parts, COUNT_OF(parts));
+    peers_pass_down(group, MESSAGE_ANNOUNCE, parts, COUNT_OF(parts));
     buffer_append(&group->rendezvous.announced, &ticket, sizeof(ticket));
     start_announced(group);
 }
 
-void op_agreed(struct op *op)
+static void agreed(struct op *op)
 {
     struct group *group = op->group;
     mark_agreed(op);
     if (rides_agreement(op)) {
-        start_run(op, PART_UNPACK);
+        start_run(op, OP_RUNNING, PART_UNPACK);
     } else if (op->announced) {
-        unnumber(op);
-        number(op, &group->rendezvous.by_ticket, op->agreement.ticket);
+        op->state = OP_AWAITING_TURN;
+        rendezvous_file(op, &group->rendezvous.by_ticket, op->agreement.ticket);
         if (group->roster->self == 0)
-            op_announce(group, op->agreement.ticket);
+            announce(group, op->agreement.ticket);
         else
             start_announced(group);
-    } else if (op->ran) {
+    } else if (op->state == OP_RUNNING_AHEAD) {
+        op->state = OP_RUNNING;
+    } else {
         finish(op);
     }
+}
+
+/* Once it is agreed, the next under its key gets its turn. */
+static void advance(struct op *op)
+{
+    for (struct op *next; op && agree_advance(op); op = next) {
+        next = op_next(op);
+        agreed(op);
+    }
+}
+
+bool op_on_agree(struct group *group, uint32_t from, struct reader *reader)
+{
+    struct op *op = NULL;
+    bool valid = agree_receive(group, from, reader, &op);
+    advance(op);
+    return valid;
+}
+
+bool op_on_announce(struct group *group, uint32_t from, struct reader *reader)
+{
+    uint64_t ticket;
+    if (from > group->roster->self || !reader_take(reader, &ticket, sizeof(ticket)))
+        return false;
+    announce(group, ticket);
+    return true;
 }
 
 static void matched(struct op *op)
@@ -292,11 +208,13 @@ static void matched(struct op *op)
     bool alone = roster->layout.hosts == 1;
     group->engine->expecting += !alone;
     group->rendezvous.ordered_matched += !op->name.key;
-    if (spec.shape.kind == CALL_ALL_TO_ALL_V && !mismatch_check_local_counts(op))
+    if (spec.shape.kind == CALL_ALL_TO_ALL_V && !mismatch_check_local_counts(op)) {
+        op->state = OP_DISPUTED;
         return;
+    }
     op->choice = cost_choose(&spec, &roster->layout, &roster->tuning);
-    op->announced = handoff_vote(op) || op->name.key;
-    if (op->agreement.stopped)
+    op->announced = offload_vote(op) || op->name.key;
+    if (op->state == OP_DISPUTED)
         return;
     if (alone) {
         mark_agreed(op);
@@ -308,33 +226,24 @@ static void matched(struct op *op)
         return;
     }
     if (rides_agreement(op)) {
+        op->state = OP_QUEUED;
         list_push(&group->rendezvous.unpacked, &op->unpacked_node);
         pack_waiting(group);
         return;
     }
     agree_begin(op, false);
-    op->agreement.packed = true;
+    op->state = OP_AGREEING;
     if (!op->announced)
-        start_run(op, PART_WHOLE);
-    agree_advance(op);
-}
-
-/* The oldest operation of the call's name that this rank has not called. */
-static struct op *op_for(const struct call *call)
-{
-    struct group *group = call->member->group;
-    struct op_name name = {call->key, call->key_bytes, call->key ? 0 : call->sequence};
-    struct op *op = op_find(group, name);
-    if (op && op->key && op->key->newest_called[call->member->slot])
-        op = op_next(op->key->newest_called[call->member->slot]);
-    return op ? op : op_new(group, name);
+        start_run(op, OP_RUNNING_AHEAD, PART_WHOLE);
+    advance(op);
 }
 
 void op_submit(struct call *call)
 {
-    struct op *op = op_for(call);
+    struct op *op = rendezvous_for(call);
     uint32_t slot = call->member->slot;
     op->calls[slot] = call;
+    op->parties[slot] = call_party(call);
     if (op->key)
         op->key->newest_called[slot] = op;
     if (!op->first)
@@ -346,17 +255,6 @@ void op_submit(struct call *call)
         matched(op);
 }
 
-uint64_t rendezvous_agreed_count(struct group *group)
-{
-    uint64_t count = group->rendezvous.ordered_matched;
-    list_each (node, &group->rendezvous.ops) {
-        const struct op *op = container_of(node, struct op, node);
-        if (!op->name.key && !op->agreement.done)
-            count = min_u64(count, op->name.sequence);
-    }
-    return count;
-}
-
 static bool is_spared(const struct op *op)
 {
     const struct spared *spared = &op->group->fault.spared;
@@ -365,10 +263,10 @@ static bool is_spared(const struct op *op)
     if (!op->name.key)
         return op->name.sequence < spared->ordered;
     return spared->keyed &&
-           (op->agreement.done || op->group->rendezvous.keyed_agreed < spared->keyed);
+           (op_is_agreed(op) || op->group->rendezvous.keyed_agreed < spared->keyed);
 }
 
-/* Ordered and keyed operations share one line of announcements, but are spared by separate rules.
+/* Ordered and keyed operations share one queue of announcements, but are spared by separate rules.
  * So the ticket of one that fails may stand before that of one that is spared, and block it for
  * good. */
 static bool may_block_announcements(const struct group *group)
@@ -378,8 +276,8 @@ static bool may_block_announcements(const struct group *group)
     bool ordered = false;
     list_each (node, &group->rendezvous.ops) {
         const struct op *op = container_of(node, struct op, node);
-        if (!op->announced || rides_agreement(op) || op->run.active ||
-            (op->handed && op->handed->started))
+        if (!op->announced || rides_agreement(op) || op->run.active || op->state == OP_OFFLOADED ||
+            op->state == OP_FAILING)
             continue;
         *(is_spared(op) ? &spared : &failing) = true;
         ordered |= !op->name.key;
@@ -387,38 +285,35 @@ static bool may_block_announcements(const struct group *group)
     return spared && failing && ordered;
 }
 
-bool rendezvous_sweep(struct group *group)
+bool op_sweep(struct group *group)
 {
     if (may_block_announcements(group))
         fault_spare_nothing(group);
     bool any_spared = false;
     list_each (node, &group->rendezvous.ops) {
         struct op *op = container_of(node, struct op, node);
-        if (op->doomed)
+        if (op->state == OP_FAILING)
             continue;
         if (is_spared(op)) {
             any_spared = true;
             continue;
         }
-        op->doomed = true;
-        unnumber(op);
+        bool in_nccl = op->state == OP_OFFLOADED;
+        op->state = OP_FAILING;
+        rendezvous_file(op, NULL, 0);
         if (op->run.active)
             run_cancel(&op->run);
-        else if (!handoff_cancel(op))
+        else if (in_nccl)
+            offload_abort(group);
+        else
             finish(op);
     }
     return any_spared;
 }
 
-void rendezvous_fini(struct group *group)
+void op_free_all(struct group *group)
 {
-    struct rendezvous *rendezvous = &group->rendezvous;
-    list_each (node, &rendezvous->ops)
+    list_each (node, &group->rendezvous.ops)
         op_free(container_of(node, struct op, node)); /* only other hosts have called these */
-    while (!list_empty(&rendezvous->spare_ops))
-        op_destroy(list_take(&rendezvous->spare_ops, struct op, node));
-    map_fini(&rendezvous->by_sequence);
-    map_fini(&rendezvous->by_key);
-    map_fini(&rendezvous->by_ticket);
-    buffer_fini(&rendezvous->announced);
+    rendezvous_fini(group);
 }

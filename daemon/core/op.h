@@ -1,16 +1,40 @@
 /* An operation is the matched calls of all ranks. Here, the calls of this host's ranks meet, by
  * sequence number or by key; agree.h then compares the result with the other hosts'.
  *
- *   small:          matched, packed, agreed, unpacked
- *   large, ordered: matched, then run while the agreement goes on
- *   large, keyed:   matched, agreed, announced by host 0, run
+ *                            GATHERING
+ *          small .---------------+---------------. large and ordered
+ *             QUEUED             | keyed, or     |
+ *             PACKING            | for NCCL      |
+ *             AGREEING        AGREEING     RUNNING_AHEAD --- its plan ends first --> AGREEING
+ *   - - - - - - -|- - - - - - - -|- - - - - - - -|- - - - - agreed - - - - - - - - - - -|- -
+ *                |         AWAITING_TURN         |                                      |
+ *             RUNNING   RUNNING or OFFLOADED  RUNNING                                   |
+ *                '---------------+---------------'--------------------------------------'
+ *                       every call succeeds
  *
- * None succeeds before it is agreed. */
+ * With one host, GATHERING leads straight to RUNNING or OFFLOADED. A mismatch leads from any state
+ * above the line to DISPUTED, and a fault that does not spare the operation from any to FAILING.
+ *
+ * Invariant: no call succeeds before its operation has crossed the line, and no call ends while a
+ * plan or NCCL may still touch its buffers. */
 #ifndef CORE_OP_H
 #define CORE_OP_H
 
 #include "daemon/core/group.h"
 #include "daemon/exec/run.h"
+
+enum op_state {
+    OP_GATHERING,     /* some rank on this host has yet to call */
+    OP_QUEUED,        /* for room for its payload */
+    OP_PACKING,       /* from the inputs to the payload */
+    OP_AGREEING,      /* and nothing runs */
+    OP_RUNNING_AHEAD, /* of the agreement */
+    OP_DISPUTED,      /* the agreement has stopped for good, and a fault is coming */
+    OP_FAILING,       /* its calls fail once its buffers are idle */
+    OP_AWAITING_TURN, /* in the order that host 0 announces */
+    OP_RUNNING,       /* its plan, or from the payload to the outputs */
+    OP_OFFLOADED
+};
 
 struct op_name {
     const char *key; /* NULL for an ordered operation */
@@ -29,18 +53,18 @@ struct key {
 };
 
 struct agreement {
-    bool packed, sent, done;
-    bool stopped;  /* by a mismatch or a refusal */
-    bool declined; /* see handoff.h */
     uint32_t stage;
+    bool sent;     /* this stage's message */
+    bool declined; /* see offload.h */
     uint64_t ticket, balance;
-    uint64_t known_start, known_end;  /* the bytes of the payload that are in hand */
-    struct letter *inbox[STAGES_MAX]; /* messages that came before their stage */
+    uint64_t known_start, known_end;       /* the bytes of the payload that are in hand */
+    struct stage_input *inbox[STAGES_MAX]; /* messages that came before their stage */
 };
 
 struct op {
     struct group *group;
     struct list node;
+    enum op_state state;
     struct op_name name;
     struct map_node by_number; /* by sequence, or by ticket while it awaits its announcement */
     struct map *numbered_in;
@@ -55,37 +79,47 @@ struct op {
     char *payload;
     size_t payload_bytes, payload_capacity;
     uint64_t agreed_at;
-    bool announced; /* it starts in the order that host 0 announces */
-    bool ran, doomed;
-    struct handed *handed; /* if this host has voted for the fabric */
+    bool announced;               /* it starts in the order that host 0 announces */
+    struct op_offload *offloaded; /* if this host has voted for NCCL */
     struct run run;
-    struct call *calls[]; /* by member */
+    struct run_party *parties; /* by member */
+    struct call *calls[];      /* by member */
 };
 
-void op_submit(struct call *call);
-
-/* The oldest operation of this name that is in flight (if keyed, not yet agreed), or NULL. */
-struct op *op_find(struct group *group, struct op_name name);
-/* One more, after any of the same key. */
-struct op *op_new(struct group *group, struct op_name name);
-/* The next under the same key, or NULL. */
-struct op *op_next(const struct op *op);
 static inline bool op_is_matched(const struct op *op)
 {
     return op->arrived == op->group->member_count;
 }
 
-/* Its plan, or the fabric, has stopped touching its buffers. */
-void op_ran(struct op *op, bool failed);
+static inline bool op_is_agreed(const struct op *op)
+{
+    return op->state >= OP_AWAITING_TURN;
+}
 
-/* From the agreement. */
-void op_agreed(struct op *op);
-void op_announce(struct group *group, uint64_t ticket);
+void op_submit(struct call *call);
+/* These two return false if the message is malformed. */
+bool op_on_agree(struct group *group, uint32_t from, struct reader *reader);
+bool op_on_announce(struct group *group, uint32_t from, struct reader *reader);
+/* Fails what the group's fault does not spare. Returns whether anything is spared. */
+bool op_sweep(struct group *group);
+void op_free_all(struct group *group);
 
+/* rendezvous.c */
+/* The oldest operation of this name that is in flight (if keyed, not yet agreed), or NULL. */
+struct op *op_find(struct group *group, struct op_name name);
+/* The oldest of the call's name that its rank has not called, which may be new. */
+struct op *rendezvous_for(const struct call *call);
+/* One more, after any of the same key. */
+struct op *op_new(struct group *group, struct op_name name);
+/* The next under the same key, or NULL. */
+struct op *op_next(const struct op *op);
+/* Moves it to one of the maps by number, or with NULL to neither. */
+void rendezvous_file(struct op *op, struct map *map, uint64_t number);
+struct op *rendezvous_numbered(const struct map *map, uint64_t number);
+void rendezvous_leave_key(struct op *op);
+void rendezvous_remove(struct op *op);
 /* The ordered operations below this are agreed. */
 uint64_t rendezvous_agreed_count(struct group *group);
-/* Fails what the group's fault does not spare. Returns whether anything is spared. */
-bool rendezvous_sweep(struct group *group);
 void rendezvous_fini(struct group *group);
 
 #endif

@@ -15,21 +15,21 @@ static const struct choice direct = {.algorithm = ALGORITHM_DIRECT, .channels = 
 struct posting {
     struct group *group;
     struct list node;
-    struct list queue_node; /* in a mailbox, or in its sender's outbox */
-    struct mailbox *mailbox;
+    struct list queue_node; /* in a match queue, or in its sender's outbox */
+    struct match_queue *queue;
     struct map_node by_transfer;
-    bool packed, offered, matched, doomed;
+    bool packed, offered, matched, failing;
 
     struct call *send, *receive; /* those on this host */
     struct message_offer offer;  /* describes the send */
     char *payload;
     uint64_t matched_at;
-    struct call *parties[2];
+    struct run_party parties[2];
     struct run run;
 };
 
 /* What waits for one receiver under one tag. */
-struct mailbox {
+struct match_queue {
     struct map_node by_address;
     uint32_t receiver;
     uint64_t tag;
@@ -61,34 +61,34 @@ static struct posting *posting_new(struct group *group)
     return posting;
 }
 
-static struct mailbox *mailbox_for(struct group *group, uint32_t receiver, uint64_t tag)
+static struct match_queue *queue_for(struct group *group, uint32_t receiver, uint64_t tag)
 {
     uint64_t hash = hash_mix(receiver, tag);
-    map_each_match (node, &group->postings.mailboxes, hash) {
-        struct mailbox *mailbox = container_of(node, struct mailbox, by_address);
-        if (mailbox->receiver == receiver && mailbox->tag == tag)
-            return mailbox;
+    map_each_match (node, &group->postings.queues, hash) {
+        struct match_queue *queue = container_of(node, struct match_queue, by_address);
+        if (queue->receiver == receiver && queue->tag == tag)
+            return queue;
     }
-    struct mailbox *mailbox = xmalloc(sizeof(*mailbox));
-    mailbox->receiver = receiver;
-    mailbox->tag = tag;
-    list_init(&mailbox->sends);
-    list_init(&mailbox->receives);
-    map_insert(&group->postings.mailboxes, &mailbox->by_address, hash);
-    return mailbox;
+    struct match_queue *queue = xmalloc(sizeof(*queue));
+    queue->receiver = receiver;
+    queue->tag = tag;
+    list_init(&queue->sends);
+    list_init(&queue->receives);
+    map_insert(&group->postings.queues, &queue->by_address, hash);
+    return queue;
 }
 
 /* Takes the posting out of wherever it waits. */
 static void withdraw(struct posting *posting)
 {
     struct postings *postings = &posting->group->postings;
-    struct mailbox *mailbox = posting->mailbox;
+    struct match_queue *queue = posting->queue;
     list_remove(&posting->queue_node);
-    if (mailbox && list_empty(&mailbox->sends) && list_empty(&mailbox->receives)) {
-        map_remove(&postings->mailboxes, &mailbox->by_address);
-        free(mailbox);
+    if (queue && list_empty(&queue->sends) && list_empty(&queue->receives)) {
+        map_remove(&postings->queues, &queue->by_address);
+        free(queue);
     }
-    posting->mailbox = NULL;
+    posting->queue = NULL;
     if (posting->offered)
         map_remove(&postings->offered, &posting->by_transfer);
     posting->offered = false;
@@ -116,13 +116,13 @@ static void finish(struct posting *posting)
                                   .source = (int32_t)posting->offer.sender,
                                   .algorithm = ALGORITHM_DIRECT,
                                   .channels = 1};
-        if (posting->doomed)
+        if (posting->failing)
             call_fail(calls[i]);
         else
             call_succeed(calls[i], outcome, posting->matched_at);
     }
-    if (posting->group->fault.status && !posting->doomed)
-        fault_sweep_soon(posting->group);
+    if (posting->group->fault.status && !posting->failing)
+        group_sweep(posting->group);
     posting_free(posting);
 }
 
@@ -138,7 +138,7 @@ static void flush_outbox(struct member *member)
             {0},
             {offer, sizeof(*offer)},
             {posting->payload, posting->payload ? payload_bytes(&offer->shape) : 0}};
-        group_send(group, host_of(posting, (uint32_t)offer->shape.root), MESSAGE_OFFER, parts,
+        peers_send(group, host_of(posting, (uint32_t)offer->shape.root), MESSAGE_OFFER, parts,
                    COUNT_OF(parts));
         free(posting->payload);
         posting->payload = NULL;
@@ -151,8 +151,8 @@ static void flush_outbox(struct member *member)
 static void run_done(struct run *run)
 {
     struct posting *posting = container_of(run, struct posting, run);
-    posting->doomed |= run->failed;
-    if (posting->matched || posting->doomed) {
+    posting->failing |= run->failed;
+    if (posting->matched || posting->failing) {
         finish(posting);
         return;
     }
@@ -164,33 +164,34 @@ static void send_acceptance(struct run *run)
 {
     struct posting *posting = container_of(run, struct posting, run);
     struct iovec parts[] = {{0}, {&posting->offer.transfer, sizeof(uint64_t)}};
-    group_send(posting->group, host_of(posting, posting->offer.sender), MESSAGE_ACCEPT, parts,
+    peers_send(posting->group, host_of(posting, posting->offer.sender), MESSAGE_ACCEPT, parts,
                COUNT_OF(parts));
 }
 
 static void start_run(struct posting *posting, enum plan_part part, enum lane_id lane)
 {
-    struct shape shape = posting->offer.shape;
+    struct call_spec spec = call_spec_of(posting->send ? posting->send : posting->receive);
+    spec.shape = posting->offer.shape;
     uint32_t count = 0;
     if (posting->send) {
-        posting->parties[count++] = posting->send;
+        posting->parties[count++] = call_party(posting->send);
     } else {
-        shape.kind = CALL_RECV;
-        shape.root = (int32_t)posting->offer.sender;
+        spec.shape.kind = CALL_RECV;
+        spec.shape.root = (int32_t)posting->offer.sender;
     }
     if (posting->receive)
-        posting->parties[count++] = posting->receive;
+        posting->parties[count++] = call_party(posting->receive);
     posting->run = (struct run){
-        .group = posting->group,
-        .program = program_get(posting->parties, count, &shape, part, direct),
-        .calls = posting->parties,
+        .workspace = &posting->group->workspace,
+        .parties = posting->parties,
+        .party_count = count,
         .payload = posting->payload,
         .operation = hash_mix(~(uint64_t)posting->offer.sender, posting->offer.transfer),
         .lane = lane,
         .started = lane == LANE_RECV ? send_acceptance : NULL,
         .done = run_done,
     };
-    run_start(&posting->run);
+    run_start(&posting->run, &spec, part, direct);
 }
 
 static void mark_matched(struct posting *posting)
@@ -231,11 +232,11 @@ static bool fits(const struct posting *send, const struct posting *receive)
 
 static void meet(struct posting *posting, uint32_t receiver, uint64_t tag)
 {
-    struct mailbox *mailbox = mailbox_for(posting->group, receiver, tag);
+    struct match_queue *queue = queue_for(posting->group, receiver, tag);
     bool receives = posting->receive;
-    posting->mailbox = mailbox;
-    list_push(receives ? &mailbox->receives : &mailbox->sends, &posting->queue_node);
-    struct list *others = receives ? &mailbox->sends : &mailbox->receives;
+    posting->queue = queue;
+    list_push(receives ? &queue->receives : &queue->sends, &posting->queue_node);
+    struct list *others = receives ? &queue->sends : &queue->receives;
     list_each (node, others) {
         struct posting *other = container_of(node, struct posting, queue_node);
         struct posting *send = receives ? other : posting;
@@ -348,14 +349,14 @@ bool p2p_sweep(struct group *group)
     bool any_spared = false;
     list_each (node, &group->postings.all) {
         struct posting *posting = container_of(node, struct posting, node);
-        if (posting->doomed)
+        if (posting->failing)
             continue;
         if (posting->matched && !posting->send && !posting->receive->member->departure &&
             !posting->run.failed && posting->offer.sender == group->fault.spared.sender) {
             any_spared = true;
             continue;
         }
-        posting->doomed = true;
+        posting->failing = true;
         withdraw(posting);
         if (posting->run.active)
             run_cancel(&posting->run);
@@ -369,6 +370,6 @@ void p2p_fini(struct group *group)
 {
     list_each (node, &group->postings.all)
         posting_free(container_of(node, struct posting, node)); /* offers that nobody took */
-    map_fini(&group->postings.mailboxes);
+    map_fini(&group->postings.queues);
     map_fini(&group->postings.offered);
 }

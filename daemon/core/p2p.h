@@ -8,7 +8,6 @@
 #define CORE_P2P_H
 
 #include "daemon/core/group.h"
-#include "daemon/core/reader.h"
 
 void p2p_submit(struct call *call);
 

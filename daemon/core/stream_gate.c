@@ -1,56 +1,56 @@
 #include "daemon/core/stream_gate.h"
 
-/* Lines whose hashes collide merge, which only makes a call wait longer. */
-static uint64_t line_of(const struct call *call)
+/* Gates whose hashes collide merge, which only makes a call wait longer. */
+static uint64_t gate_of(const struct call *call)
 {
     if (kind_is_p2p(call->shape.kind))
         return hash_mix(call->shape.kind, call->tag);
     return call->key ? hash_bytes(call->key, call->key_bytes) : 0;
 }
 
-bool held_keep(struct call *call)
+bool stream_gate_keep(struct call *call)
 {
-    struct map *lines = &call->member->lines;
-    uint64_t line = line_of(call);
-    struct map_node *last = map_find(lines, line);
-    if (!last && !call->held)
+    struct map *gates = &call->member->gates;
+    uint64_t gate = gate_of(call);
+    struct map_node *last = map_find(gates, gate);
+    if (!last && !call->stream_busy)
         return false;
     if (last) {
-        container_of(last, struct call, line.last)->line.next = call;
-        map_remove(lines, last);
+        container_of(last, struct call, gate.last)->gate.next = call;
+        map_remove(gates, last);
     }
-    call->waiting = true;
-    call->line = (struct line){.first = !last};
-    map_insert(lines, &call->line.last, line);
+    call->gated = true;
+    call->gate = (struct gate_entry){.first = !last};
+    map_insert(gates, &call->gate.last, gate);
     return true;
 }
 
-static void leave_line(struct call *call)
+static void leave_gate(struct call *call)
 {
-    call->waiting = false;
-    if (call->line.next)
-        call->line.next->line.first = true;
+    call->gated = false;
+    if (call->gate.next)
+        call->gate.next->gate.first = true;
     else
-        map_remove(&call->member->lines, &call->line.last);
+        map_remove(&call->member->gates, &call->gate.last);
 }
 
-bool held_take(struct call *call, struct call **next)
+bool stream_gate_take(struct call *call, struct call **next)
 {
-    if (call->held || !call->line.first)
+    if (call->stream_busy || !call->gate.first)
         return false;
-    *next = call->line.next;
-    leave_line(call);
+    *next = call->gate.next;
+    leave_gate(call);
     return true;
 }
 
-void held_fail_all(struct member *member)
+void stream_gate_fail_all(struct member *member)
 {
-    if (!member->lines.count)
+    if (!member->gates.count)
         return;
     list_each (node, &member->calls) {
         struct call *call = container_of(node, struct call, node);
-        if (call->waiting) {
-            leave_line(call);
+        if (call->gated) {
+            leave_gate(call);
             call_fail(call);
         }
     }
@@ -63,21 +63,21 @@ static bool has_name(const struct call *call, struct op_name name)
     return call->key_bytes == name.key_bytes && memcmp(call->key, name.key, name.key_bytes) == 0;
 }
 
-const struct call *held_find(const struct member *member, struct op_name name)
+const struct call *stream_gate_find(const struct member *member, struct op_name name)
 {
     list_each (node, &member->calls) {
         const struct call *call = container_of(node, struct call, node);
-        if (call->waiting && !kind_is_p2p(call->shape.kind) && has_name(call, name))
+        if (call->gated && !kind_is_p2p(call->shape.kind) && has_name(call, name))
             return call;
     }
     return NULL;
 }
 
-const struct call *held_find_p2p(const struct member *member)
+const struct call *stream_gate_find_p2p(const struct member *member)
 {
     list_each (node, &member->calls) {
         const struct call *call = container_of(node, struct call, node);
-        if (call->waiting && kind_is_p2p(call->shape.kind))
+        if (call->gated && kind_is_p2p(call->shape.kind))
             return call;
     }
     return NULL;

@@ -28,16 +28,16 @@ static size_t turn_of(const RankView *rank, size_t index)
     return turn;
 }
 
-uint64_t call_identity(const struct seen *seen, size_t index)
+uint64_t call_identity(const struct rank_report *report, size_t index)
 {
-    const CallView *call = seen->rank->calls[index];
-    uint64_t group = seen->group->id;
+    const CallView *call = report->rank->calls[index];
+    uint64_t group = report->group->id;
     if (call->keyed)
         return hash_mix(hash_mix(group, hash_bytes(call->key, strlen(call->key))),
-                        turn_of(seen->rank, index));
+                        turn_of(report->rank, index));
     if (is_ordered(call))
         return hash_mix(group, call->sequence);
-    return hash_mix(hash_mix(~group, seen->rank->rank), index);
+    return hash_mix(hash_mix(~group, report->rank->rank), index);
 }
 
 /* The other rank's part in a collective, if it is pending. */
@@ -58,18 +58,18 @@ static bool may_hide_calls(const RankView *rank)
     return rank->pending > rank->n_calls;
 }
 
-static void gather_collective(struct arena *arena, struct ranks ranks, struct meeting *meeting,
+static void gather_collective(struct arena *arena, struct ranks ranks, struct op_view *op,
                               size_t turn)
 {
-    const CallView *call = meeting->call;
-    const struct seen *first = NULL;
+    const CallView *call = op->call;
+    const struct rank_report *first = NULL;
     const CallView *first_call = NULL;
-    each_seen (other, ranks) {
+    each_report (other, ranks) {
         const CallView *theirs = counterpart(other->rank, call, turn);
         bool called = theirs || call->under_way ||
                       (call->keyed ? may_hide_calls(other->rank)
                                    : other->rank->ordered_made > call->sequence);
-        struct rank_list *list = called ? &meeting->arrived : &meeting->missing;
+        struct rank_list *list = called ? &op->arrived : &op->missing;
         APPEND(arena, list, ranks) = other->rank->rank;
         if (theirs && (!first_call || theirs->age_ns > first_call->age_ns)) {
             first = other;
@@ -78,93 +78,92 @@ static void gather_collective(struct arena *arena, struct ranks ranks, struct me
     }
     if (!first)
         return;
-    meeting->caller = first;
-    meeting->call = first_call;
-    each_seen (other, ranks) {
+    op->caller = first;
+    op->call = first_call;
+    each_report (other, ranks) {
         const CallView *theirs = counterpart(other->rank, call, turn);
-        if (theirs && !meeting->dissent &&
+        if (theirs && !op->other_call &&
             (theirs->kind != first_call->kind || strcmp(theirs->shape, first_call->shape) != 0)) {
-            meeting->dissenter = other;
-            meeting->dissent = theirs;
+            op->other_caller = other;
+            op->other_call = theirs;
         }
     }
 }
 
-static bool has_other_half(const RankView *other, const struct meeting *meeting)
+static bool has_other_half(const RankView *other, const struct op_view *op)
 {
-    const CallView *call = meeting->call;
+    const CallView *call = op->call;
     for (size_t i = 0; i < other->n_calls; i++) {
         const CallView *theirs = other->calls[i];
         if (kind_is_p2p(theirs->kind) && theirs->kind != call->kind && theirs->tag == call->tag &&
-            (theirs->peer == COLLD_ANY_RANK ||
-             (uint32_t)theirs->peer == meeting->caller->rank->rank))
+            (theirs->peer == COLLD_ANY_RANK || (uint32_t)theirs->peer == op->caller->rank->rank))
             return true;
     }
     return call->under_way || may_hide_calls(other);
 }
 
 static void gather_transfer(struct arena *arena, const struct findings *findings,
-                            struct meeting *meeting)
+                            struct op_view *op)
 {
-    const struct seen *caller = meeting->caller;
+    const struct rank_report *caller = op->caller;
     struct ranks peers = findings_ranks(findings, caller->group->id);
-    bool any = meeting->call->peer == COLLD_ANY_RANK;
-    APPEND(arena, &meeting->arrived, ranks) = caller->rank->rank;
+    bool any = op->call->peer == COLLD_ANY_RANK;
+    APPEND(arena, &op->arrived, ranks) = caller->rank->rank;
     if (!any) {
-        peers.first = findings_rank(findings, caller->group->id, (uint32_t)meeting->call->peer);
+        peers.first = findings_rank(findings, caller->group->id, (uint32_t)op->call->peer);
         peers.count = 1;
     }
     if (!peers.first)
         return;
-    each_seen (other, peers) {
-        if (has_other_half(other->rank, meeting)) {
-            meeting->missing.n_ranks = 0;
+    each_report (other, peers) {
+        if (has_other_half(other->rank, op)) {
+            op->missing.n_ranks = 0;
             return;
         }
         if (!any || (other != caller && !other->rank->departure))
-            APPEND(arena, &meeting->missing, ranks) = other->rank->rank;
+            APPEND(arena, &op->missing, ranks) = other->rank->rank;
     }
 }
 
-struct meeting *meeting_of(struct arena *arena, const struct findings *findings,
-                           const struct seen *seen, size_t index)
+struct op_view *op_view_of(struct arena *arena, const struct findings *findings,
+                           const struct rank_report *report, size_t index)
 {
-    struct meeting *meeting = arena_alloc(arena, 1, sizeof(*meeting));
-    meeting->caller = seen;
-    meeting->call = seen->rank->calls[index];
-    if (kind_is_p2p(meeting->call->kind))
-        gather_transfer(arena, findings, meeting);
+    struct op_view *op = arena_alloc(arena, 1, sizeof(*op));
+    op->caller = report;
+    op->call = report->rank->calls[index];
+    if (kind_is_p2p(op->call->kind))
+        gather_transfer(arena, findings, op);
     else
-        gather_collective(arena, findings_ranks(findings, seen->group->id), meeting,
-                          turn_of(seen->rank, index));
-    return meeting;
+        gather_collective(arena, findings_ranks(findings, report->group->id), op,
+                          turn_of(report->rank, index));
+    return op;
 }
 
 static int oldest_first(const void *left, const void *right)
 {
-    uint64_t a = (*(struct meeting *const *)left)->call->age_ns;
-    uint64_t b = (*(struct meeting *const *)right)->call->age_ns;
+    uint64_t a = (*(struct op_view *const *)left)->call->age_ns;
+    uint64_t b = (*(struct op_view *const *)right)->call->age_ns;
     return (a < b) - (a > b);
 }
 
-struct meetings meetings_in(struct arena *arena, const struct findings *findings, uint64_t group)
+struct op_views op_views_in(struct arena *arena, const struct findings *findings, uint64_t group)
 {
-    struct meetings meetings = {0};
+    struct op_views ops = {0};
     struct map known = {0};
     struct ranks ranks = findings_ranks(findings, group);
-    each_seen (seen, ranks) {
-        for (size_t i = 0; i < seen->rank->n_calls; i++) {
-            uint64_t identity = call_identity(seen, i);
+    each_report (report, ranks) {
+        for (size_t i = 0; i < report->rank->n_calls; i++) {
+            uint64_t identity = call_identity(report, i);
             if (map_find(&known, identity))
                 continue;
             map_insert(&known, arena_alloc(arena, 1, sizeof(struct map_node)), identity);
-            APPEND(arena, &meetings, all) = meeting_of(arena, findings, seen, i);
+            APPEND(arena, &ops, all) = op_view_of(arena, findings, report, i);
         }
     }
     map_fini(&known);
-    if (meetings.n_all)
-        qsort(meetings.all, meetings.n_all, sizeof(struct meeting *), oldest_first);
-    return meetings;
+    if (ops.n_all)
+        qsort(ops.all, ops.n_all, sizeof(struct op_view *), oldest_first);
+    return ops;
 }
 
 static const char *kind_or_call(const CallView *call)
@@ -186,9 +185,9 @@ void say_call(struct text *text, const CallView *call)
                  call->peer, call->tag);
 }
 
-void say_rank(struct text *text, const struct seen *seen)
+void say_rank(struct text *text, const struct rank_report *report)
 {
-    text_add(text, "rank %u (pid %u on %s)", seen->rank->rank, seen->rank->pid, seen->host->host);
+    phrase_rank(text, report->rank->rank, report->rank->pid, report->host->host);
 }
 
 void say_ranks(struct text *text, const uint32_t *ranks, size_t count)
@@ -223,11 +222,11 @@ static const char *state_in_words(const RankView *rank)
     }
 }
 
-void say_condition(struct text *text, const struct seen *seen)
+void say_condition(struct text *text, const struct rank_report *report)
 {
-    const CallView *last = seen->rank->last;
-    say_rank(text, seen);
-    text_add(text, " %s; ", state_in_words(seen->rank));
+    const CallView *last = report->rank->last;
+    say_rank(text, report);
+    text_add(text, " %s; ", state_in_words(report->rank));
     if (!last) {
         text_add(text, "it has made no call in this group");
         return;

@@ -73,7 +73,7 @@ static CallView *view_call(const struct capture *capture, const struct call *cal
     view->bytes = call->bytes;
     view->shape = shape_in_words(capture, &call->shape);
     view->under_way = call->under_way;
-    view->held = call->held;
+    view->held = call->stream_busy;
     return view;
 }
 
@@ -125,7 +125,7 @@ static void add_present(const struct capture *capture, RankView *view, const str
     view->pending = member->pending;
     if (!list_empty(&member->calls))
         view->oldest_ns = age(capture, list_first(&member->calls, struct call, node)->submitted);
-    if (!list_empty(&member->copies))
+    if (!list_empty(&member->window.copies))
         view->copying_ns = age(capture, member->copies_moved);
     list_each (node, &member->calls) {
         if (!capture->request->detailed || view->n_calls == CAPTURE_CALLS_MAX)
@@ -200,6 +200,6 @@ void capture_engine(struct arena *arena, Snapshot *snapshot, const SnapshotReque
         const struct group *group = container_of(node, struct group, node);
         add_group(&capture, group, group->history);
     }
-    list_each (node, &engine->remains)
+    list_each (node, &engine->retired)
         add_group(&capture, NULL, container_of(node, struct history, node));
 }

@@ -46,15 +46,15 @@ static int compare_pairs(uint64_t a_major, uint64_t a_minor, uint64_t b_major, u
 
 static int by_group(const void *left, const void *right)
 {
-    const struct seen *a = left;
-    const struct seen *b = right;
+    const struct rank_report *a = left;
+    const struct rank_report *b = right;
     return compare_pairs(a->group->id, a->rank->rank, b->group->id, b->rank->rank);
 }
 
 static int by_process(const void *left, const void *right)
 {
-    const struct seen *a = *(const struct seen *const *)left;
-    const struct seen *b = *(const struct seen *const *)right;
+    const struct rank_report *a = *(const struct rank_report *const *)left;
+    const struct rank_report *b = *(const struct rank_report *const *)right;
     return compare_pairs(a->host->daemon, a->rank->pid, b->host->daemon, b->rank->pid);
 }
 
@@ -71,60 +71,61 @@ static bool is_repeat(const struct findings *findings, size_t index)
 
 void findings_index(struct arena *arena, struct findings *findings)
 {
-    findings->seen = arena_alloc(arena, 1, sizeof(struct seen)); /* never NULL */
+    findings->reports = arena_alloc(arena, 1, sizeof(struct rank_report)); /* never NULL */
     for (size_t i = 0; i < findings->n_contacts; i++) {
         const Snapshot *host = findings->contacts[i]->snapshot;
         if (!host || is_repeat(findings, i))
             continue;
         for (size_t g = 0; g < host->n_groups; g++)
             for (size_t r = 0; r < host->groups[g]->n_ranks; r++)
-                APPEND(arena, findings, seen) =
-                    (struct seen){host, host->groups[g], host->groups[g]->ranks[r]};
+                APPEND(arena, findings, reports) =
+                    (struct rank_report){host, host->groups[g], host->groups[g]->ranks[r]};
     }
-    qsort(findings->seen, findings->n_seen, sizeof(struct seen), by_group);
-    findings->by_process = arena_alloc(arena, findings->n_seen, sizeof(struct seen *));
-    for (size_t i = 0; i < findings->n_seen; i++)
-        findings->by_process[i] = &findings->seen[i];
-    qsort(findings->by_process, findings->n_seen, sizeof(struct seen *), by_process);
+    qsort(findings->reports, findings->n_reports, sizeof(struct rank_report), by_group);
+    findings->by_process = arena_alloc(arena, findings->n_reports, sizeof(struct rank_report *));
+    for (size_t i = 0; i < findings->n_reports; i++)
+        findings->by_process[i] = &findings->reports[i];
+    qsort(findings->by_process, findings->n_reports, sizeof(struct rank_report *), by_process);
 }
 
 /* The first that is not before this rank of this group. */
-static const struct seen *lower_bound(const struct findings *findings, uint64_t group,
-                                      uint64_t rank)
+static const struct rank_report *lower_bound(const struct findings *findings, uint64_t group,
+                                             uint64_t rank)
 {
     size_t low = 0;
-    for (size_t high = findings->n_seen; low < high;) {
-        const struct seen *middle = &findings->seen[(low + high) / 2];
+    for (size_t high = findings->n_reports; low < high;) {
+        const struct rank_report *middle = &findings->reports[(low + high) / 2];
         if (compare_pairs(middle->group->id, middle->rank->rank, group, rank) < 0)
             low = (low + high) / 2 + 1;
         else
             high = (low + high) / 2;
     }
-    return &findings->seen[low];
+    return &findings->reports[low];
 }
 
 struct ranks findings_ranks(const struct findings *findings, uint64_t group)
 {
-    const struct seen *first = lower_bound(findings, group, 0);
+    const struct rank_report *first = lower_bound(findings, group, 0);
     return (struct ranks){first, (size_t)(lower_bound(findings, group, UINT64_MAX) - first)};
 }
 
-const struct seen *findings_rank(const struct findings *findings, uint64_t group, uint32_t rank)
+const struct rank_report *findings_rank(const struct findings *findings, uint64_t group,
+                                        uint32_t rank)
 {
-    const struct seen *seen = lower_bound(findings, group, rank);
-    return seen < lower_bound(findings, group, (uint64_t)rank + 1) ? seen : NULL;
+    const struct rank_report *report = lower_bound(findings, group, rank);
+    return report < lower_bound(findings, group, (uint64_t)rank + 1) ? report : NULL;
 }
 
-size_t findings_process(const struct findings *findings, const struct seen *seen,
-                        const struct seen *const **first)
+size_t findings_process(const struct findings *findings, const struct rank_report *report,
+                        const struct rank_report *const **first)
 {
-    const struct seen *const *all = findings->by_process;
-    const struct seen *const *start =
-        bsearch(&seen, all, findings->n_seen, sizeof(struct seen *), by_process);
-    const struct seen *const *end = start;
-    while (start > all && by_process(start - 1, &seen) == 0)
+    const struct rank_report *const *all = findings->by_process;
+    const struct rank_report *const *start =
+        bsearch(&report, all, findings->n_reports, sizeof(struct rank_report *), by_process);
+    const struct rank_report *const *end = start;
+    while (start > all && by_process(start - 1, &report) == 0)
         start--;
-    while (end < all + findings->n_seen && by_process(end, &seen) == 0)
+    while (end < all + findings->n_reports && by_process(end, &report) == 0)
         end++;
     *first = start;
     return (size_t)(end - start);

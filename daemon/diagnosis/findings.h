@@ -17,14 +17,14 @@ struct contact {
 };
 
 /* A rank of a group, as its own daemon reported it. */
-struct seen {
+struct rank_report {
     const Snapshot *host;
     const GroupView *group;
     const RankView *rank;
 };
 
 struct ranks {
-    const struct seen *first;
+    const struct rank_report *first;
     size_t count;
 };
 
@@ -37,9 +37,9 @@ struct findings {
     uint64_t patience;
 
     /* From findings_index(). */
-    struct seen *seen;              /* by group, then rank */
-    const struct seen **by_process; /* by daemon, then pid */
-    size_t n_seen;
+    struct rank_report *reports;           /* by group, then rank */
+    const struct rank_report **by_process; /* by daemon, then pid */
+    size_t n_reports;
 };
 
 /* The groups, joins and formations that a user's `name` means; see diagnosis.proto. */
@@ -48,16 +48,17 @@ Snapshot *choose_subjects(struct arena *arena, const Snapshot *own, const char *
 void findings_index(struct arena *arena, struct findings *findings);
 struct ranks findings_ranks(const struct findings *findings, uint64_t group);
 /* These return NULL if there is none. */
-const struct seen *findings_rank(const struct findings *findings, uint64_t group, uint32_t rank);
+const struct rank_report *findings_rank(const struct findings *findings, uint64_t group,
+                                        uint32_t rank);
 const struct contact *findings_contact(const struct findings *findings, const char *address);
 /* Why one of a subject's hosts has not reported. */
 const char *findings_silence(const struct findings *findings, const HostView *host);
-/* All that the process of `seen` is, in any group. Returns how many. */
-size_t findings_process(const struct findings *findings, const struct seen *seen,
-                        const struct seen *const **first);
+/* All that the process of `report` is, in any group. Returns how many. */
+size_t findings_process(const struct findings *findings, const struct rank_report *report,
+                        const struct rank_report *const **first);
 
-#define each_seen(each, ranks)                                                                     \
-    for (const struct seen *(each) = (ranks).first; (each) < (ranks).first + (ranks).count;        \
+#define each_report(each, ranks)                                                                   \
+    for (const struct rank_report *(each) = (ranks).first; (each) < (ranks).first + (ranks).count; \
          (each)++)
 
 #endif

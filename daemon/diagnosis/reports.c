@@ -69,18 +69,18 @@ static char *call_in_words(struct arena *arena, const CallView *call)
 }
 
 static Colld__V1__Op *op_from(struct arena *arena, const GroupView *group,
-                              const struct meeting *meeting)
+                              const struct op_view *view)
 {
     Colld__V1__Op *op = message_new(arena, &colld__v1__op__descriptor);
     op->group_id = id_string(arena, group->id);
     op->group = group->name;
-    op->call = call_in_words(arena, meeting->call);
-    op->arguments = arena_string(arena, meeting->call->shape);
-    op->age_ms = meeting->call->age_ns / MILLISECOND;
-    op->arrived = meeting->arrived.ranks;
-    op->n_arrived = meeting->arrived.n_ranks;
-    op->missing = meeting->missing.ranks;
-    op->n_missing = meeting->missing.n_ranks;
+    op->call = call_in_words(arena, view->call);
+    op->arguments = arena_string(arena, view->call->shape);
+    op->age_ms = view->call->age_ns / MILLISECOND;
+    op->arrived = view->arrived.ranks;
+    op->n_arrived = view->arrived.n_ranks;
+    op->missing = view->missing.ranks;
+    op->n_missing = view->missing.n_ranks;
     return op;
 }
 
@@ -92,9 +92,9 @@ Colld__V1__OpsReply *report_ops(struct arena *arena, const struct findings *find
     reply->n_silent = silent->n_peers;
     for (size_t g = 0; g < findings->subjects->n_groups; g++) {
         const GroupView *group = findings->subjects->groups[g];
-        struct meetings meetings = meetings_in(arena, findings, group->id);
-        for (size_t i = 0; i < meetings.n_all; i++)
-            APPEND(arena, reply, ops) = op_from(arena, group, meetings.all[i]);
+        struct op_views ops = op_views_in(arena, findings, group->id);
+        for (size_t i = 0; i < ops.n_all; i++)
+            APPEND(arena, reply, ops) = op_from(arena, group, ops.all[i]);
     }
     return reply;
 }
@@ -112,19 +112,19 @@ static Colld__V1__Span *span_from(struct arena *arena, const Snapshot *host, con
 }
 
 static Colld__V1__Track *track_from(struct arena *arena, const GroupView *group,
-                                    const struct seen *seen)
+                                    const struct rank_report *report)
 {
     Colld__V1__Track *track = message_new(arena, &colld__v1__track__descriptor);
-    const RankView *rank = seen->rank;
+    const RankView *rank = report->rank;
     track->group_id = id_string(arena, group->id);
     track->group = group->name;
     track->rank = rank->rank;
     track->pid = rank->pid;
-    track->host = arena_string(arena, seen->host->host);
+    track->host = arena_string(arena, report->host->host);
     for (size_t i = 0; i < rank->n_records; i++)
-        APPEND(arena, track, spans) = span_from(arena, seen->host, rank->records[i]);
+        APPEND(arena, track, spans) = span_from(arena, report->host, rank->records[i]);
     for (size_t i = 0; i < rank->n_calls; i++) {
-        Colld__V1__Span *span = span_from(arena, seen->host, rank->calls[i]);
+        Colld__V1__Span *span = span_from(arena, report->host, rank->calls[i]);
         span->in_flight = true;
         /* When it stopped waiting is recorded only as it ends. */
         *(rank->calls[i]->under_way ? &span->run_ns : &span->wait_ns) = rank->calls[i]->age_ns;
@@ -142,8 +142,8 @@ Colld__V1__TraceReply *report_trace(struct arena *arena, const struct findings *
     for (size_t g = 0; g < findings->subjects->n_groups; g++) {
         const GroupView *group = findings->subjects->groups[g];
         struct ranks ranks = findings_ranks(findings, group->id);
-        each_seen (seen, ranks)
-            APPEND(arena, reply, tracks) = track_from(arena, group, seen);
+        each_report (report, ranks)
+            APPEND(arena, reply, tracks) = track_from(arena, group, report);
     }
     return reply;
 }

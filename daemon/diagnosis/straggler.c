@@ -17,7 +17,7 @@
 /* One collective. */
 struct round {
     size_t reports;
-    const struct seen *last;
+    const struct rank_report *last;
     uint64_t least_wait, next_wait;
 };
 
@@ -26,14 +26,14 @@ static bool counts(const CallView *record)
     return !record->keyed && !kind_is_p2p(record->kind) && !record->status;
 }
 
-static void enter(struct round *round, const struct seen *seen, uint64_t wait)
+static void enter(struct round *round, const struct rank_report *report, uint64_t wait)
 {
     if (!round->reports++)
         round->least_wait = round->next_wait = UINT64_MAX;
     round->next_wait = min_u64(round->next_wait, max_u64(round->least_wait, wait));
     if (wait <= round->least_wait) {
         round->least_wait = wait;
-        round->last = seen;
+        round->last = report;
     }
 }
 
@@ -41,13 +41,13 @@ static void enter(struct round *round, const struct seen *seen, uint64_t wait)
 static size_t collect(struct ranks ranks, struct round rounds[ROUNDS_MAX])
 {
     uint64_t end = UINT64_MAX;
-    each_seen (seen, ranks)
-        end = min_u64(end, seen->rank->ordered_made);
-    each_seen (seen, ranks) {
-        for (size_t i = 0; i < seen->rank->n_records; i++) {
-            const CallView *record = seen->rank->records[i];
+    each_report (report, ranks)
+        end = min_u64(end, report->rank->ordered_made);
+    each_report (report, ranks) {
+        for (size_t i = 0; i < report->rank->n_records; i++) {
+            const CallView *record = report->rank->records[i];
             if (counts(record) && record->sequence < end && end - record->sequence <= ROUNDS_MAX)
-                enter(&rounds[end - record->sequence - 1], seen, record->wait_ns);
+                enter(&rounds[end - record->sequence - 1], report, record->wait_ns);
         }
     }
     size_t whole = 0;
@@ -62,42 +62,42 @@ static uint64_t margin(const struct round *round)
     return round->next_wait - round->least_wait;
 }
 
-/* The rounds that `seen` held up. Returns how many, and their margins. */
-static size_t late_rounds(const struct round *rounds, size_t count, const struct seen *seen,
-                          uint64_t margins[ROUNDS_MAX])
+/* The rounds that `report` held up. Returns how many, and their margins. */
+static size_t late_rounds(const struct round *rounds, size_t count,
+                          const struct rank_report *report, uint64_t margins[ROUNDS_MAX])
 {
     size_t late = 0;
     for (size_t i = 0; i < count; i++)
-        if (rounds[i].last == seen && margin(&rounds[i]) >= MARGIN_MIN)
+        if (rounds[i].last == report && margin(&rounds[i]) >= MARGIN_MIN)
             margins[late++] = margin(&rounds[i]);
     return late;
 }
 
-bool judge_straggler(struct hearing *hearing)
+bool judge_straggler(struct verdict_builder *builder)
 {
     struct round rounds[ROUNDS_MAX] = {0};
     uint64_t margins[ROUNDS_MAX];
-    size_t count = hearing->ranks.count > 1 ? collect(hearing->ranks, rounds) : 0;
+    size_t count = builder->ranks.count > 1 ? collect(builder->ranks, rounds) : 0;
     /* A step of training is often one late collective and many that follow at once, so only those
      * count in which somebody was late. */
     size_t delayed = 0;
     for (size_t i = 0; i < count; i++)
         delayed += margin(&rounds[i]) >= MARGIN_MIN;
     for (size_t i = 0; i < count; i++) {
-        const struct seen *seen = rounds[i].last;
-        size_t late = late_rounds(rounds, count, seen, margins);
+        const struct rank_report *report = rounds[i].last;
+        size_t late = late_rounds(rounds, count, report, margins);
         if (late < ROUNDS_MIN || 4 * late < 3 * delayed)
             continue;
         struct text line;
         qsort(margins, late, sizeof(*margins), compare_u64);
-        text_set(&line, "rank %u is a straggler", seen->rank->rank);
-        pronounce(hearing, VERDICT(STRAGGLER), line.chars);
-        add_culprit(hearing, seen->rank->rank);
+        text_set(&line, "rank %u is a straggler", report->rank->rank);
+        verdict_set(builder, VERDICT(STRAGGLER), line.chars);
+        verdict_add_culprit(builder, report->rank->rank);
         line.length = 0;
-        say_rank(&line, seen);
+        say_rank(&line, report);
         text_add(&line, " was last in %zu of the last %zu collectives, typically by ", late, count);
         phrase_duration(&line, margins[late / 2]);
-        add_line(hearing, &line);
+        verdict_add_line(builder, &line);
         return true;
     }
     return false;

@@ -8,22 +8,22 @@
 /* The most ranks or hosts that get a line each. */
 #define NAMED_MAX 4
 
-struct hearing {
+struct verdict_builder {
     struct arena *arena;
     const struct findings *findings;
     const GroupView *subject;
     struct ranks ranks;
-    struct meetings meetings;
+    struct op_views ops;
     Colld__V1__Verdict *verdict;
 };
 
 /* Sets the kind, and writes the first line. */
-void pronounce(struct hearing *hearing, Colld__V1__VerdictKind kind, const char *summary);
-void add_line(struct hearing *hearing, const struct text *line);
-void add_culprit(struct hearing *hearing, uint32_t rank);
+void verdict_set(struct verdict_builder *builder, Colld__V1__VerdictKind kind, const char *summary);
+void verdict_add_line(struct verdict_builder *builder, const struct text *line);
+void verdict_add_culprit(struct verdict_builder *builder, uint32_t rank);
 
-/* Each returns whether it has pronounced. */
-bool judge_waits(struct hearing *hearing);
-bool judge_straggler(struct hearing *hearing);
+/* Each returns whether it has set the verdict. */
+bool judge_waits(struct verdict_builder *builder);
+bool judge_straggler(struct verdict_builder *builder);
 
 #endif

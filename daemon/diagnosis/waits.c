@@ -10,7 +10,7 @@
 
 struct wait {
     struct map_node by_identity;
-    const struct meeting *meeting;
+    const struct op_view *op;
     struct rank_list blockers;
     bool queued, in_walk;
     struct wait *from; /* the wait that led the search here */
@@ -18,13 +18,13 @@ struct wait {
 };
 
 struct search {
-    struct hearing *hearing;
+    struct verdict_builder *builder;
     struct map waits;
     struct wait **queue;
     size_t n_queue;
 };
 
-static const CallView *held_call(const RankView *rank, uint64_t patience)
+static const CallView *call_with_busy_stream(const RankView *rank, uint64_t patience)
 {
     for (size_t i = 0; i < rank->n_calls; i++)
         if (rank->calls[i]->held && rank->calls[i]->age_ns >= patience)
@@ -35,56 +35,57 @@ static const CallView *held_call(const RankView *rank, uint64_t patience)
 /* It has called, but does not deliver its data. */
 static bool is_stuck(const RankView *rank, uint64_t patience)
 {
-    return rank->copying_ns >= patience || held_call(rank, patience);
+    return rank->copying_ns >= patience || call_with_busy_stream(rank, patience);
 }
 
 /* NULL if the call is young, or nobody holds it up. */
-static struct wait *wait_in(struct search *search, const struct seen *seen, size_t index)
+static struct wait *wait_in(struct search *search, const struct rank_report *report, size_t index)
 {
-    struct arena *arena = search->hearing->arena;
-    const struct findings *findings = search->hearing->findings;
-    if (seen->rank->calls[index]->age_ns < findings->patience)
+    struct arena *arena = search->builder->arena;
+    const struct findings *findings = search->builder->findings;
+    if (report->rank->calls[index]->age_ns < findings->patience)
         return NULL;
-    uint64_t identity = call_identity(seen, index);
+    uint64_t identity = call_identity(report, index);
     struct map_node *node = map_find(&search->waits, identity);
     struct wait *wait = node ? container_of(node, struct wait, by_identity) : NULL;
     if (!wait) {
         wait = arena_alloc(arena, 1, sizeof(*wait));
         map_insert(&search->waits, &wait->by_identity, identity);
-        wait->meeting = meeting_of(arena, findings, seen, index);
-        wait->blockers = wait->meeting->missing;
-        struct ranks ranks = findings_ranks(findings, seen->group->id);
-        each_seen (other, ranks)
-            if (!wait->meeting->missing.n_ranks && is_stuck(other->rank, findings->patience))
+        wait->op = op_view_of(arena, findings, report, index);
+        wait->blockers = wait->op->missing;
+        struct ranks ranks = findings_ranks(findings, report->group->id);
+        each_report (other, ranks)
+            if (!wait->op->missing.n_ranks && is_stuck(other->rank, findings->patience))
                 APPEND(arena, &wait->blockers, ranks) = other->rank->rank;
     }
     return wait->blockers.n_ranks ? wait : NULL;
 }
 
-static const struct seen *blocker(const struct search *search, const struct wait *wait, size_t i)
+static const struct rank_report *blocker(const struct search *search, const struct wait *wait,
+                                         size_t i)
 {
-    return findings_rank(search->hearing->findings, wait->meeting->caller->group->id,
+    return findings_rank(search->builder->findings, wait->op->caller->group->id,
                          wait->blockers.ranks[i]);
 }
 
-static uint64_t newest_age(const struct seen *seen)
+static uint64_t newest_age(const struct rank_report *report)
 {
-    return seen->rank->calls[seen->rank->n_calls - 1]->age_ns;
+    return report->rank->calls[report->rank->n_calls - 1]->age_ns;
 }
 
 /* A blocked process is in its newest call. Older ones are asynchronous, and hold nothing up. */
-static struct wait *wait_of_process(struct search *search, const struct seen *seen)
+static struct wait *wait_of_process(struct search *search, const struct rank_report *report)
 {
-    const struct findings *findings = search->hearing->findings;
-    if (seen->rank->departure || is_stuck(seen->rank, findings->patience) ||
-        seen->rank->process == COLLD__PEER__PROCESS_STATE__PROCESS_STOPPED)
+    const struct findings *findings = search->builder->findings;
+    if (report->rank->departure || is_stuck(report->rank, findings->patience) ||
+        report->rank->process == COLLD__PEER__PROCESS_STATE__PROCESS_STOPPED)
         return NULL;
-    const struct seen *const *roles;
-    const struct seen *newest = NULL;
-    for (size_t i = findings_process(findings, seen, &roles); i--;) {
-        const struct seen *role = roles[i];
+    const struct rank_report *const *roles;
+    const struct rank_report *newest = NULL;
+    for (size_t i = findings_process(findings, report, &roles); i--;) {
+        const struct rank_report *role = roles[i];
         /* Two ranks of one group are two threads, and pid 0 is any process out of sight. */
-        bool same = role == seen || (role->group->id != seen->group->id && role->rank->pid);
+        bool same = role == report || (role->group->id != report->group->id && role->rank->pid);
         if (same && role->rank->n_calls && !role->group->status &&
             (!newest || newest_age(role) < newest_age(newest)))
             newest = role;
@@ -98,57 +99,57 @@ static void enqueue(struct search *search, struct wait *wait, struct wait *from)
         return;
     wait->queued = true;
     wait->from = from;
-    APPEND(search->hearing->arena, search, queue) = wait;
+    APPEND(search->builder->arena, search, queue) = wait;
 }
 
 static bool is_elsewhere(const struct search *search, const struct wait *wait)
 {
-    return wait->meeting->caller->group->id != search->hearing->subject->id;
+    return wait->op->caller->group->id != search->builder->subject->id;
 }
 
 static void say_wait(const struct search *search, const struct wait *wait, bool with_group)
 {
-    const struct meeting *meeting = wait->meeting;
+    const struct op_view *op = wait->op;
     struct text line = {0};
     if (with_group)
-        text_add(&line, "in \"%s\", ", meeting->caller->group->name);
-    if (meeting->arrived.n_ranks == 1)
-        say_rank(&line, meeting->caller);
+        text_add(&line, "in \"%s\", ", op->caller->group->name);
+    if (op->arrived.n_ranks == 1)
+        say_rank(&line, op->caller);
     else
-        say_ranks(&line, meeting->arrived.ranks, meeting->arrived.n_ranks);
-    text_add(&line, " %s waited ", meeting->arrived.n_ranks == 1 ? "has" : "have");
-    phrase_duration(&line, meeting->call->age_ns);
+        say_ranks(&line, op->arrived.ranks, op->arrived.n_ranks);
+    text_add(&line, " %s waited ", op->arrived.n_ranks == 1 ? "has" : "have");
+    phrase_duration(&line, op->call->age_ns);
     text_add(&line, " in ");
-    say_call(&line, meeting->call);
+    say_call(&line, op->call);
     text_add(&line, " for ");
     if (wait->blockers.n_ranks == 1)
         say_rank(&line, blocker(search, wait, 0));
     else
         say_ranks(&line, wait->blockers.ranks, wait->blockers.n_ranks);
-    add_line(search->hearing, &line);
+    verdict_add_line(search->builder, &line);
 }
 
-static void say_culprit(const struct search *search, const struct seen *seen)
+static void say_culprit(const struct search *search, const struct rank_report *report)
 {
-    uint64_t patience = search->hearing->findings->patience;
+    uint64_t patience = search->builder->findings->patience;
     struct text line = {0};
-    say_condition(&line, seen);
-    if (held_call(seen->rank, patience)) {
+    say_condition(&line, report);
+    if (call_with_busy_stream(report->rank, patience)) {
         text_add(&line, "; its GPU stream has not reached ");
-        say_call(&line, held_call(seen->rank, patience));
-    } else if (seen->rank->copying_ns >= patience) {
+        say_call(&line, call_with_busy_stream(report->rank, patience));
+    } else if (report->rank->copying_ns >= patience) {
         text_add(&line, "; it is midway through copying its data");
     }
-    for (size_t i = 0; seen->rank->pid && i < seen->host->n_joins; i++)
-        if (seen->host->joins[i]->pid == seen->rank->pid)
-            text_add(&line, "; it waits for group \"%s\" to form", seen->host->joins[i]->name);
-    add_line(search->hearing, &line);
+    for (size_t i = 0; report->rank->pid && i < report->host->n_joins; i++)
+        if (report->host->joins[i]->pid == report->rank->pid)
+            text_add(&line, "; it waits for group \"%s\" to form", report->host->joins[i]->name);
+    verdict_add_line(search->builder, &line);
 }
 
 static void blame_blockers(const struct search *search, const struct wait *wait)
 {
     for (size_t i = 0; i < wait->blockers.n_ranks; i++)
-        add_culprit(search->hearing, wait->blockers.ranks[i]);
+        verdict_add_culprit(search->builder, wait->blockers.ranks[i]);
 }
 
 /* Says the waits from `first` on, each once. */
@@ -163,19 +164,19 @@ static void say_chain(const struct search *search, struct wait *first, bool with
     struct text line;
     text_set(&line, "and so on, through %zu calls in all", count);
     if (count > CHAIN_LINES_MAX)
-        add_line(search->hearing, &line);
+        verdict_add_line(search->builder, &line);
 }
 
 static void report_missing(struct search *search, struct wait *last, struct rank_list culprits)
 {
-    struct hearing *hearing = search->hearing;
-    const GroupView *group = last->meeting->caller->group;
+    struct verdict_builder *builder = search->builder;
+    const GroupView *group = last->op->caller->group;
     struct text line = {0};
     say_ranks(&line, culprits.ranks, culprits.n_ranks);
     if (is_elsewhere(search, last))
         text_add(&line, " of group \"%s\"", group->name);
     text_add(&line, " %s missing", culprits.n_ranks == 1 ? "is" : "are");
-    pronounce(hearing, VERDICT(MISSING), line.chars);
+    verdict_set(builder, VERDICT(MISSING), line.chars);
 
     struct wait *first = last;
     bool crosses = is_elsewhere(search, last);
@@ -186,9 +187,9 @@ static void report_missing(struct search *search, struct wait *last, struct rank
     say_chain(search, first, crosses);
     for (size_t i = 0; i < culprits.n_ranks; i++) {
         if (i < NAMED_MAX)
-            say_culprit(search, findings_rank(hearing->findings, group->id, culprits.ranks[i]));
+            say_culprit(search, findings_rank(builder->findings, group->id, culprits.ranks[i]));
         if (!is_elsewhere(search, last))
-            add_culprit(hearing, culprits.ranks[i]);
+            verdict_add_culprit(builder, culprits.ranks[i]);
     }
     if (is_elsewhere(search, last))
         blame_blockers(search, first);
@@ -206,10 +207,10 @@ static void report_cycle(struct search *search)
             smallest = wait;
     }
     if (crosses)
-        pronounce(search->hearing, VERDICT(DEADLOCK), "ranks wait for each other across groups");
+        verdict_set(search->builder, VERDICT(DEADLOCK), "ranks wait for each other across groups");
     else
-        pronounce(search->hearing, VERDICT(NEVER_MEET),
-                  "ranks wait for each other in calls that never meet");
+        verdict_set(search->builder, VERDICT(NEVER_MEET),
+                    "ranks wait for each other in calls that never meet");
     say_chain(search, first, crosses);
     blame_blockers(search, smallest);
 }
@@ -222,24 +223,24 @@ static struct rank_list expand(struct search *search, struct wait *wait)
         struct wait *theirs = wait_of_process(search, blocker(search, wait, i));
         enqueue(search, theirs, wait);
         if (!theirs)
-            APPEND(search->hearing->arena, &culprits, ranks) = wait->blockers.ranks[i];
+            APPEND(search->builder->arena, &culprits, ranks) = wait->blockers.ranks[i];
         if (!wait->next)
             wait->next = theirs;
     }
     return culprits;
 }
 
-bool judge_waits(struct hearing *hearing)
+bool judge_waits(struct verdict_builder *builder)
 {
-    struct search search = {.hearing = hearing};
+    struct search search = {.builder = builder};
     struct rank_list culprits = {0};
     size_t done = 0;
-    for (size_t root = 0; root < hearing->meetings.n_all && !culprits.n_ranks; root++) {
-        const struct meeting *meeting = hearing->meetings.all[root];
+    for (size_t root = 0; root < builder->ops.n_all && !culprits.n_ranks; root++) {
+        const struct op_view *op = builder->ops.all[root];
         size_t index = 0;
-        while (meeting->caller->rank->calls[index] != meeting->call)
+        while (op->caller->rank->calls[index] != op->call)
             index++;
-        enqueue(&search, wait_in(&search, meeting->caller, index), NULL);
+        enqueue(&search, wait_in(&search, op->caller, index), NULL);
         while (done < search.n_queue && !culprits.n_ranks)
             culprits = expand(&search, search.queue[done++]);
     }

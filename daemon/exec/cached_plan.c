@@ -1,88 +1,84 @@
 #include "daemon/exec/cached_plan.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-#include "daemon/core/group.h"
-#include "daemon/exec/run.h"
+#include "daemon/base/util.h"
+#include "daemon/exec/slice.h"
 
-static bool serves(const struct program *program, struct call *const *calls, uint32_t count,
+static bool serves(const struct cached_plan *cached, const struct run *run,
                    const struct shape *shape, enum plan_part part, struct choice choice)
 {
-    if (!program || program->part != part || program->party_count != count ||
-        program->choice.algorithm != choice.algorithm ||
-        program->choice.channels != choice.channels ||
-        memcmp(&program->shape, shape, sizeof(*shape)) != 0)
+    if (!cached || cached->part != part || cached->party_count != run->party_count ||
+        cached->choice.algorithm != choice.algorithm ||
+        cached->choice.channels != choice.channels ||
+        memcmp(&cached->shape, shape, sizeof(*shape)) != 0)
         return false;
-    for (uint32_t i = 0; i < count; i++)
-        if (memcmp(&program->parties[i], &calls[i]->party, sizeof(struct party)) != 0)
+    for (uint32_t i = 0; i < run->party_count; i++)
+        if (memcmp(&cached->parties[i], &run->parties[i].party, sizeof(struct party)) != 0)
             return false;
     return true;
 }
 
-static struct program *program_new(struct call *const *calls, uint32_t count,
-                                   const struct shape *shape, enum plan_part part,
-                                   struct choice choice)
+static struct cached_plan *cached_plan_new(const struct run *run, const struct call_spec *spec,
+                                           enum plan_part part, struct choice choice)
 {
-    const struct group *group = calls[0]->member->group;
-    struct program *program = xcalloc(1, sizeof(*program) + count * sizeof(struct party));
+    const struct roster *roster = run->workspace->roster;
+    uint32_t count = run->party_count;
+    struct cached_plan *cached = xcalloc(1, sizeof(*cached) + count * sizeof(struct party));
     const uint64_t **party_counts = xcalloc(count, sizeof(uint64_t *));
-    program->references = 1;
-    program->shape = *shape;
-    program->part = part;
-    program->choice = choice;
-    program->party_count = count;
+    *cached = (struct cached_plan){.references = 1,
+                                   .shape = spec->shape,
+                                   .part = part,
+                                   .choice = choice,
+                                   .party_count = count};
     for (uint32_t i = 0; i < count; i++) {
-        program->parties[i] = calls[i]->party;
-        party_counts[i] = calls[i]->counts;
+        cached->parties[i] = run->parties[i].party;
+        party_counts[i] = run->parties[i].counts;
     }
-    struct plan_request request = {
-        .spec = call_spec_of(calls[0]),
+    cached->plan = plan_new(&(struct plan_request){
+        .spec = *spec,
         .part = part,
         .algorithm = choice.algorithm,
         .channels = choice.channels,
-        .layout = group_layout(group),
-        .tuning = &group->roster->tuning,
-        .host = group->roster->self,
-        .workers = group->engine->limits.workers,
+        .layout = &roster->layout,
+        .tuning = &roster->tuning,
+        .host = roster->self,
+        .workers = run->workspace->executor->limits.workers,
         .party_count = count,
-        .parties = program->parties,
+        .parties = cached->parties,
         .party_counts = party_counts,
-    };
-    request.spec.shape = *shape;
-    program->plan = plan_new(&request);
+    });
     free(party_counts);
-    return program;
+    return cached;
 }
 
-struct program *program_get(struct call *const *calls, uint32_t count, const struct shape *shape,
-                            enum plan_part part, struct choice choice)
+struct cached_plan *cached_plan_get(const struct run *run, const struct call_spec *spec,
+                                    enum plan_part part, struct choice choice)
 {
-    if (calls[0]->counts)
-        return program_new(calls, count, shape, part, choice);
+    const struct shape *shape = &spec->shape;
+    if (spec->counts)
+        return cached_plan_new(run, spec, part, choice);
     uint64_t rest = (uint64_t)shape->root << 32 | shape->kind << 24 | shape->type << 16 |
-                    shape->op << 8 | part << 1 | calls[0]->party.in_place;
-    struct program **entry =
-        &calls[0]
-             ->member->group->programs.programs[hash_mix(shape->count, rest) % PROGRAM_CACHE_SIZE];
-    if (!serves(*entry, calls, count, shape, part, choice)) {
-        program_release(*entry);
-        *entry = program_new(calls, count, shape, part, choice);
+                    shape->op << 8 | part << 1 | run->parties[0].party.in_place;
+    struct cached_plan **entry =
+        &run->workspace->plans[hash_mix(shape->count, rest) % PLAN_CACHE_SIZE];
+    if (!serves(*entry, run, shape, part, choice)) {
+        cached_plan_release(*entry);
+        *entry = cached_plan_new(run, spec, part, choice);
     }
     (*entry)->references++;
     return *entry;
 }
 
-void program_release(struct program *program)
+void cached_plan_release(struct cached_plan *cached)
 {
-    if (!program || --program->references)
+    if (!cached || --cached->references)
         return;
-    run_free_slices(program);
-    plan_free(program->plan);
-    free(program);
-}
-
-void program_cache_fini(struct program_cache *cache)
-{
-    for (size_t i = 0; i < PROGRAM_CACHE_SIZE; i++)
-        program_release(cache->programs[i]);
+    for (size_t strand = 0; strand < CHANNELS_MAX; strand++) {
+        for (struct slice *slice; (slice = cached->spare_slices[strand]); free(slice))
+            cached->spare_slices[strand] = slice->next_spare;
+    }
+    plan_free(cached->plan);
+    free(cached);
 }

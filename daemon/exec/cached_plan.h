@@ -2,16 +2,12 @@
 #ifndef EXEC_CACHED_PLAN_H
 #define EXEC_CACHED_PLAN_H
 
-#include "daemon/algo/cost.h"
-#include "daemon/algo/plan.h"
-#include "daemon/core/member.h"
+#include "daemon/exec/run.h"
 
-#define PROGRAM_CACHE_SIZE 64
-
-struct program {
+struct cached_plan {
     uint32_t references;
     struct plan *plan;
-    struct slice *spare_slices[CHANNELS_MAX]; /* the executor's, by strand */
+    struct slice *spare_slices[CHANNELS_MAX]; /* by strand */
 
     /* What it was made for. */
     struct shape shape;
@@ -21,14 +17,9 @@ struct program {
     struct party parties[];
 };
 
-struct program_cache {
-    struct program *programs[PROGRAM_CACHE_SIZE];
-};
-
-/* A reference to the plan for these calls. `shape` stands for theirs. */
-struct program *program_get(struct call *const *calls, uint32_t count, const struct shape *shape,
-                            enum plan_part part, struct choice choice);
-void program_release(struct program *program);
-void program_cache_fini(struct program_cache *cache);
+/* A reference to the plan for the run's parties. */
+struct cached_plan *cached_plan_get(const struct run *run, const struct call_spec *spec,
+                                    enum plan_part part, struct choice choice);
+void cached_plan_release(struct cached_plan *cached);
 
 #endif

@@ -1,40 +1,51 @@
-/* The executor. It runs any plan, slice by slice, on whatever places its operands name. */
+/* One plan, being carried out. */
 #ifndef EXEC_RUN_H
 #define EXEC_RUN_H
 
-#include "daemon/core/engine.h"
-#include "daemon/exec/cached_plan.h"
+#include "daemon/algo/cost.h"
+#include "daemon/exec/executor.h"
+
+/* What one of the plan's parties brings. */
+struct run_party {
+    struct party party;
+    char *in, *out; /* unless staged */
+    const uint64_t *counts;
+    uint64_t bytes;
+    struct window *window;
+    void *call; /* the owner's name for it, in errors and copies */
+};
 
 struct run {
     /* From the owner. */
-    struct group *group;
-    struct program *program;   /* a reference, which the run takes over */
-    struct call *const *calls; /* by party */
+    struct workspace *workspace;
+    const struct run_party *parties;
+    uint32_t party_count;
     char *payload;
     uint64_t operation; /* in the tags of its chunks */
     enum lane_id lane;
     void (*started)(struct run *run); /* optional: its first slice holds its registers */
-    /* Runs once, from engine_run(), when no step touches a buffer any more. */
+    /* Runs once, as one of the executor's tasks, when no step touches a buffer any more. */
     void (*done)(struct run *run);
 
     bool active, failed;
     uint64_t bytes_sent, bytes_received; /* over every plan that this has run */
 
     /* The executor's. */
+    struct cached_plan *cached;
     struct list node;
     struct task task;
     uint64_t next_slice, begun, footprint;
     uint32_t next_strand, live;
 };
 
-void run_start(struct run *run);
+void run_start(struct run *run, const struct call_spec *spec, enum plan_part part,
+               struct choice choice);
 /* Starts no more steps. Harmless on a run that is not active. */
 void run_cancel(struct run *run);
-/* After cancelling, starts what queued behind the cancelled runs. */
-void run_resume_lanes(struct group *group);
 
-void run_free_slices(struct program *program);
-void run_free_lanes(struct group *group);
-void run_free_spares(struct engine *engine);
+/* After cancelling, starts what queued behind the cancelled runs. */
+void workspace_resume(struct workspace *workspace);
+/* No run may be active. */
+void workspace_fini(struct workspace *workspace);
 
 #endif

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "daemon/core/fault.h"
-#include "daemon/core/group.h"
+#include "daemon/base/util.h"
+#include "daemon/exec/cached_plan.h"
 
 /* A step in flight. */
 struct work {
@@ -34,7 +34,7 @@ struct slice *slice_new(const struct strand *strand)
 
 static struct work *work_take(struct slice *slice, uint32_t step)
 {
-    struct list *spares = &slice->run->group->engine->spare_work;
+    struct list *spares = &slice->run->workspace->executor->spare_work;
     struct work *work =
         list_empty(spares) ? xmalloc(sizeof(*work)) : list_take(spares, struct work, node);
     work->slice = slice;
@@ -44,13 +44,13 @@ static struct work *work_take(struct slice *slice, uint32_t step)
 
 static void work_give(struct work *work)
 {
-    list_push(work->slice->run->group->engine->spare_work.next, &work->node);
+    list_push(work->slice->run->workspace->executor->spare_work.next, &work->node);
 }
 
-void run_free_spares(struct engine *engine)
+void executor_fini(struct executor *executor)
 {
-    while (!list_empty(&engine->spare_work))
-        free(list_take(&engine->spare_work, struct work, node));
+    while (!list_empty(&executor->spare_work))
+        free(list_take(&executor->spare_work, struct work, node));
 }
 
 static void step_finished(struct slice *slice, uint32_t index)
@@ -79,21 +79,18 @@ static void job_done(struct job *job, const char *error)
 {
     struct work *work = container_of(job, struct work, job);
     struct run *run = work->slice->run;
-    if (error && !run->failed) {
-        run->failed = true;
-        fault_device(run->calls[0], error);
-    }
+    if (error)
+        run_fail(run, (struct run_error){error, run->parties[0].call});
     work_finished(work);
 }
 
 static void transfer_done(struct transfer *transfer)
 {
     struct work *work = container_of(transfer, struct work, transfer);
-    struct run *run = work->slice->run;
-    if (transfer->error && !run->failed) {
-        run->failed = true;
-        fault_host_lost(run->group, work->slice->strand->steps[work->step].peer, transfer->error);
-    }
+    if (transfer->error)
+        run_fail(work->slice->run,
+                 (struct run_error){transfer->error,
+                                    .host = work->slice->strand->steps[work->step].peer});
     free(transfer->error);
     work_finished(work);
 }
@@ -105,12 +102,12 @@ static void copy_done(struct client_copy *copy)
 
 static uint64_t element_size(const struct slice *slice, const struct operand *operand)
 {
-    return operand->wide ? 4 : type_size(slice->run->program->shape.type);
+    return operand->wide ? 4 : type_size(slice->run->cached->shape.type);
 }
 
 static uint64_t byte_offset(const struct slice *slice, const struct operand *operand)
 {
-    uint64_t element = operand->offset + slice->index * slice->run->program->plan->chunk;
+    uint64_t element = operand->offset + slice->index * slice->run->cached->plan->chunk;
     return element * element_size(slice, operand);
 }
 
@@ -119,9 +116,9 @@ static char *address(const struct slice *slice, const struct operand *operand)
     const struct run *run = slice->run;
     switch (operand->space) {
     case SPACE_IN:
-        return run->calls[operand->index]->in + byte_offset(slice, operand);
+        return run->parties[operand->index].in + byte_offset(slice, operand);
     case SPACE_OUT:
-        return run->calls[operand->index]->out + byte_offset(slice, operand);
+        return run->parties[operand->index].out + byte_offset(slice, operand);
     case SPACE_PAYLOAD:
         return run->payload + byte_offset(slice, operand);
     default:
@@ -129,16 +126,16 @@ static char *address(const struct slice *slice, const struct operand *operand)
     }
 }
 
-static struct fair_item share_of(const struct group *group)
+static struct fair_item share_of(const struct workspace *workspace)
 {
-    return (struct fair_item){.flow = group->roster->id, .weight = group->roster->weight};
+    return (struct fair_item){.flow = workspace->roster->id, .weight = workspace->roster->weight};
 }
 
 static bool start_job(struct work *work, const struct step *step, uint64_t count)
 {
     struct slice *slice = work->slice;
     const struct run *run = slice->run;
-    const struct shape *shape = &run->program->shape;
+    const struct shape *shape = &run->cached->shape;
     const struct operand *operands = &slice->strand->operands[step->first_operand];
     struct job_operand *resolved = &slice->operands[step->first_operand];
     for (uint32_t i = 0; i < step->sources + step->targets; i++)
@@ -148,7 +145,7 @@ static bool start_job(struct work *work, const struct step *step, uint64_t count
     work->job = (struct job){
         .pass = {.type = shape->type,
                  .op = step->reduces ? shape->op : 0,
-                 .divisor = averages ? group_layout(run->group)->size : 0,
+                 .divisor = averages ? run->workspace->roster->layout.size : 0,
                  .sources = step->sources,
                  .targets = step->targets,
                  .count = count,
@@ -156,13 +153,13 @@ static bool start_job(struct work *work, const struct step *step, uint64_t count
                  .footprint = step->followers ? 0 : run->footprint},
         .channel = slice->channel,
         .turn = slice->turn,
-        .share = share_of(run->group),
+        .share = share_of(run->workspace),
         .done = job_done,
     };
     /* A move is the job of the GPU that it leaves, or else of the one that it enters. */
     uint8_t place =
         operands[0].place == PLACE_HOST ? operands[step->sources].place : operands[0].place;
-    struct device *device = run->group->engine->devices[place];
+    struct device *device = run->workspace->executor->devices[place];
     return device->submit(device, &work->job);
 }
 
@@ -173,15 +170,15 @@ static void start_transfer(struct work *work, const struct step *step, uint64_t 
     const struct operand *operand = &slice->strand->operands[step->first_operand];
     uint32_t bytes = (uint32_t)(count * element_size(slice, operand));
     work->transfer = (struct transfer){
-        .route = group_route(run->group, step->peer, 1 + slice->channel),
-        .tag = {run->group->roster->id, run->operation, slice->index, step->ordinal, bytes},
+        .route = route_to(run->workspace->roster, step->peer, 1 + slice->channel),
+        .tag = {run->workspace->roster->id, run->operation, slice->index, step->ordinal, bytes},
         .data = address(slice, operand),
         .sends = step->kind == STEP_SEND,
-        .share = share_of(run->group),
+        .share = share_of(run->workspace),
         .done = transfer_done,
     };
     *(step->kind == STEP_SEND ? &run->bytes_sent : &run->bytes_received) += bytes;
-    struct network *network = run->group->engine->network;
+    struct network *network = run->workspace->executor->network;
     network->transfer(network, &work->transfer);
 }
 
@@ -191,21 +188,22 @@ static void start_copy(struct work *work, const struct step *step, uint64_t coun
     bool fetches = step->kind == STEP_FETCH;
     const struct operand *buffer = &slice->strand->operands[step->first_operand + !fetches];
     const struct operand *window = &slice->strand->operands[step->first_operand + fetches];
-    struct call *call = slice->run->calls[buffer->index];
-    work->copy = (struct client_copy){.call = call,
+    const struct run_party *party = &slice->run->parties[buffer->index];
+    work->copy = (struct client_copy){.call = party->call,
                                       .fetches = fetches,
                                       .offset = byte_offset(slice, buffer),
                                       .bytes = count * element_size(slice, buffer),
                                       .window = address(slice, window),
                                       .done = copy_done};
-    member_copy(call->member, &work->copy);
+    party->window->ask(party->window, &work->copy);
+    list_push(&party->window->copies, &work->copy.node);
 }
 
 /* Returns true if the step has finished already. A failed run drains by skipping its steps. */
 static bool start_step(struct slice *slice, uint32_t index)
 {
     const struct step *step = &slice->strand->steps[index];
-    uint64_t count = plan_slice_count(slice->run->program->plan, step, slice->index);
+    uint64_t count = plan_slice_count(slice->run->cached->plan, step, slice->index);
     if (!count || slice->run->failed)
         return true;
     struct work *work = work_take(slice, index);
@@ -228,12 +226,13 @@ static void pump(struct slice *slice)
             step_finished(slice, index);
     }
     if (!slice->unfinished)
-        run_slice_ended(slice);
+        slice->ended(slice);
 }
 
-void slice_start(struct slice *slice)
+void slice_start(struct slice *slice, void (*ended)(struct slice *slice))
 {
     const struct strand *strand = slice->strand;
+    slice->ended = ended;
     slice->unfinished = strand->step_count;
     slice->ready_head = slice->ready_tail = 0;
     for (uint32_t i = 0; i < strand->step_count; i++) {

@@ -11,6 +11,7 @@ struct slice {
     struct lane *lane; /* NULL if it needed no admission */
     uint32_t channel, turn;
     uint64_t index;
+    void (*ended)(struct slice *slice);
 
     uint32_t unfinished;
     uint32_t ready_head, ready_tail;
@@ -23,8 +24,15 @@ struct slice {
 
 /* One allocation, which free() releases. */
 struct slice *slice_new(const struct strand *strand);
-/* Needs the registers set. Calls run_slice_ended() after the last step, perhaps at once. */
-void slice_start(struct slice *slice);
-void run_slice_ended(struct slice *slice);
+/* Needs the registers set. Calls `ended` after the last step, perhaps at once. */
+void slice_start(struct slice *slice, void (*ended)(struct slice *slice));
+
+static inline void run_fail(struct run *run, struct run_error error)
+{
+    if (run->failed)
+        return;
+    run->failed = true;
+    run->workspace->failed(run->workspace, error);
+}
 
 #endif

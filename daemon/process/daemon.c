@@ -73,10 +73,10 @@ static void start_workers(struct daemon *daemon)
 {
     const struct config *config = daemon->config;
     uint32_t count = config->workers;
-    struct engine_limits limits = {.workers = count,
-                                   .depth = (uint32_t)max_u64(8, 2 * (uint64_t)count),
-                                   .window_slots = 16,
-                                   .scratch_slots = 32};
+    struct executor_limits limits = {.workers = count,
+                                     .depth = (uint32_t)max_u64(8, 2 * (uint64_t)count),
+                                     .window_slots = 16,
+                                     .scratch_slots = 32};
     daemon->workers = xcalloc_aligned(count * sizeof(struct worker));
     for (uint32_t i = 0; i < count; i++)
         must(worker_init(&daemon->workers[i], i, config->spin), "set a worker up");
@@ -88,6 +88,12 @@ static void start_workers(struct daemon *daemon)
                     host_device_handle(daemon->host, i), limits);
     daemon->gpus = gpus_new((struct gpus_setup){daemon->workers, count, config->copy_streams});
     daemon->nccl = nccl_engine_new(daemon->gpus, daemon->workers, count, config->peer_timeout);
+    for (uint32_t i = 0; i < count; i++) {
+        struct engine *engine = &daemon->workers[i].engine;
+        engine->offload = nccl_engine_handle(daemon->nccl, i);
+        for (uint8_t place = 1; daemon->gpus && place < PLACES_MAX; place++)
+            engine->executor.devices[place] = daemon->gpus->device(daemon->gpus, i, place);
+    }
     for (uint32_t i = 0; i < count; i++)
         must(worker_start(&daemon->workers[i], i ? &daemon->workers[i - 1] : NULL,
                           &config->affinity),

@@ -38,6 +38,9 @@ struct gpus {
     /* From any thread: runs the task on the GPUs' own thread, after those before it. */
     void (*defer)(struct gpus *gpus, struct task *task, void (*run)(struct task *));
 
+    /* A worker's handle to the GPU at `place`, which need not be open yet. */
+    struct device *(*device)(struct gpus *gpus, uint32_t worker, uint8_t place);
+
     /* The rest run on that thread only, since a context takes seconds to make. */
     /* Zeroed memory. The caller passes `fd` on and closes it. */
     colld_status (*allocate)(struct gpus *gpus, struct gpu_uuid uuid, uint64_t bytes,

@@ -20,6 +20,13 @@ struct route {
     uint32_t index;
 };
 
+static inline struct route route_to(const struct roster *roster, uint32_t host, uint32_t index)
+{
+    uint32_t channel = index == LINK_INDEX_MESSAGES ? 0 : index - 1;
+    return (struct route){&roster->hosts[host], roster_worker(roster, roster->self, channel),
+                          roster_worker(roster, host, channel), index};
+}
+
 /* A chunk to send, or room for one. The two meet by tag, whichever comes first. */
 struct transfer {
     struct route route;

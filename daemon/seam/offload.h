@@ -7,40 +7,40 @@
 #include "daemon/base/task.h"
 #include "proto/shape.h"
 
-#define FABRIC_ID_BYTES 128
+#define OFFLOAD_ID_BYTES 128
 
 /* A group's ranks on this host, each on a GPU of its own, and their communicators. */
 struct team;
 
-struct teammate {
+struct nccl_rank {
     uint32_t rank;
     uint8_t place;
 };
 
-struct fabric_job {
+struct offload_job {
     /* With kind zero, the job is to fill `id` in. Otherwise `id` is the team's. */
     struct shape shape;
     uint8_t *id;
-    struct fabric_buffers {
+    struct offload_buffers {
         const void *in;
         void *out;
-    } * buffers; /* by teammate */
-    /* Runs once, on the engine's thread, and never from within a call to the fabric. */
-    void (*done)(struct fabric_job *job, const char *error);
+    } * buffers; /* by rank of the team */
+    /* Runs once, on the engine's thread, and never from within a call to NCCL. */
+    void (*done)(struct offload_job *job, const char *error);
 
-    /* For the fabric's use. */
+    /* For NCCL's use. */
     struct list node;
     struct task task;
     char *error;
 };
 
-struct fabric {
+struct offload {
     /* Takes the GPUs for this team alone: its kernels spin, so two teams that shared a GPU would
      * need one launch order on every host. NULL and the reason if one is taken. */
-    struct team *(*open)(struct fabric *fabric, uint32_t size, const struct teammate *mates,
+    struct team *(*open)(struct offload *offload, uint32_t size, const struct nccl_rank *ranks,
                          uint32_t count, struct text *why);
     /* Jobs run in order, and every host must submit the same ones. */
-    void (*submit)(struct team *team, struct fabric_job *job);
+    void (*submit)(struct team *team, struct offload_job *job);
     /* Fails its jobs, now and later, without waiting for another host. */
     void (*abort)(struct team *team);
     /* It must have no job left. */

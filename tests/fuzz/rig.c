@@ -103,7 +103,7 @@ bool rig_finish_transfer(const char *error)
 
 static void start_worker(void)
 {
-    struct engine_limits limits = {
+    struct executor_limits limits = {
         .workers = 1, .depth = 8, .window_slots = 16, .scratch_slots = 32};
     rig.network = (struct network){
         .watch = on_watch, .post = on_post, .transfer = on_transfer, .cancel = on_cancel};

@@ -408,7 +408,7 @@ START_TEST(a_held_send_fails_if_its_receiver_left_meanwhile)
     struct sim_job *job = sim_job_new(sim_new(1, SIM_TIGHT(0)), (const uint32_t[]){0, 0}, 2, 0);
     sim_job_add_message(job, 0, 1, 0, 5, false);
     struct call *send = &job->ranks[0].script[0].call;
-    send->held = job->ranks[1].stopped = true;
+    send->stream_busy = job->ranks[1].stopped = true;
     sim_job_start(job);
     sim_run_until_idle(job->sim);
     sim_rank_kill(&job->ranks[1]);

@@ -11,12 +11,12 @@ struct team {
     bool aborted;
 };
 
-static struct team *open_team(struct fabric *fabric, uint32_t size, const struct teammate *mates,
+static struct team *open_team(struct offload *offload, uint32_t size, const struct nccl_rank *ranks,
                               uint32_t count, struct text *why)
 {
-    (void)mates;
+    (void)ranks;
     (void)why;
-    struct sim_worker *worker = container_of(fabric, struct sim_worker, fabric);
+    struct sim_worker *worker = container_of(offload, struct sim_worker, offload);
     struct sim_host *host = worker->host;
     ck_assert(!host->team && size == host->sim->host_count && count == 1);
     host->team = xmalloc(sizeof(struct team));
@@ -27,21 +27,21 @@ static struct team *open_team(struct fabric *fabric, uint32_t size, const struct
 
 static void succeed(void *subject)
 {
-    struct fabric_job *job = subject;
+    struct offload_job *job = subject;
     job->done(job, NULL);
 }
 
 static void fail_job(void *subject)
 {
-    struct fabric_job *job = subject;
+    struct offload_job *job = subject;
     job->done(job, "it was aborted");
 }
 
-static struct fabric_job *next_job(const struct sim_host *host)
+static struct offload_job *next_job(const struct sim_host *host)
 {
     const struct team *team = host->team;
     return !team || list_empty(&team->jobs) ? NULL
-                                            : list_first(&team->jobs, struct fabric_job, node);
+                                            : list_first(&team->jobs, struct offload_job, node);
 }
 
 /* Every job is taken for a sum of u32. */
@@ -63,19 +63,19 @@ static void run_if_all_have_one(struct sim *sim)
     }
     for (struct sim_host *host = sim->hosts; host < end; host++)
         sim_schedule(host->team->worker, 0, succeed,
-                     list_take(&host->team->jobs, struct fabric_job, node));
+                     list_take(&host->team->jobs, struct offload_job, node));
 }
 
 /* Jobs end in order, and jitter could change that, so the id is made with no delay. */
 static void report_id(struct task *task)
 {
-    succeed(container_of(task, struct fabric_job, task));
+    succeed(container_of(task, struct offload_job, task));
 }
 
-static void submit(struct team *team, struct fabric_job *job)
+static void submit(struct team *team, struct offload_job *job)
 {
     if (!job->shape.kind) {
-        engine_defer(&team->worker->engine, &job->task, report_id);
+        executor_defer(&team->worker->engine.executor, &job->task, report_id);
     } else if (team->aborted) {
         sim_schedule(team->worker, 0, fail_job, job);
     } else {
@@ -88,7 +88,7 @@ static void abort_team(struct team *team)
 {
     team->aborted = true;
     while (!list_empty(&team->jobs))
-        sim_schedule(team->worker, 0, fail_job, list_take(&team->jobs, struct fabric_job, node));
+        sim_schedule(team->worker, 0, fail_job, list_take(&team->jobs, struct offload_job, node));
 }
 
 static void close_team(struct team *team)
@@ -98,8 +98,8 @@ static void close_team(struct team *team)
     free(team);
 }
 
-void sim_fabric_init(struct sim_worker *worker)
+void sim_offload_init(struct sim_worker *worker)
 {
-    worker->fabric = (struct fabric){open_team, submit, abort_team, close_team};
-    worker->engine.fabric = &worker->fabric;
+    worker->offload = (struct offload){open_team, submit, abort_team, close_team};
+    worker->engine.offload = &worker->offload;
 }

@@ -125,7 +125,7 @@ static void on_released(struct member_ops *ops)
 
 void sim_rank_attach(struct sim_rank *rank, struct member *member)
 {
-    size_t bytes = member_window_bytes(&rank->worker->engine.limits, &rank->job->roster->tuning);
+    size_t bytes = member_window_bytes(&rank->worker->engine, &rank->job->roster->tuning);
     rank->ops = (struct member_ops){
         .complete = on_complete, .copy = on_copy, .broken = on_broken, .released = on_released};
     rank->member = member;

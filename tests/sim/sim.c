@@ -137,13 +137,13 @@ static void worker_init(struct sim_worker *worker, struct sim_host *host)
                                              .scratch_free = scratch_free}};
     sim_network_init(worker);
     engine_init(&worker->engine, &worker->network, &worker->device,
-                (struct engine_limits){.workers = host->worker_count,
-                                       .depth = options->depth,
-                                       .window_slots = options->slots,
-                                       .scratch_slots = options->slots});
-    sim_fabric_init(worker);
+                (struct executor_limits){.workers = host->worker_count,
+                                         .depth = options->depth,
+                                         .window_slots = options->slots,
+                                         .scratch_slots = options->slots});
+    sim_offload_init(worker);
     for (uint8_t place = 1; place < options->places; place++)
-        worker->engine.devices[place] = &worker->device;
+        worker->engine.executor.devices[place] = &worker->device;
 }
 
 static void worker_fini(struct sim_worker *worker)

@@ -45,7 +45,7 @@ struct sim_worker {
     struct engine engine;
     struct network network;
     struct device device;
-    struct fabric fabric;
+    struct offload offload;
     struct task_queue mailbox;
     struct list ends;
     bool closing; /* its links say goodbye, and take nothing more */
@@ -93,7 +93,7 @@ bool sim_step(struct sim *sim);
 void sim_run_until_idle(struct sim *sim);
 
 /* offload.c */
-void sim_fabric_init(struct sim_worker *worker);
+void sim_offload_init(struct sim_worker *worker);
 
 /* network.c */
 void sim_network_init(struct sim_worker *worker);

@@ -98,7 +98,7 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
     if ((entry->flags & ~(ENTRY_KEYED | ENTRY_IN_PLACE)) || (!keyed && entry->key_bytes))
         return "it submitted a call with invalid flags";
     into->slot = NULL;
-    call->held = false;
+    call->stream_busy = false;
     if (entry->slot_region && !resolve_slot(queue, entry, into))
         return "it named a slot that is not its own";
     into->cookie = entry->cookie;

@@ -343,8 +343,8 @@ static void lay_out(struct queue *queue, const struct context *context, const st
     layout->arena_offset = layout->event_offset + EVENT_COUNT * sizeof(struct queue_event);
     layout->arena_bytes = ARENA_BYTES;
     layout->arena_call_bytes = ARENA_CALL_BYTES;
-    layout->bytes = windows_offset(queue) +
-                    member_window_bytes(&context->workers->engine.limits, &roster->tuning);
+    layout->bytes =
+        windows_offset(queue) + member_window_bytes(&context->workers->engine, &roster->tuning);
 }
 
 struct queue *queue_new(struct context *context, const struct roster *roster,

@@ -46,8 +46,8 @@ void ready_init(struct queue *queue)
 void ready_watch(struct queue *queue, struct queue_call *call)
 {
     list_init(&call->unready);
-    call->call.held = !is_ready(call);
-    if (!call->call.held)
+    call->call.stream_busy = !is_ready(call);
+    if (!call->call.stream_busy)
         return;
     list_push(&queue->unready, &call->unready);
     if (list_empty(&queue->ready_poller.node)) {

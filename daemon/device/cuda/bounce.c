@@ -63,8 +63,8 @@ static bool equip(struct runner *runner, struct gpu *gpu, struct text *why)
     void *buffers;
     if (!gpu_enter(gpu, why) ||
         !gpu_check(gpu,
-                   gpu->fleet->cuda->MemHostAlloc(&buffers, BOUNCES * BOUNCE_BYTES,
-                                                  CU_MEMHOSTALLOC_PORTABLE),
+                   gpu->set->cuda->MemHostAlloc(&buffers, BOUNCES * BOUNCE_BYTES,
+                                                CU_MEMHOSTALLOC_PORTABLE),
                    "cuMemHostAlloc", why))
         return false;
     gpu->allocations_made++;
@@ -79,22 +79,22 @@ static bool equip(struct runner *runner, struct gpu *gpu, struct text *why)
     return true;
 }
 
-bool bounces_equip(struct gpu *gpu, struct text *why)
+bool bounces_init(struct gpu *gpu, struct text *why)
 {
-    for (uint32_t worker = 0; worker < gpu->fleet->setup.worker_count; worker++) {
-        struct runner *runner = &gpu->fleet->runners[worker];
+    for (uint32_t worker = 0; worker < gpu->set->setup.worker_count; worker++) {
+        struct runner *runner = &gpu->set->runners[worker];
         if (!runner->bounce_owner && !equip(runner, gpu, why))
             return false;
     }
     return true;
 }
 
-void bounces_strip(struct gpu *gpu)
+void bounces_fini(struct gpu *gpu)
 {
-    for (uint32_t worker = 0; worker < gpu->fleet->setup.worker_count; worker++) {
-        struct runner *runner = &gpu->fleet->runners[worker];
+    for (uint32_t worker = 0; worker < gpu->set->setup.worker_count; worker++) {
+        struct runner *runner = &gpu->set->runners[worker];
         if (runner->bounce_owner == gpu) {
-            gpu->fleet->cuda->MemFreeHost(runner->bounces[0].buffer);
+            gpu->set->cuda->MemFreeHost(runner->bounces[0].buffer);
             runner->bounce_owner = NULL;
         }
     }

@@ -7,7 +7,7 @@
 
 static bool get_attribute(struct gpu *gpu, CUdevice_attribute name, int *value, struct text *why)
 {
-    return gpu_check(gpu, gpu->fleet->cuda->DeviceGetAttribute(value, name, gpu->device),
+    return gpu_check(gpu, gpu->set->cuda->DeviceGetAttribute(value, name, gpu->device),
                      "cuDeviceGetAttribute", why);
 }
 
@@ -18,7 +18,7 @@ static bool can_be_shared(struct gpu *gpu, struct text *why)
     if (!get_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, &mode, why))
         return false;
     /* Drivers before 12.3 do not know this attribute. */
-    gpu->fleet->cuda->DeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, gpu->device);
+    gpu->set->cuda->DeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, gpu->device);
     if (mode == CU_COMPUTEMODE_DEFAULT || (mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS && mps))
         return true;
     text_set(why, "the GPU's compute mode is exclusive or prohibited, so the daemon cannot share "
@@ -28,7 +28,7 @@ static bool can_be_shared(struct gpu *gpu, struct text *why)
 
 static bool load_kernels(struct gpu *gpu, struct text *why)
 {
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    const struct cuda_driver *cuda = gpu->set->cuda;
     int multiprocessors;
     if (!get_attribute(gpu, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &multiprocessors, why) ||
         !gpu_check(gpu, cuda->ModuleLoadData(&gpu->module, kernel_image), "cuModuleLoadData", why))
@@ -43,30 +43,30 @@ static bool load_kernels(struct gpu *gpu, struct text *why)
 
 static bool make_stream(struct gpu *gpu, CUstream *stream, struct text *why)
 {
-    return gpu_check(gpu, gpu->fleet->cuda->StreamCreate(stream, CU_STREAM_NON_BLOCKING),
+    return gpu_check(gpu, gpu->set->cuda->StreamCreate(stream, CU_STREAM_NON_BLOCKING),
                      "cuStreamCreate", why);
 }
 
 static bool make_streams(struct gpu *gpu, struct text *why)
 {
     for (uint32_t i = 0; i < GPU_STREAMS; i++)
-        if ((i < gpu->fleet->setup.copy_streams || i >= STREAM_UPLOAD) &&
+        if ((i < gpu->set->setup.copy_streams || i >= STREAM_UPLOAD) &&
             !make_stream(gpu, &gpu->streams[i], why))
             return false;
-    return make_stream(gpu, &gpu->chores, why);
+    return make_stream(gpu, &gpu->setup_stream, why);
 }
 
 static bool meet_peers(struct gpu *gpu, struct text *why)
 {
-    struct fleet *fleet = gpu->fleet;
-    for (struct gpu *peer = fleet->gpus; peer < fleet->gpus + fleet->count; peer++) {
+    struct gpu_set *set = gpu->set;
+    for (struct gpu *peer = set->gpus; peer < set->gpus + set->count; peer++) {
         if (!peer->open)
             continue;
         if (!peers_test(gpu, peer, why))
             return false;
         bool direct =
             gpu->peers[peer->index] == PEER_DIRECT && peer->peers[gpu->index] == PEER_DIRECT;
-        if (!direct && !bounces_equip(gpu, why))
+        if (!direct && !bounces_init(gpu, why))
             return false;
     }
     return true;
@@ -74,12 +74,12 @@ static bool meet_peers(struct gpu *gpu, struct text *why)
 
 bool gpu_open(struct gpu *gpu, struct text *why)
 {
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    const struct cuda_driver *cuda = gpu->set->cuda;
     gpu->open = can_be_shared(gpu, why) &&
                 gpu_check(gpu, cuda->DevicePrimaryCtxRetain(&gpu->context, gpu->device),
                           "cuDevicePrimaryCtxRetain", why) &&
                 gpu_enter(gpu, why) && load_kernels(gpu, why) && make_streams(gpu, why) &&
-                runners_equip(gpu, why) && meet_peers(gpu, why);
+                runners_init(gpu, why) && meet_peers(gpu, why);
     if (gpu->open)
         log_info("opened %s", gpu_uuid_format(gpu->uuid).chars);
     else
@@ -89,23 +89,23 @@ bool gpu_open(struct gpu *gpu, struct text *why)
 
 void gpu_close(struct gpu *gpu)
 {
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    const struct cuda_driver *cuda = gpu->set->cuda;
     if (!gpu->context)
         return;
     cuda->CtxSetCurrent(gpu->context);
-    bounces_strip(gpu);
-    runners_strip(gpu);
+    bounces_fini(gpu);
+    runners_fini(gpu);
     for (size_t i = 0; i < GPU_STREAMS; i++)
         if (gpu->streams[i])
             cuda->StreamDestroy(gpu->streams[i]);
-    if (gpu->chores)
-        cuda->StreamDestroy(gpu->chores);
+    if (gpu->setup_stream)
+        cuda->StreamDestroy(gpu->setup_stream);
     if (gpu->module)
         cuda->ModuleUnload(gpu->module);
     cuda->CtxSetCurrent(NULL);
     cuda->DevicePrimaryCtxRelease(gpu->device);
     memset(gpu->streams, 0, sizeof(gpu->streams));
-    gpu->chores = NULL;
+    gpu->setup_stream = NULL;
     gpu->module = NULL;
     gpu->context = NULL;
     gpu->open = false;

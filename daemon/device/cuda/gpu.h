@@ -11,7 +11,7 @@
 #include "proto/cuda/driver.h"
 
 struct gpu {
-    struct fleet *fleet;
+    struct gpu_set *set;
     uint32_t index;
     CUdevice device;
     struct gpu_uuid uuid;
@@ -23,7 +23,7 @@ struct gpu {
     CUfunction kernels[KERNEL_COUNT];
     unsigned multiprocessors;
     CUstream streams[GPU_STREAMS];
-    CUstream chores;         /* for the fleet's thread */
+    CUstream setup_stream;   /* for the GPUs' thread */
     uint8_t peers[GPUS_MAX]; /* an enum peer_path */
 
     _Atomic uint64_t allocated_bytes, imported_bytes, scratch_bytes;
@@ -33,7 +33,7 @@ struct gpu {
     } traffic[GPU_STREAMS];
 };
 
-struct fleet {
+struct gpu_set {
     struct gpus seam;
     struct gpus_setup setup;
     struct runner *runners; /* by worker */
@@ -51,9 +51,9 @@ struct fleet {
     struct gpu gpus[GPUS_MAX];
 };
 
-static inline struct fleet *fleet_of(struct gpus *gpus)
+static inline struct gpu_set *gpu_set_of(struct gpus *gpus)
 {
-    return container_of(gpus, struct fleet, seam);
+    return container_of(gpus, struct gpu_set, seam);
 }
 
 static inline CUdeviceptr device_address(const void *pointer)
@@ -63,10 +63,10 @@ static inline CUdeviceptr device_address(const void *pointer)
 
 /* gpus.c */
 /* Opens the GPU if need be, and makes its context current. NULL and the reason otherwise. */
-struct gpu *fleet_find(struct fleet *fleet, struct gpu_uuid uuid, struct text *why);
-/* Whether `result` is success. If not, sets `why`, and fails the fleet if the error is sticky. */
+struct gpu *gpu_find(struct gpu_set *set, struct gpu_uuid uuid, struct text *why);
+/* Whether `result` is success. If not, sets `why`, and fails all GPUs if the error is sticky. */
 bool gpu_check(struct gpu *gpu, CUresult result, const char *call, struct text *why);
-/* Makes its context current, unless the fleet has failed. */
+/* Makes its context current, unless the GPUs have failed. */
 bool gpu_enter(struct gpu *gpu, struct text *why);
 /* The same, for freeing. After a failure, memory stays until the process exits: a kernel that never
  * ends may still use it, and freeing it could block. */

@@ -14,17 +14,17 @@ static bool is_sticky(CUresult result)
            (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
 }
 
-static void fail(struct fleet *fleet, const struct text *why)
+static void fail(struct gpu_set *set, const struct text *why)
 {
-    pthread_mutex_lock(&fleet->lock);
-    bool first = !fleet->seam.failed;
+    pthread_mutex_lock(&set->lock);
+    bool first = !set->seam.failed;
     if (first) {
-        text_set(&fleet->failure, "%s; no GPU can be used until the daemon restarts", why->chars);
-        fleet->seam.failed = true;
+        text_set(&set->failure, "%s; no GPU can be used until the daemon restarts", why->chars);
+        set->seam.failed = true;
     }
-    pthread_mutex_unlock(&fleet->lock);
+    pthread_mutex_unlock(&set->lock);
     if (first)
-        log_error("%s", fleet->failure.chars);
+        log_error("%s", set->failure.chars);
 }
 
 bool gpu_check(struct gpu *gpu, CUresult result, const char *call, struct text *why)
@@ -33,22 +33,22 @@ bool gpu_check(struct gpu *gpu, CUresult result, const char *call, struct text *
         return true;
     text_add(why, " on %s", gpu_uuid_format(gpu->uuid).chars);
     if (is_sticky(result))
-        fail(gpu->fleet, why);
+        fail(gpu->set, why);
     return false;
 }
 
-static bool is_usable(const struct fleet *fleet, struct text *why)
+static bool is_usable(const struct gpu_set *set, struct text *why)
 {
-    if (!fleet->seam.failed)
+    if (!set->seam.failed)
         return true;
-    *why = fleet->failure;
+    *why = set->failure;
     return false;
 }
 
 bool gpu_enter(struct gpu *gpu, struct text *why)
 {
-    return is_usable(gpu->fleet, why) &&
-           gpu_check(gpu, gpu->fleet->cuda->CtxSetCurrent(gpu->context), "cuCtxSetCurrent", why);
+    return is_usable(gpu->set, why) &&
+           gpu_check(gpu, gpu->set->cuda->CtxSetCurrent(gpu->context), "cuCtxSetCurrent", why);
 }
 
 bool gpu_enter_to_free(struct gpu *gpu)
@@ -57,9 +57,9 @@ bool gpu_enter_to_free(struct gpu *gpu)
     return gpu_enter(gpu, &why);
 }
 
-static bool list_gpus(struct fleet *fleet, struct text *why)
+static bool list_gpus(struct gpu_set *set, struct text *why)
 {
-    if (fleet->cuda)
+    if (set->cuda)
         return true;
     const struct cuda_driver *cuda = cuda_driver(why);
     int count;
@@ -67,33 +67,32 @@ static bool list_gpus(struct fleet *fleet, struct text *why)
         return false;
     count = count < GPUS_MAX ? count : GPUS_MAX;
     for (int i = 0; i < count; i++) {
-        struct gpu *gpu = &fleet->gpus[i];
+        struct gpu *gpu = &set->gpus[i];
         CUuuid uuid;
         if (!cuda_succeeded(cuda->DeviceGet(&gpu->device, i), "cuDeviceGet", why) ||
             !cuda_succeeded(cuda->DeviceGetUuid(&uuid, gpu->device), "cuDeviceGetUuid", why))
             return false;
         memcpy(gpu->uuid.bytes, uuid.bytes, sizeof(gpu->uuid.bytes));
     }
-    fleet->count = (uint32_t)count;
-    fleet->cuda = cuda;
+    set->count = (uint32_t)count;
+    set->cuda = cuda;
     return true;
 }
 
-struct gpu *fleet_find(struct fleet *fleet, struct gpu_uuid uuid, struct text *why)
+struct gpu *gpu_find(struct gpu_set *set, struct gpu_uuid uuid, struct text *why)
 {
-    if (!is_usable(fleet, why) || !list_gpus(fleet, why))
+    if (!is_usable(set, why) || !list_gpus(set, why))
         return NULL;
-    for (struct gpu *gpu = fleet->gpus; gpu < fleet->gpus + fleet->count; gpu++)
+    for (struct gpu *gpu = set->gpus; gpu < set->gpus + set->count; gpu++)
         if (memcmp(&gpu->uuid, &uuid, sizeof(uuid)) == 0)
             return (gpu->open || gpu_open(gpu, why)) && gpu_enter(gpu, why) ? gpu : NULL;
-    text_set(why, "it cannot see that GPU; `collctl devices` lists the %u that it can",
-             fleet->count);
+    text_set(why, "it cannot see that GPU; `collctl devices` lists the %u that it can", set->count);
     return NULL;
 }
 
 static void report_gpu(const struct gpu *gpu, struct gpu_report *report)
 {
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    const struct cuda_driver *cuda = gpu->set->cuda;
     size_t total = 0;
     cuda->DeviceTotalMem(&total, gpu->device);
     *report = (struct gpu_report){.uuid = gpu->uuid,
@@ -114,79 +113,84 @@ static void report_gpu(const struct gpu *gpu, struct gpu_report *report)
 
 static uint32_t report(struct gpus *gpus, struct gpu_report reports[GPUS_MAX], struct text *why)
 {
-    struct fleet *fleet = fleet_of(gpus);
-    if (list_gpus(fleet, why))
-        is_usable(fleet, why);
-    for (uint32_t i = 0; i < fleet->count; i++)
-        report_gpu(&fleet->gpus[i], &reports[i]);
-    return fleet->count;
+    struct gpu_set *set = gpu_set_of(gpus);
+    if (list_gpus(set, why))
+        is_usable(set, why);
+    for (uint32_t i = 0; i < set->count; i++)
+        report_gpu(&set->gpus[i], &reports[i]);
+    return set->count;
 }
 
 static void defer(struct gpus *gpus, struct task *task, void (*run)(struct task *))
 {
-    struct fleet *fleet = fleet_of(gpus);
+    struct gpu_set *set = gpu_set_of(gpus);
     task->run = run;
-    pthread_mutex_lock(&fleet->lock);
-    task_queue_push(&fleet->tasks, task);
-    pthread_cond_signal(&fleet->work);
-    pthread_mutex_unlock(&fleet->lock);
+    pthread_mutex_lock(&set->lock);
+    task_queue_push(&set->tasks, task);
+    pthread_cond_signal(&set->work);
+    pthread_mutex_unlock(&set->lock);
+}
+
+static struct device *device_of(struct gpus *gpus, uint32_t worker, uint8_t place)
+{
+    return &gpu_set_of(gpus)->runners[worker].handles[place - 1].device;
 }
 
 /* NULL once it is stopping, and nothing is left. */
-static struct task *next_task(struct fleet *fleet)
+static struct task *next_task(struct gpu_set *set)
 {
-    pthread_mutex_lock(&fleet->lock);
-    while (!fleet->tasks.first && !fleet->stopping)
-        pthread_cond_wait(&fleet->work, &fleet->lock);
-    struct task *task = task_queue_pop(&fleet->tasks);
-    pthread_mutex_unlock(&fleet->lock);
+    pthread_mutex_lock(&set->lock);
+    while (!set->tasks.first && !set->stopping)
+        pthread_cond_wait(&set->work, &set->lock);
+    struct task *task = task_queue_pop(&set->tasks);
+    pthread_mutex_unlock(&set->lock);
     return task;
 }
 
 static void *run_tasks(void *argument)
 {
-    struct fleet *fleet = argument;
-    for (struct task *task; (task = next_task(fleet));)
+    struct gpu_set *set = argument;
+    for (struct task *task; (task = next_task(set));)
         task->run(task);
-    for (uint32_t i = 0; i < fleet->count; i++)
-        gpu_close(&fleet->gpus[i]);
+    for (uint32_t i = 0; i < set->count; i++)
+        gpu_close(&set->gpus[i]);
     return NULL;
 }
 
 struct gpus *gpus_new(struct gpus_setup setup)
 {
-    struct fleet *fleet = xcalloc(1, sizeof(*fleet));
-    fleet->seam = (struct gpus){defer, gpu_allocate, gpu_import, gpu_release, report};
-    fleet->setup = setup;
-    pthread_mutex_init(&fleet->lock, NULL);
-    pthread_cond_init(&fleet->work, NULL);
+    struct gpu_set *set = xcalloc(1, sizeof(*set));
+    set->seam = (struct gpus){defer, device_of, gpu_allocate, gpu_import, gpu_release, report};
+    set->setup = setup;
+    pthread_mutex_init(&set->lock, NULL);
+    pthread_cond_init(&set->work, NULL);
     for (uint32_t i = 0; i < GPUS_MAX; i++) {
-        fleet->gpus[i].fleet = fleet;
-        fleet->gpus[i].index = i;
+        set->gpus[i].set = set;
+        set->gpus[i].index = i;
     }
-    int error = pthread_create(&fleet->thread, NULL, run_tasks, fleet);
+    int error = pthread_create(&set->thread, NULL, run_tasks, set);
     if (error) {
         log_error("cannot start a thread for the GPUs: %s", strerror(error));
-        free(fleet);
+        free(set);
         return NULL;
     }
-    pthread_setname_np(fleet->thread, "colld-gpus");
-    runners_new(fleet);
-    return &fleet->seam;
+    pthread_setname_np(set->thread, "colld-gpus");
+    runners_new(set);
+    return &set->seam;
 }
 
 void gpus_free(struct gpus *gpus)
 {
     if (!gpus)
         return;
-    struct fleet *fleet = fleet_of(gpus);
-    pthread_mutex_lock(&fleet->lock);
-    fleet->stopping = true;
-    pthread_cond_signal(&fleet->work);
-    pthread_mutex_unlock(&fleet->lock);
-    pthread_join(fleet->thread, NULL);
-    pthread_cond_destroy(&fleet->work);
-    pthread_mutex_destroy(&fleet->lock);
-    free(fleet->runners);
-    free(fleet);
+    struct gpu_set *set = gpu_set_of(gpus);
+    pthread_mutex_lock(&set->lock);
+    set->stopping = true;
+    pthread_cond_signal(&set->work);
+    pthread_mutex_unlock(&set->lock);
+    pthread_join(set->thread, NULL);
+    pthread_cond_destroy(&set->work);
+    pthread_mutex_destroy(&set->lock);
+    free(set->runners);
+    free(set);
 }

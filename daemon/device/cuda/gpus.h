@@ -12,7 +12,7 @@ struct gpus_setup {
 };
 
 #ifdef COLLD_CUDA_TOOLKIT
-/* After the workers' engines are set up, and before they start. NULL if GPUs cannot be had. */
+/* Before the workers start. NULL if GPUs cannot be had. */
 struct gpus *gpus_new(struct gpus_setup setup);
 /* After the workers are freed. */
 void gpus_free(struct gpus *gpus);

@@ -59,13 +59,13 @@ static inline void element_store(uint64_t address, unsigned size, uint64_t bits)
 
 KERNEL_INLINE bool operand_is_wide(const struct kernel_args *args, uint32_t operand, unsigned type)
 {
-    return lane_is_narrow(type) && args->wide[operand / 32] >> operand % 32 & 1;
+    return type_is_narrow(type) && args->wide[operand / 32] >> operand % 32 & 1;
 }
 
 /* `count` is one, or fills whole packets. */
 KERNEL_INLINE void lanes_load(lane *lanes, unsigned count, uint64_t address, unsigned type)
 {
-    unsigned size = lane_size(type);
+    unsigned size = type_size(type);
     if (count == 1) {
         lanes[0] = lane_decode(element_load(address, size), type);
         return;
@@ -84,7 +84,7 @@ KERNEL_INLINE void lanes_load(lane *lanes, unsigned count, uint64_t address, uns
 KERNEL_INLINE void lanes_store(const struct kernel_args *args, const lane *lanes, unsigned count,
                                uint64_t offset, unsigned type)
 {
-    unsigned size = lane_size(type);
+    unsigned size = type_size(type);
     uint32_t words[KERNEL_LANES_MAX] = {0};
     KERNEL_UNROLL
     for (unsigned i = 0; i < count; i++) {
@@ -138,7 +138,7 @@ KERNEL_INLINE void lanes_reduce(lane *sum, const lane *next, unsigned count, uns
 KERNEL_INLINE void reduce_at(const struct kernel_args *args, uint64_t at, unsigned count,
                              unsigned kernel, unsigned type)
 {
-    uint64_t offset = at * lane_size(kernel);
+    uint64_t offset = at * type_size(kernel);
     lane sum[KERNEL_LANES_MAX] = {0};
     KERNEL_ROLLED
     for (uint32_t source = 0; source < args->sources; source++) {
@@ -169,12 +169,12 @@ KERNEL_INLINE void reduce_at(const struct kernel_args *args, uint64_t at, unsign
 KERNEL_INLINE void kernel_body(const struct kernel_args *args, uint64_t thread, uint64_t threads,
                                unsigned kernel)
 {
-    unsigned per_packet = KERNEL_PACKET_BYTES / lane_size(kernel);
+    unsigned per_packet = KERNEL_PACKET_BYTES / type_size(kernel);
     unsigned packed = kernel == KERNEL_BITS ? (unsigned)COLLD_U32 : kernel;
     unsigned single = kernel == KERNEL_BITS ? (unsigned)COLLD_U8 : kernel;
     KERNEL_ROLLED
     for (uint64_t i = thread; i < args->packets; i += threads)
-        reduce_at(args, args->head + i * per_packet, KERNEL_PACKET_BYTES / lane_size(packed),
+        reduce_at(args, args->head + i * per_packet, KERNEL_PACKET_BYTES / type_size(packed),
                   kernel, packed);
     uint64_t in_packets = args->packets * per_packet;
     KERNEL_ROLLED

@@ -8,36 +8,14 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "colld.h"
-
-#ifdef __CUDACC__
-#define KERNEL_INLINE static __device__ __forceinline__
-#else
-#define KERNEL_INLINE static inline __attribute__((always_inline))
-#endif
+#include "proto/types.h"
 
 /* An element in a register: integers are extended by their sign, and narrow floats are f32. */
 typedef uint64_t lane;
 
-KERNEL_INLINE bool lane_is_narrow(unsigned type)
-{
-    return type >= COLLD_F8E4M3 && type <= COLLD_BF16;
-}
-
 KERNEL_INLINE bool lane_is_signed(unsigned type)
 {
     return type == COLLD_I8 || type == COLLD_I16 || type == COLLD_I32 || type == COLLD_I64;
-}
-
-KERNEL_INLINE unsigned lane_size(unsigned type)
-{
-    if (type == COLLD_I64 || type == COLLD_U64 || type == COLLD_F64)
-        return 8;
-    if (type == COLLD_I32 || type == COLLD_U32 || type == COLLD_F32)
-        return 4;
-    if (type == COLLD_I16 || type == COLLD_U16 || type == COLLD_F16 || type == COLLD_BF16)
-        return 2;
-    return 1;
 }
 
 KERNEL_INLINE float lane_f32(lane value)
@@ -109,7 +87,7 @@ KERNEL_INLINE uint32_t lane_round(uint32_t value, struct lane_format format)
 
 KERNEL_INLINE lane lane_wrap(lane value, unsigned type)
 {
-    unsigned unused = 64 - 8 * lane_size(type);
+    unsigned unused = 64 - 8 * type_size(type);
     return lane_is_signed(type) ? (lane)((int64_t)(value << unused) >> unused)
                                 : value << unused >> unused;
 }
@@ -122,14 +100,14 @@ KERNEL_INLINE lane lane_decode(uint64_t bits, unsigned type)
         return value != 0;
     if (type == COLLD_BF16)
         return (uint32_t)value << 16;
-    return lane_is_narrow(type) ? lane_widen((uint32_t)value, lane_format_of(type)) : value;
+    return type_is_narrow(type) ? lane_widen((uint32_t)value, lane_format_of(type)) : value;
 }
 
 /* The element as it is stored, with zeros above it. Any NaN becomes the positive quiet one. */
 KERNEL_INLINE uint64_t lane_encode(lane value, unsigned type)
 {
     if (type < COLLD_F8E4M3)
-        return value & UINT64_MAX >> (64 - 8 * lane_size(type));
+        return value & UINT64_MAX >> (64 - 8 * type_size(type));
     if (type == COLLD_F64)
         return value << 1 > UINT64_C(0xffe0000000000000) ? UINT64_C(0x7ff8000000000000) : value;
     if (type != COLLD_F32 && type != COLLD_BF16)
@@ -158,7 +136,7 @@ KERNEL_INLINE bool lane_less(lane a, lane b, unsigned type)
 {
     if (type >= COLLD_F8E4M3)
         return type == COLLD_F64 ? lane_f64(a) < lane_f64(b) : lane_f32(a) < lane_f32(b);
-    if (lane_size(type) == 8)
+    if (type_size(type) == 8)
         return lane_is_signed(type) ? (int64_t)a < (int64_t)b : a < b;
     return lane_is_signed(type) ? (int32_t)a < (int32_t)b : (uint32_t)a < (uint32_t)b;
 }
@@ -198,7 +176,7 @@ KERNEL_INLINE lane lane_divide(lane sum, unsigned type, uint32_t divisor)
     lane value = lane_wrap(sum, type);
     bool negative = lane_is_signed(type) && (int64_t)value < 0;
     lane magnitude = negative ? 0 - value : value;
-    lane quotient = lane_size(type) == 8 ? magnitude / divisor : (uint32_t)magnitude / divisor;
+    lane quotient = type_size(type) == 8 ? magnitude / divisor : (uint32_t)magnitude / divisor;
     return negative ? 0 - quotient : quotient;
 }
 

@@ -17,7 +17,7 @@ uint32_t launch_stream(const struct gpu *gpu, const struct job *job)
         return STREAM_UPLOAD;
     if (pass->operands[1].place == PLACE_HOST)
         return STREAM_DOWNLOAD;
-    return job->channel % gpu->fleet->setup.copy_streams;
+    return job->channel % gpu->set->setup.copy_streams;
 }
 
 static void count(struct gpu *gpu, uint32_t stream, uint64_t bytes)
@@ -34,16 +34,16 @@ static bool launch_kernel(struct gpu *gpu, const struct pass *pass, struct text 
         return false;
     count(gpu, STREAM_KERNELS, pass->targets * pass_bytes(pass, pass->sources));
     return gpu_check(gpu,
-                     gpu->fleet->cuda->LaunchKernel(gpu->kernels[launch.kernel], launch.blocks, 1,
-                                                    1, KERNEL_BLOCK_THREADS, 1, 1, 0,
-                                                    gpu->streams[STREAM_KERNELS], parameters, NULL),
+                     gpu->set->cuda->LaunchKernel(gpu->kernels[launch.kernel], launch.blocks, 1, 1,
+                                                  KERNEL_BLOCK_THREADS, 1, 1, 0,
+                                                  gpu->streams[STREAM_KERNELS], parameters, NULL),
                      "cuLaunchKernel", why);
 }
 
 static bool launch_copy(struct gpu *gpu, struct job_operand source, struct job_operand target,
                         uint64_t bytes, CUstream stream, struct text *why)
 {
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    const struct cuda_driver *cuda = gpu->set->cuda;
     CUdeviceptr from = device_address(source.data);
     CUdeviceptr to = device_address(target.data);
     if (source.place == PLACE_HOST)
@@ -55,7 +55,7 @@ static bool launch_copy(struct gpu *gpu, struct job_operand source, struct job_o
     if (target.place == source.place)
         return gpu_check(gpu, cuda->MemcpyDtoDAsync(to, from, bytes, stream), "cuMemcpyDtoDAsync",
                          why);
-    CUcontext peer = gpu->fleet->gpus[target.place - 1].context;
+    CUcontext peer = gpu->set->gpus[target.place - 1].context;
     return gpu_check(gpu, cuda->MemcpyPeerAsync(to, peer, from, gpu->context, bytes, stream),
                      "cuMemcpyPeerAsync", why);
 }

@@ -7,17 +7,17 @@
 
 static bool zero(struct gpu *gpu, CUdeviceptr base, uint64_t bytes, struct text *why)
 {
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
-    return gpu_check(gpu, cuda->MemsetD8Async(base, 0, bytes, gpu->chores), "cuMemsetD8Async",
+    const struct cuda_driver *cuda = gpu->set->cuda;
+    return gpu_check(gpu, cuda->MemsetD8Async(base, 0, bytes, gpu->setup_stream), "cuMemsetD8Async",
                      why) &&
-           gpu_check(gpu, cuda->StreamSynchronize(gpu->chores), "cuStreamSynchronize", why);
+           gpu_check(gpu, cuda->StreamSynchronize(gpu->setup_stream), "cuStreamSynchronize", why);
 }
 
 /* It is zeroed, since another user may have had these pages. */
 static bool share(struct gpu *gpu, CUmemGenericAllocationHandle handle, uint64_t bytes,
                   CUdeviceptr *base, int *fd, struct text *why)
 {
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    const struct cuda_driver *cuda = gpu->set->cuda;
     if (!cuda_map(cuda, handle, gpu->device, bytes, base, why))
         return false;
     if (zero(gpu, *base, bytes, why) &&
@@ -33,10 +33,10 @@ static bool share(struct gpu *gpu, CUmemGenericAllocationHandle handle, uint64_t
 colld_status gpu_allocate(struct gpus *gpus, struct gpu_uuid uuid, uint64_t bytes,
                           struct gpu_memory *memory, int *fd, struct text *why)
 {
-    struct gpu *gpu = fleet_find(fleet_of(gpus), uuid, why);
+    struct gpu *gpu = gpu_find(gpu_set_of(gpus), uuid, why);
     if (!gpu)
         return COLLD_ERR_DEVICE;
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    const struct cuda_driver *cuda = gpu->set->cuda;
     CUmemAllocationProp properties = cuda_shareable(gpu->device);
     CUmemGenericAllocationHandle handle;
     CUresult result = cuda->MemCreate(&handle, bytes, &properties, 0);
@@ -60,7 +60,7 @@ colld_status gpu_allocate(struct gpus *gpus, struct gpu_uuid uuid, uint64_t byte
 /* The extent and the GPU come from the driver, so that no client can misstate them. */
 static bool measure(struct gpu *gpu, CUdeviceptr address, uint64_t *bytes, struct text *why)
 {
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    const struct cuda_driver *cuda = gpu->set->cuda;
     CUdeviceptr base;
     size_t size;
     int ordinal;
@@ -78,10 +78,10 @@ static bool measure(struct gpu *gpu, CUdeviceptr address, uint64_t *bytes, struc
 colld_status gpu_import(struct gpus *gpus, struct gpu_uuid uuid, const void *handle,
                         struct gpu_memory *memory, struct text *why)
 {
-    struct gpu *gpu = fleet_find(fleet_of(gpus), uuid, why);
+    struct gpu *gpu = gpu_find(gpu_set_of(gpus), uuid, why);
     if (!gpu)
         return COLLD_ERR_DEVICE;
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    const struct cuda_driver *cuda = gpu->set->cuda;
     CUipcMemHandle ipc;
     CUdeviceptr base;
     uint64_t bytes;
@@ -89,7 +89,7 @@ colld_status gpu_import(struct gpus *gpus, struct gpu_uuid uuid, const void *han
     memcpy(&ipc, handle, sizeof(ipc));
     if (!gpu_check(gpu, cuda->IpcOpenMemHandle(&base, ipc, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS),
                    "cuIpcOpenMemHandle", why))
-        return gpu->fleet->seam.failed ? COLLD_ERR_DEVICE : COLLD_ERR_UNSUPPORTED;
+        return gpu->set->seam.failed ? COLLD_ERR_DEVICE : COLLD_ERR_UNSUPPORTED;
     if (!measure(gpu, base, &bytes, why)) {
         cuda->IpcCloseMemHandle(base);
         return COLLD_ERR_UNSUPPORTED;
@@ -102,8 +102,8 @@ colld_status gpu_import(struct gpus *gpus, struct gpu_uuid uuid, const void *han
 
 void gpu_release(struct gpus *gpus, const struct gpu_memory *memory)
 {
-    struct gpu *gpu = &fleet_of(gpus)->gpus[memory->place - 1];
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    struct gpu *gpu = &gpu_set_of(gpus)->gpus[memory->place - 1];
+    const struct cuda_driver *cuda = gpu->set->cuda;
     if (gpu_enter_to_free(gpu)) {
         if (memory->imported)
             cuda->IpcCloseMemHandle(device_address(memory->base));

@@ -15,16 +15,17 @@ struct side {
 
 static bool drain(struct gpu *gpu, struct text *why)
 {
-    return gpu_check(gpu, gpu->fleet->cuda->StreamSynchronize(gpu->chores), "cuStreamSynchronize",
-                     why);
+    return gpu_check(gpu, gpu->set->cuda->StreamSynchronize(gpu->setup_stream),
+                     "cuStreamSynchronize", why);
 }
 
 static bool write_sample(struct side side, const uint8_t *sample, struct text *why)
 {
     struct gpu *gpu = side.gpu;
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    const struct cuda_driver *cuda = gpu->set->cuda;
     return gpu_enter(gpu, why) &&
-           gpu_check(gpu, cuda->MemcpyHtoDAsync(side.buffer, sample, SAMPLE_BYTES, gpu->chores),
+           gpu_check(gpu,
+                     cuda->MemcpyHtoDAsync(side.buffer, sample, SAMPLE_BYTES, gpu->setup_stream),
                      "cuMemcpyHtoDAsync", why) &&
            drain(gpu, why);
 }
@@ -32,16 +33,17 @@ static bool write_sample(struct side side, const uint8_t *sample, struct text *w
 static bool read_sample(struct side side, uint8_t *sample, struct text *why)
 {
     struct gpu *gpu = side.gpu;
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
+    const struct cuda_driver *cuda = gpu->set->cuda;
     return gpu_enter(gpu, why) &&
-           gpu_check(gpu, cuda->MemcpyDtoHAsync(sample, side.buffer, SAMPLE_BYTES, gpu->chores),
+           gpu_check(gpu,
+                     cuda->MemcpyDtoHAsync(sample, side.buffer, SAMPLE_BYTES, gpu->setup_stream),
                      "cuMemcpyDtoHAsync", why) &&
            drain(gpu, why);
 }
 
 static bool enable_access(struct gpu *from, struct gpu *to, struct text *why)
 {
-    const struct cuda_driver *cuda = from->fleet->cuda;
+    const struct cuda_driver *cuda = from->set->cuda;
     int claimed = 0;
     if (cuda->DeviceCanAccessPeer(&claimed, from->device, to->device) || !claimed) {
         text_set(why, "they have no peer access");
@@ -63,8 +65,8 @@ static bool data_crosses(struct side from, struct side to, uint8_t *samples, str
     if (!enable_access(gpu, to.gpu, why) || !write_sample(to, arrived, why) ||
         !write_sample(from, sent, why) ||
         !gpu_check(gpu,
-                   gpu->fleet->cuda->MemcpyPeerAsync(to.buffer, to.gpu->context, from.buffer,
-                                                     gpu->context, SAMPLE_BYTES, gpu->chores),
+                   gpu->set->cuda->MemcpyPeerAsync(to.buffer, to.gpu->context, from.buffer,
+                                                   gpu->context, SAMPLE_BYTES, gpu->setup_stream),
                    "cuMemcpyPeerAsync", why) ||
         !drain(gpu, why) || !read_sample(to, arrived, why))
         return false;
@@ -87,13 +89,12 @@ static bool side_init(struct side *side, struct text *why)
 {
     struct gpu *gpu = side->gpu;
     return gpu_enter(gpu, why) &&
-           gpu_check(gpu, gpu->fleet->cuda->MemAlloc(&side->buffer, SAMPLE_BYTES), "cuMemAlloc",
-                     why);
+           gpu_check(gpu, gpu->set->cuda->MemAlloc(&side->buffer, SAMPLE_BYTES), "cuMemAlloc", why);
 }
 
 bool peers_test(struct gpu *a, struct gpu *b, struct text *why)
 {
-    const struct cuda_driver *cuda = a->fleet->cuda;
+    const struct cuda_driver *cuda = a->set->cuda;
     struct side sides[] = {{a}, {b}};
     void *samples = NULL;
     bool ready =

@@ -9,24 +9,24 @@ static struct handle *handle_of(struct device *device)
     return container_of(device, struct handle, device);
 }
 
-static void take_off(struct handle *handle, struct job *job)
+static void launch_start(struct handle *handle, struct job *job)
 {
     struct gpu *gpu = handle->gpu;
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
-    struct flight *flight = list_take(&handle->spare, struct flight, node);
+    const struct cuda_driver *cuda = gpu->set->cuda;
+    struct launch *launch = list_take(&handle->spare, struct launch, node);
     uint32_t stream = launch_stream(gpu, job);
     struct text why;
-    flight->job = job;
+    launch->job = job;
     if (!gpu_enter(gpu, &why)) {
-        flight->error = xstrdup(why.chars);
+        launch->error = xstrdup(why.chars);
     } else if (!launch_job(gpu, job, stream, &why) ||
-               !gpu_check(gpu, cuda->EventRecord(flight->event, gpu->streams[stream]),
+               !gpu_check(gpu, cuda->EventRecord(launch->event, gpu->streams[stream]),
                           "cuEventRecord", &why)) {
         cuda->StreamSynchronize(gpu->streams[stream]); /* a failed job touches nothing later */
-        flight->error = xstrdup(why.chars);
+        launch->error = xstrdup(why.chars);
     }
-    list_push(&handle->on_stream[stream], &flight->node);
-    if (!handle->flying++) {
+    list_push(&handle->on_stream[stream], &launch->node);
+    if (!handle->launched++) {
         list_push(&handle->runner->busy, &handle->node);
         handle->runner->worker->watching++;
     }
@@ -38,7 +38,7 @@ void handle_submit(struct handle *handle, struct job *job)
         fair_push(&handle->waiting, &job->share,
                   pass_bytes(&job->pass, 0) * (job->pass.sources + job->pass.targets));
     else
-        take_off(handle, job);
+        launch_start(handle, job);
 }
 
 static bool submit(struct device *device, struct job *job)
@@ -54,35 +54,35 @@ static bool submit(struct device *device, struct job *job)
     return false;
 }
 
-static bool has_landed(struct gpu *gpu, struct flight *flight, uint32_t stream)
+static bool has_finished(struct gpu *gpu, struct launch *launch, uint32_t stream)
 {
-    const struct cuda_driver *cuda = gpu->fleet->cuda;
-    if (flight->error)
+    const struct cuda_driver *cuda = gpu->set->cuda;
+    if (launch->error)
         return true;
-    CUresult result = cuda->EventQuery(flight->event);
+    CUresult result = cuda->EventQuery(launch->event);
     struct text why;
     if (result == CUDA_ERROR_NOT_READY)
         return false;
     if (!gpu_check(gpu, result, "cuEventQuery", &why)) {
         cuda->StreamSynchronize(gpu->streams[stream]);
-        flight->error = xstrdup(why.chars);
+        launch->error = xstrdup(why.chars);
     }
     return true;
 }
 
-static void land(struct handle *handle, struct flight *flight)
+static void launch_finish(struct handle *handle, struct launch *launch)
 {
-    struct job *job = flight->job;
-    char *error = flight->error;
-    flight->error = NULL;
-    list_remove(&flight->node);
-    list_push(&handle->spare, &flight->node);
+    struct job *job = launch->job;
+    char *error = launch->error;
+    launch->error = NULL;
+    list_remove(&launch->node);
+    list_push(&handle->spare, &launch->node);
     struct fair_item *next = fair_pop(&handle->waiting);
     if (next)
-        take_off(handle, container_of(next, struct job, share));
+        launch_start(handle, container_of(next, struct job, share));
     job->done(job, error);
     free(error);
-    if (!--handle->flying) {
+    if (!--handle->launched) {
         list_remove(&handle->node);
         handle->runner->worker->watching--;
     }
@@ -96,10 +96,10 @@ static bool poll_handle(struct handle *handle)
     for (uint32_t stream = 0; stream < GPU_STREAMS; stream++) {
         if (list_empty(&handle->on_stream[stream]))
             continue;
-        struct flight *flight = list_first(&handle->on_stream[stream], struct flight, node);
-        gpu->fleet->cuda->CtxSetCurrent(gpu->context);
-        if (has_landed(gpu, flight, stream)) {
-            land(handle, flight);
+        struct launch *launch = list_first(&handle->on_stream[stream], struct launch, node);
+        gpu->set->cuda->CtxSetCurrent(gpu->context);
+        if (has_finished(gpu, launch, stream)) {
+            launch_finish(handle, launch);
             busy = true;
         }
     }
@@ -120,7 +120,7 @@ static void *scratch_new(struct device *device, size_t bytes, struct text *why)
     struct gpu *gpu = handle_of(device)->gpu;
     CUdeviceptr scratch;
     if (!gpu_enter(gpu, why) ||
-        !gpu_check(gpu, gpu->fleet->cuda->MemAlloc(&scratch, bytes), "cuMemAlloc", why))
+        !gpu_check(gpu, gpu->set->cuda->MemAlloc(&scratch, bytes), "cuMemAlloc", why))
         return NULL;
     gpu->scratch_bytes += bytes;
     gpu->allocations_made++;
@@ -131,7 +131,7 @@ static void scratch_free(struct device *device, void *scratch, size_t bytes)
 {
     struct gpu *gpu = handle_of(device)->gpu;
     if (gpu_enter_to_free(gpu))
-        gpu->fleet->cuda->MemFree(device_address(scratch));
+        gpu->set->cuda->MemFree(device_address(scratch));
     gpu->scratch_bytes -= bytes;
 }
 
@@ -141,7 +141,7 @@ static bool pin(struct device *device, void *scratch, size_t bytes, struct text 
     gpu->allocations_made++;
     return gpu_enter(gpu, why) &&
            gpu_check(gpu,
-                     gpu->fleet->cuda->MemHostRegister(scratch, bytes, CU_MEMHOSTREGISTER_PORTABLE),
+                     gpu->set->cuda->MemHostRegister(scratch, bytes, CU_MEMHOSTREGISTER_PORTABLE),
                      "cuMemHostRegister", why);
 }
 
@@ -149,63 +149,61 @@ static void unpin(struct device *device, void *scratch)
 {
     struct gpu *gpu = handle_of(device)->gpu;
     if (gpu_enter_to_free(gpu))
-        gpu->fleet->cuda->MemHostUnregister(scratch);
+        gpu->set->cuda->MemHostUnregister(scratch);
 }
 
-void runners_new(struct fleet *fleet)
+void runners_new(struct gpu_set *set)
 {
     static const struct device device = {.submit = submit,
                                          .scratch_new = scratch_new,
                                          .scratch_free = scratch_free,
                                          .pin = pin,
                                          .unpin = unpin};
-    fleet->runners = xcalloc_aligned(fleet->setup.worker_count * sizeof(struct runner));
-    for (uint32_t worker = 0; worker < fleet->setup.worker_count; worker++) {
-        struct runner *runner = &fleet->runners[worker];
-        runner->worker = &fleet->setup.workers[worker];
+    set->runners = xcalloc_aligned(set->setup.worker_count * sizeof(struct runner));
+    for (uint32_t worker = 0; worker < set->setup.worker_count; worker++) {
+        struct runner *runner = &set->runners[worker];
+        runner->worker = &set->setup.workers[worker];
         runner->poller.poll = poll_runner;
         list_init(&runner->busy);
         list_push(&runner->worker->outputs, &runner->poller.node);
-        for (uint32_t i = 0; i < GPUS_MAX; i++) {
-            runner->handles[i] = (struct handle){device, runner, &fleet->gpus[i]};
-            runner->worker->engine.devices[1 + i] = &runner->handles[i].device;
-        }
+        for (uint32_t i = 0; i < GPUS_MAX; i++)
+            runner->handles[i] = (struct handle){device, runner, &set->gpus[i]};
     }
 }
 
-static bool handle_equip(struct handle *handle, struct text *why)
+static bool handle_init(struct handle *handle, struct text *why)
 {
     struct gpu *gpu = handle->gpu;
-    handle->flights = xcalloc(FLIGHTS, sizeof(struct flight));
+    handle->launches = xcalloc(LAUNCHES, sizeof(struct launch));
     fair_init(&handle->waiting);
     list_init(&handle->spare);
     for (size_t i = 0; i < GPU_STREAMS; i++)
         list_init(&handle->on_stream[i]);
-    for (struct flight *flight = handle->flights; flight < handle->flights + FLIGHTS; flight++) {
-        if (!gpu_check(gpu, gpu->fleet->cuda->EventCreate(&flight->event, CU_EVENT_DISABLE_TIMING),
+    for (struct launch *launch = handle->launches; launch < handle->launches + LAUNCHES; launch++) {
+        if (!gpu_check(gpu, gpu->set->cuda->EventCreate(&launch->event, CU_EVENT_DISABLE_TIMING),
                        "cuEventCreate", why))
             return false;
         gpu->events_created++;
-        list_push(&handle->spare, &flight->node);
+        list_push(&handle->spare, &launch->node);
     }
     return true;
 }
 
-bool runners_equip(struct gpu *gpu, struct text *why)
+bool runners_init(struct gpu *gpu, struct text *why)
 {
-    for (uint32_t worker = 0; worker < gpu->fleet->setup.worker_count; worker++)
-        if (!handle_equip(&gpu->fleet->runners[worker].handles[gpu->index], why))
+    for (uint32_t worker = 0; worker < gpu->set->setup.worker_count; worker++)
+        if (!handle_init(&gpu->set->runners[worker].handles[gpu->index], why))
             return false;
     return true;
 }
 
-void runners_strip(struct gpu *gpu)
+void runners_fini(struct gpu *gpu)
 {
-    for (uint32_t worker = 0; worker < gpu->fleet->setup.worker_count; worker++) {
-        struct handle *handle = &gpu->fleet->runners[worker].handles[gpu->index];
-        for (size_t i = 0; handle->flights && i < FLIGHTS && handle->flights[i].event; i++)
-            gpu->fleet->cuda->EventDestroy(handle->flights[i].event);
-        free(handle->flights);
-        handle->flights = NULL;
+    for (uint32_t worker = 0; worker < gpu->set->setup.worker_count; worker++) {
+        struct handle *handle = &gpu->set->runners[worker].handles[gpu->index];
+        for (size_t i = 0; handle->launches && i < LAUNCHES && handle->launches[i].event; i++)
+            gpu->set->cuda->EventDestroy(handle->launches[i].event);
+        free(handle->launches);
+        handle->launches = NULL;
     }
 }

@@ -5,11 +5,11 @@
 #include "daemon/device/cuda/gpu.h"
 
 /* Jobs that a worker has on one GPU at once. The rest wait, and groups take turns by weight. */
-#define FLIGHTS 32
+#define LAUNCHES 32
 /* Moves between GPUs without peer access that a worker has under way at once. */
 #define BOUNCES 8
 
-struct flight {
+struct launch {
     struct list node;
     CUevent event;
     struct job *job;
@@ -21,9 +21,9 @@ struct handle {
     struct runner *runner;
     struct gpu *gpu;
     struct list node; /* among its runner's busy handles */
-    uint32_t flying;
+    uint32_t launched;
     struct fair_queue waiting;
-    struct flight *flights;
+    struct launch *launches;
     struct list spare;
     struct list on_stream[GPU_STREAMS]; /* oldest first */
 };
@@ -52,16 +52,16 @@ struct runner {
 };
 
 /* runner.c */
-void runners_new(struct fleet *fleet);
-/* On the fleet's thread, with the GPU's context current. */
-bool runners_equip(struct gpu *gpu, struct text *why);
-void runners_strip(struct gpu *gpu);
+void runners_new(struct gpu_set *set);
+/* On the GPUs' thread, with the GPU's context current. */
+bool runners_init(struct gpu *gpu, struct text *why);
+void runners_fini(struct gpu *gpu);
 void handle_submit(struct handle *handle, struct job *job);
 
 /* bounce.c */
-/* On the fleet's thread, before the first such move. Repeatable. */
-bool bounces_equip(struct gpu *gpu, struct text *why);
-void bounces_strip(struct gpu *gpu);
+/* On the GPUs' thread, before the first such move. Repeatable. */
+bool bounces_init(struct gpu *gpu, struct text *why);
+void bounces_fini(struct gpu *gpu);
 void bounce_submit(struct runner *runner, struct job *move);
 
 #endif

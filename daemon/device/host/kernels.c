@@ -17,25 +17,9 @@
 #define BLOCK_BYTES ((size_t)UNROLL * VECTOR_BYTES)
 #define UNROLLED _Pragma("GCC unroll 4")
 
-INLINE bool is_narrow(colld_type type)
-{
-    return type >= COLLD_F8E4M3 && type <= COLLD_BF16;
-}
-
-INLINE size_t stored_size(colld_type type)
-{
-    if (type == COLLD_I64 || type == COLLD_U64 || type == COLLD_F64)
-        return 8;
-    if (type == COLLD_I32 || type == COLLD_U32 || type == COLLD_F32)
-        return 4;
-    if (type == COLLD_I16 || type == COLLD_U16 || type == COLLD_F16 || type == COLLD_BF16)
-        return 2;
-    return 1;
-}
-
 INLINE size_t lanes(colld_type type)
 {
-    return VECTOR_BYTES / (is_narrow(type) ? 4 : stored_size(type));
+    return VECTOR_BYTES / (type_is_narrow(type) ? 4 : type_size(type));
 }
 
 INLINE vec add_or_multiply(vec a, vec b, colld_type type, bool add)
@@ -44,7 +28,7 @@ INLINE vec add_or_multiply(vec a, vec b, colld_type type, bool add)
         return (vec)(add ? (vf64)a + (vf64)b : (vf64)a * (vf64)b);
     if (type >= COLLD_F8E4M3)
         return (vec)(add ? (vf32)a + (vf32)b : (vf32)a * (vf32)b);
-    switch (stored_size(type)) {
+    switch (type_size(type)) {
     case 1:
         return (vec)(add ? (vu8)a + (vu8)b : (vu8)a * (vu8)b);
     case 2:
@@ -173,7 +157,7 @@ INLINE vec canonical(vec value, colld_type type)
 
 INLINE size_t operand_size(struct job_operand operand, colld_type type)
 {
-    return is_narrow(type) && operand.wide ? 4 : stored_size(type);
+    return type_is_narrow(type) && operand.wide ? 4 : type_size(type);
 }
 
 /* `count` elements from `at` on. If that is less than a block, the rest reads as zero. */
@@ -187,9 +171,9 @@ INLINE void load_block(vec block[UNROLL], struct job_operand source, size_t at, 
         memset(padded, 0, sizeof(padded));
         from = memcpy(padded, from, count * size);
     }
-    if (is_narrow(type) && !source.wide) {
+    if (type_is_narrow(type) && !source.wide) {
         UNROLLED for (size_t i = 0; i < UNROLL; i++) block[i] =
-            vec_load_narrow(from + i * lanes(type) * stored_size(type), type);
+            vec_load_narrow(from + i * lanes(type) * type_size(type), type);
         return;
     }
     UNROLLED for (size_t i = 0; i < UNROLL; i++)
@@ -227,7 +211,7 @@ INLINE void store_narrow(const struct pass *pass, const vec block[UNROLL], size_
         half_u16 halves[UNROLL];
         quarter_u8 quarters[UNROLL];
     } packed;
-    size_t size = stored_size(type);
+    size_t size = type_size(type);
     UNROLLED for (size_t i = 0; i < UNROLL; i++)
     {
         if (size == 2)
@@ -253,7 +237,7 @@ INLINE void reduce_block(const struct pass *pass, size_t at, size_t count, bool 
     }
     UNROLLED for (size_t i = 0; i < UNROLL; i++) sum[i] = canonical(sum[i], type);
     size_t size = operand_size(pass->operands[pass->sources], type);
-    if (is_narrow(type) && size < 4)
+    if (type_is_narrow(type) && size < 4)
         store_narrow(pass, sum, at, count, streaming, type);
     else
         store_block(pass, sum, UNROLL, at * size, count * size, streaming);
@@ -301,7 +285,8 @@ INLINE void reduce(const struct pass *shared, bool streaming, colld_type type, c
     const struct pass pass = *shared; /* which no store can change */
     const size_t block = UNROLL * lanes(type);
     size_t at = 0;
-    if (op == COLLD_SUM && is_narrow(type) && stored_size(type) == 2 && !has_wide_operand(shared))
+    if (op == COLLD_SUM && type_is_narrow(type) && type_size(type) == 2 &&
+        !has_wide_operand(shared))
         for (; at + 2 * block <= pass.count; at += 2 * block)
             sum_pairs(&pass, 2 * at, streaming, type);
     for (; at + block <= pass.count; at += block)

@@ -14,13 +14,13 @@
 #define POLL_PERIOD_MAX MILLISECOND
 
 struct nccl_handle {
-    struct fabric fabric;
+    struct offload offload;
     struct nccl_engine *engine;
     struct worker *worker;
 };
 
 struct nccl_engine {
-    struct fleet *fleet;
+    struct gpu_set *set;
     uint64_t patience;
     pthread_t thread;
     pthread_mutex_t lock;
@@ -33,7 +33,7 @@ struct nccl_engine {
 
 static void report(struct task *task)
 {
-    struct fabric_job *job = container_of(task, struct fabric_job, task);
+    struct offload_job *job = container_of(task, struct offload_job, task);
     char *error = job->error;
     job->done(job, error);
     free(error);
@@ -43,8 +43,8 @@ static void report(struct task *task)
 static bool serve(struct team *team, bool *waiting)
 {
     struct nccl_engine *engine = team->engine;
-    struct fabric_job *job =
-        list_empty(&team->jobs) ? NULL : list_first(&team->jobs, struct fabric_job, node);
+    struct offload_job *job =
+        list_empty(&team->jobs) ? NULL : list_first(&team->jobs, struct offload_job, node);
     bool aborts = team->abort_wanted || team->close_wanted;
     if (team->close_wanted && team->phase == TEAM_ABORTED) {
         engine->wedged |= team->wedged;
@@ -106,12 +106,12 @@ static void unlock_with_news(struct nccl_engine *engine)
     pthread_mutex_unlock(&engine->lock);
 }
 
-static bool may_open(struct nccl_engine *engine, const struct teammate *mates, uint32_t count,
+static bool may_open(struct nccl_engine *engine, const struct nccl_rank *ranks, uint32_t count,
                      struct text *why)
 {
     for (uint32_t i = 0; i < count; i++) {
-        if (engine->taken[mates[i].place]) {
-            text_set(why, "another group is using NCCL on the GPU of rank %u", mates[i].rank);
+        if (engine->taken[ranks[i].place]) {
+            text_set(why, "another group is using NCCL on the GPU of rank %u", ranks[i].rank);
             return false;
         }
     }
@@ -121,23 +121,24 @@ static bool may_open(struct nccl_engine *engine, const struct teammate *mates, u
     return engine->started = !error;
 }
 
-static struct team *open_team(struct fabric *fabric, uint32_t size, const struct teammate *mates,
+static struct team *open_team(struct offload *offload, uint32_t size, const struct nccl_rank *ranks,
                               uint32_t count, struct text *why)
 {
-    struct nccl_handle *handle = container_of(fabric, struct nccl_handle, fabric);
+    struct nccl_handle *handle = container_of(offload, struct nccl_handle, offload);
     struct nccl_engine *engine = handle->engine;
     struct team *team = NULL;
     pthread_mutex_lock(&engine->lock);
-    if (may_open(engine, mates, count, why)) {
-        team = xcalloc(1, sizeof(*team) + count * sizeof(struct mate));
+    if (may_open(engine, ranks, count, why)) {
+        team = xcalloc(1, sizeof(*team) + count * sizeof(struct communicator));
         *team = (struct team){.engine = engine,
                               .worker = handle->worker,
                               .size = size,
                               .count = count,
                               .patience = engine->patience};
         for (uint32_t i = 0; i < count; i++) {
-            team->mates[i] = (struct mate){mates[i].rank, &engine->fleet->gpus[mates[i].place - 1]};
-            engine->taken[mates[i].place] = true;
+            team->ranks[i] =
+                (struct communicator){ranks[i].rank, &engine->set->gpus[ranks[i].place - 1]};
+            engine->taken[ranks[i].place] = true;
         }
         list_init(&team->jobs);
         list_push(&engine->teams, &team->node);
@@ -146,7 +147,7 @@ static struct team *open_team(struct fabric *fabric, uint32_t size, const struct
     return team;
 }
 
-static void submit(struct team *team, struct fabric_job *job)
+static void submit(struct team *team, struct offload_job *job)
 {
     struct nccl_engine *engine = team->engine;
     pthread_mutex_lock(&engine->lock);
@@ -169,7 +170,7 @@ static void close_team(struct team *team)
     struct nccl_engine *engine = team->engine;
     pthread_mutex_lock(&engine->lock);
     for (uint32_t i = 0; i < team->count; i++)
-        engine->taken[1 + team->mates[i].gpu->index] = false;
+        engine->taken[1 + team->ranks[i].gpu->index] = false;
     team->close_wanted = true;
     unlock_with_news(engine);
 }
@@ -181,17 +182,20 @@ struct nccl_engine *nccl_engine_new(struct gpus *gpus, struct worker *workers, u
         return NULL;
     setenv("NCCL_RAS_ENABLE", "0", 0); /* or it opens a port of its own */
     struct nccl_engine *engine = xcalloc(1, sizeof(*engine) + count * sizeof(struct nccl_handle));
-    engine->fleet = fleet_of(gpus);
+    engine->set = gpu_set_of(gpus);
     engine->patience = patience;
     pthread_mutex_init(&engine->lock, NULL);
     pthread_cond_init(&engine->news, NULL);
     list_init(&engine->teams);
-    for (uint32_t i = 0; i < count; i++) {
+    for (uint32_t i = 0; i < count; i++)
         engine->handles[i] =
             (struct nccl_handle){{open_team, submit, abort_team, close_team}, engine, &workers[i]};
-        workers[i].engine.fabric = &engine->handles[i].fabric;
-    }
     return engine;
+}
+
+struct offload *nccl_engine_handle(struct nccl_engine *engine, uint32_t worker)
+{
+    return engine ? &engine->handles[worker].offload : NULL;
 }
 
 void nccl_engine_free(struct nccl_engine *engine)

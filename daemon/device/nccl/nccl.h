@@ -1,4 +1,4 @@
-/* NCCL as the fabric of core/fabric.h. One thread, started on first use, makes every call into it,
+/* NCCL behind seam/offload.h. One thread, started on first use, makes every call into it,
  * and none of those calls blocks. */
 #ifndef DEVICE_NCCL_NCCL_H
 #define DEVICE_NCCL_NCCL_H
@@ -9,10 +9,11 @@
 struct nccl_engine;
 
 #ifdef COLLD_NCCL
-/* Sets the workers' fabrics. Call it before any thread starts, since it sets NCCL's variables. An
+/* Call it before any thread starts, since it sets NCCL's variables. An
  * abort that takes longer than `patience` counts as a fatal GPU error. */
 struct nccl_engine *nccl_engine_new(struct gpus *gpus, struct worker *workers, uint32_t count,
                                     uint64_t patience);
+struct offload *nccl_engine_handle(struct nccl_engine *engine, uint32_t worker);
 /* After the workers are freed, and before the GPUs are. If an abort is still hanging, this ends the
  * process, since shutting CUDA down would hang too. */
 void nccl_engine_free(struct nccl_engine *engine);
@@ -26,6 +27,13 @@ static inline struct nccl_engine *nccl_engine_new(struct gpus *gpus, struct work
     (void)workers;
     (void)count;
     (void)patience;
+    return NULL;
+}
+
+static inline struct offload *nccl_engine_handle(struct nccl_engine *engine, uint32_t worker)
+{
+    (void)engine;
+    (void)worker;
     return NULL;
 }
 

@@ -9,102 +9,104 @@
 /* NCCL only says that some peer failed. The core's own verdict names it, and comes within this. */
 #define BLAME_GRACE (200 * MILLISECOND)
 
-_Static_assert(sizeof(ncclUniqueId) == FABRIC_ID_BYTES, "the id travels as it is");
+_Static_assert(sizeof(ncclUniqueId) == OFFLOAD_ID_BYTES, "the id travels as it is");
 
 /* ncclCommAbort() can hang, so each runs on a thread that can be left behind. Those of one team
  * must run side by side, because each may wait for the others. */
-struct abortion {
+struct abort_request {
     _Atomic uint32_t references; /* the team's, and one for each thread */
-    struct victim {
-        struct abortion *abortion;
-        struct mate mate;
+    struct abort_thread {
+        struct abort_request *request;
+        struct communicator local;
         const struct nccl *nccl;
-    } victims[];
+    } threads[];
 };
 
-static void abortion_release(struct abortion *abortion)
+static void abort_request_release(struct abort_request *request)
 {
-    if (atomic_fetch_sub(&abortion->references, 1) == 1)
-        free(abortion);
+    if (atomic_fetch_sub(&request->references, 1) == 1)
+        free(request);
 }
 
-static void *abort_victim(void *argument)
+static void *abort_one(void *argument)
 {
-    struct victim *victim = argument;
-    const struct mate *mate = &victim->mate;
-    const struct cuda_driver *cuda = mate->gpu->fleet->cuda;
-    cuda->CtxSetCurrent(mate->gpu->context);
-    if (mate->comm)
-        victim->nccl->CommAbort(mate->comm);
-    if (mate->stream) {
-        cuda->StreamSynchronize(mate->stream);
-        cuda->StreamDestroy(mate->stream);
+    struct abort_thread *own = argument;
+    const struct communicator *local = &own->local;
+    const struct cuda_driver *cuda = local->gpu->set->cuda;
+    cuda->CtxSetCurrent(local->gpu->context);
+    if (local->comm)
+        own->nccl->CommAbort(local->comm);
+    if (local->stream) {
+        cuda->StreamSynchronize(local->stream);
+        cuda->StreamDestroy(local->stream);
     }
-    if (mate->event)
-        cuda->EventDestroy(mate->event);
-    abortion_release(victim->abortion);
+    if (local->event)
+        cuda->EventDestroy(local->event);
+    abort_request_release(own->request);
     return NULL;
 }
 
 static void begin_abort(struct team *team)
 {
-    struct abortion *abortion = xmalloc(sizeof(*abortion) + team->count * sizeof(struct victim));
-    abortion->references = 1 + team->count;
-    team->abortion = abortion;
+    struct abort_request *request =
+        xmalloc(sizeof(*request) + team->count * sizeof(struct abort_thread));
+    request->references = 1 + team->count;
+    team->abort = request;
     team->phase = TEAM_ABORTING;
     team->deadline = clock_now() + team->patience;
     if (!team->failure.length)
         text_set(&team->failure, "its NCCL communicator was aborted");
     for (uint32_t i = 0; i < team->count; i++) {
         pthread_t thread;
-        abortion->victims[i] = (struct victim){abortion, team->mates[i], team->nccl};
-        if (team->mates[i].stream &&
-            pthread_create(&thread, NULL, abort_victim, &abortion->victims[i]) == 0)
+        request->threads[i] = (struct abort_thread){request, team->ranks[i], team->nccl};
+        if (team->ranks[i].stream &&
+            pthread_create(&thread, NULL, abort_one, &request->threads[i]) == 0)
             pthread_detach(thread);
         else
-            abort_victim(&abortion->victims[i]);
+            abort_one(&request->threads[i]);
     }
 }
 
 static enum team_progress await_abort(struct team *team)
 {
-    bool over = team->abortion->references == 1;
+    bool over = team->abort->references == 1;
     if (!over && clock_now() < team->deadline)
         return TEAM_WAITS;
     /* Its kernels may go on for ever, and only a new process gets the GPU back. */
     if (!over)
-        gpu_check(team->mates[0].gpu, CUDA_ERROR_LAUNCH_TIMEOUT, "ncclCommAbort", &team->failure);
+        gpu_check(team->ranks[0].gpu, CUDA_ERROR_LAUNCH_TIMEOUT, "ncclCommAbort", &team->failure);
     team->wedged = !over;
-    abortion_release(team->abortion);
+    abort_request_release(team->abort);
     team->phase = TEAM_ABORTED;
     return TEAM_MOVED;
 }
 
-static bool equip(struct mate *mate, struct text *why)
+static bool open_stream(struct communicator *local, struct text *why)
 {
-    const struct cuda_driver *cuda = mate->gpu->fleet->cuda;
-    return gpu_enter(mate->gpu, why) &&
-           gpu_check(mate->gpu, cuda->StreamCreate(&mate->stream, CU_STREAM_NON_BLOCKING),
+    const struct cuda_driver *cuda = local->gpu->set->cuda;
+    return gpu_enter(local->gpu, why) &&
+           gpu_check(local->gpu, cuda->StreamCreate(&local->stream, CU_STREAM_NON_BLOCKING),
                      "cuStreamCreate", why) &&
-           gpu_check(mate->gpu, cuda->EventCreate(&mate->event, CU_EVENT_DISABLE_TIMING),
+           gpu_check(local->gpu, cuda->EventCreate(&local->event, CU_EVENT_DISABLE_TIMING),
                      "cuEventCreate", why);
 }
 
 /* NCCL takes the GPU from the current context. */
-static bool connect_mate(struct team *team, struct mate *mate, const struct fabric_job *job)
+static bool connect_rank(struct team *team, struct communicator *local,
+                         const struct offload_job *job)
 {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     ncclUniqueId id;
     config.blocking = 0;
     memcpy(&id, job->id, sizeof(id));
-    return equip(mate, &team->failure) &&
-           nccl_check(team->nccl->CommInitRankConfig(&mate->comm, (int)team->size, id,
-                                                     (int)mate->rank, &config),
+    return open_stream(local, &team->failure) &&
+           nccl_check(team->nccl->CommInitRankConfig(&local->comm, (int)team->size, id,
+                                                     (int)local->rank, &config),
                       "ncclCommInitRankConfig", &team->failure);
 }
 
-static ncclResult_t call_collective(const struct nccl *nccl, const struct mate *mate,
-                                    const struct shape *shape, struct fabric_buffers buffers)
+static ncclResult_t call_collective(const struct nccl *nccl, const struct communicator *local,
+                                    const struct shape *shape, struct offload_buffers buffers)
 {
     static const ncclDataType_t types[] = {
         [COLLD_I8] = ncclInt8,     [COLLD_U8] = ncclUint8,      [COLLD_I32] = ncclInt32,
@@ -123,38 +125,40 @@ static ncclResult_t call_collective(const struct nccl *nccl, const struct mate *
         buffers.out ? buffers.out : (void *)buffers.in; /* a broadcast has one or the other */
     switch (shape->kind) {
     case CALL_ALL_REDUCE:
-        return nccl->AllReduce(buffers.in, buffers.out, count, type, op, mate->comm, mate->stream);
+        return nccl->AllReduce(buffers.in, buffers.out, count, type, op, local->comm,
+                               local->stream);
     case CALL_REDUCE:
-        return nccl->Reduce(buffers.in, buffers.out, count, type, op, shape->root, mate->comm,
-                            mate->stream);
+        return nccl->Reduce(buffers.in, buffers.out, count, type, op, shape->root, local->comm,
+                            local->stream);
     case CALL_REDUCE_SCATTER:
-        return nccl->ReduceScatter(buffers.in, buffers.out, count, type, op, mate->comm,
-                                   mate->stream);
+        return nccl->ReduceScatter(buffers.in, buffers.out, count, type, op, local->comm,
+                                   local->stream);
     case CALL_ALL_GATHER:
-        return nccl->AllGather(buffers.in, buffers.out, count, type, mate->comm, mate->stream);
+        return nccl->AllGather(buffers.in, buffers.out, count, type, local->comm, local->stream);
     default:
-        return nccl->Broadcast(only, only, count, type, shape->root, mate->comm, mate->stream);
+        return nccl->Broadcast(only, only, count, type, shape->root, local->comm, local->stream);
     }
 }
 
-static bool issue_mate(struct team *team, struct mate *mate, const struct fabric_job *job)
+static bool issue_rank(struct team *team, struct communicator *local, const struct offload_job *job)
 {
-    return gpu_enter(mate->gpu, &team->failure) &&
+    return gpu_enter(local->gpu, &team->failure) &&
            nccl_check(
-               call_collective(team->nccl, mate, &job->shape, job->buffers[mate - team->mates]),
+               call_collective(team->nccl, local, &job->shape, job->buffers[local - team->ranks]),
                kind_name(job->shape.kind), &team->failure);
 }
 
 /* One thread may serve several ranks only from within a group call. */
-static bool for_all_mates(struct team *team, const struct fabric_job *job,
-                          bool (*each)(struct team *, struct mate *, const struct fabric_job *))
+static bool for_all_ranks(struct team *team, const struct offload_job *job,
+                          bool (*each)(struct team *, struct communicator *,
+                                       const struct offload_job *))
 {
     struct text why;
     if (!nccl_check(team->nccl->GroupStart(), "ncclGroupStart", &team->failure))
         return false;
     bool good = true;
     for (uint32_t i = 0; good && i < team->count; i++)
-        good = each(team, &team->mates[i], job);
+        good = each(team, &team->ranks[i], job);
     return nccl_check(team->nccl->GroupEnd(), "ncclGroupEnd", good ? &team->failure : &why) && good;
 }
 
@@ -165,7 +169,7 @@ static enum team_progress fail(struct team *team)
     return TEAM_MOVED;
 }
 
-static enum team_progress start_job(struct team *team, struct fabric_job *job)
+static enum team_progress start_job(struct team *team, struct offload_job *job)
 {
     if (!team->nccl && !(team->nccl = nccl_library(&team->failure)))
         return fail(team);
@@ -177,7 +181,7 @@ static enum team_progress start_job(struct team *team, struct fabric_job *job)
         return TEAM_JOB_DONE;
     }
     team->phase = team->connected ? TEAM_ISSUING : TEAM_CONNECTING;
-    return for_all_mates(team, job, team->connected ? issue_mate : connect_mate) ? TEAM_MOVED
+    return for_all_ranks(team, job, team->connected ? issue_rank : connect_rank) ? TEAM_MOVED
                                                                                  : fail(team);
 }
 
@@ -187,7 +191,7 @@ static ncclResult_t poll_communicators(struct team *team)
     ncclResult_t overall = ncclSuccess;
     for (uint32_t i = 0; i < team->count; i++) {
         ncclResult_t state = ncclSuccess;
-        ncclResult_t result = team->nccl->CommGetAsyncError(team->mates[i].comm, &state);
+        ncclResult_t result = team->nccl->CommGetAsyncError(team->ranks[i].comm, &state);
         if (!nccl_check(result ? result : state, "NCCL", &team->failure))
             return ncclInternalError;
         if (state == ncclInProgress)
@@ -200,9 +204,9 @@ static ncclResult_t poll_communicators(struct team *team)
  */
 static enum team_progress record_events(struct team *team)
 {
-    for (struct mate *mate = team->mates; mate < team->mates + team->count; mate++)
-        if (!gpu_enter(mate->gpu, &team->failure) ||
-            !gpu_check(mate->gpu, mate->gpu->fleet->cuda->EventRecord(mate->event, mate->stream),
+    for (struct communicator *local = team->ranks; local < team->ranks + team->count; local++)
+        if (!gpu_enter(local->gpu, &team->failure) ||
+            !gpu_check(local->gpu, local->gpu->set->cuda->EventRecord(local->event, local->stream),
                        "cuEventRecord", &team->failure))
             return fail(team);
     team->phase = TEAM_RUNNING;
@@ -211,13 +215,13 @@ static enum team_progress record_events(struct team *team)
 
 static enum team_progress poll_events(struct team *team)
 {
-    for (struct mate *mate = team->mates; mate < team->mates + team->count; mate++) {
-        if (!gpu_enter(mate->gpu, &team->failure))
+    for (struct communicator *local = team->ranks; local < team->ranks + team->count; local++) {
+        if (!gpu_enter(local->gpu, &team->failure))
             return fail(team);
-        CUresult result = mate->gpu->fleet->cuda->EventQuery(mate->event);
+        CUresult result = local->gpu->set->cuda->EventQuery(local->event);
         if (result == CUDA_ERROR_NOT_READY)
             return TEAM_WAITS;
-        if (!gpu_check(mate->gpu, result, "cuEventQuery", &team->failure))
+        if (!gpu_check(local->gpu, result, "cuEventQuery", &team->failure))
             return fail(team);
     }
     if (poll_communicators(team) != ncclSuccess) /* kernels that give up end too */
@@ -240,7 +244,7 @@ static enum team_progress continue_job(struct team *team)
     return TEAM_MOVED;
 }
 
-enum team_progress team_advance(struct team *team, struct fabric_job *job, bool aborts)
+enum team_progress team_advance(struct team *team, struct offload_job *job, bool aborts)
 {
     if (team->phase == TEAM_ABORTED)
         return job ? TEAM_JOB_FAILED : TEAM_WAITS;

@@ -6,7 +6,7 @@
 #include "daemon/device/nccl/library.h"
 #include "daemon/seam/offload.h"
 
-struct mate {
+struct communicator {
     uint32_t rank;
     struct gpu *gpu;
     ncclComm_t comm;
@@ -41,13 +41,13 @@ struct team {
     bool wedged; /* its abort never returned */
     uint64_t deadline;
     struct text failure;
-    struct abortion *abortion;
-    struct mate mates[];
+    struct abort_request *abort;
+    struct communicator ranks[];
 };
 
 enum team_progress { TEAM_WAITS, TEAM_MOVED, TEAM_JOB_DONE, TEAM_JOB_FAILED };
 
 /* Takes the oldest job, or with NULL only the abort, as far as it goes without blocking. */
-enum team_progress team_advance(struct team *team, struct fabric_job *job, bool aborts);
+enum team_progress team_advance(struct team *team, struct offload_job *job, bool aborts);
 
 #endif

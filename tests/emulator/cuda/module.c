@@ -83,14 +83,14 @@ static void find_spans(struct launch *launch)
 {
     const struct kernel_args *args = &launch->args;
     uint64_t operands = (uint64_t)args->sources + args->targets;
-    unsigned size = lane_size(launch->kernel);
+    unsigned size = type_size(launch->kernel);
     if (!args->sources || !args->targets || operands > KERNEL_OPERANDS_MAX ||
         args->count > UINT64_MAX / 8 || args->head > args->count ||
         args->packets > (args->count - args->head) / (KERNEL_PACKET_BYTES / size))
         undefined("the arguments of %s contradict each other", names[launch->kernel]);
     for (unsigned i = 0; i < operands; i++) {
         unsigned like = i < args->sources ? i : args->sources;
-        bool wide = lane_is_narrow(launch->kernel) && args->wide[like / 32] >> like % 32 & 1;
+        bool wide = type_is_narrow(launch->kernel) && args->wide[like / 32] >> like % 32 & 1;
         launch->spans[i] = (struct span){args->addresses[i], args->count * (wide ? 4 : size)};
     }
     launch->work.spans = launch->spans;

@@ -14,7 +14,7 @@ static unsigned colld_type_of(ncclDataType_t type)
 
 size_t element_bytes(ncclDataType_t type)
 {
-    return colld_type_of(type) ? lane_size(colld_type_of(type)) : 0;
+    return colld_type_of(type) ? type_size(colld_type_of(type)) : 0;
 }
 
 static uint64_t reduce_at(const struct ncclComm *comm, const struct signature *signature,
@@ -29,7 +29,7 @@ static uint64_t reduce_at(const struct ncclComm *comm, const struct signature *s
     uint64_t result = 0;
     for (int rank = 0; rank < comm->size; rank++) {
         uint64_t bits = 0;
-        memcpy(&bits, comm->clique->inputs[rank] + offset, lane_size(type));
+        memcpy(&bits, comm->clique->inputs[rank] + offset, type_size(type));
         lane next = lane_decode(bits, type);
         result = lane_encode(
             rank ? lane_apply(lane_decode(result, type), next, type, ops[signature->op]) : next,
