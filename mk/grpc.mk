@@ -39,8 +39,3 @@ $(BUILD)/grpc/grpc_rank.py: client/examples/grpc_rank.py
 
 $(BUILD)/grpc/grpc_cases.py: tests/system/grpc_cases.py
 	$(Q)install -D $< $@
-
-.PHONY: grpcurl
-grpcurl:
-	[ -x $(BUILD)/grpcurl/bin/grpcurl ] || \
-	    micromamba create -qy -p $(abspath $(BUILD))/grpcurl -c conda-forge grpcurl

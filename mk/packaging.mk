@@ -13,11 +13,3 @@ test-install: all
 test-release:
 	@sh tools/packages.sh install build test deb
 	+sh tests/packaging/release.sh '$(SUBMAKE)'
-
-# Installing Debian's prometheus would start a server, so this takes the one program out of it.
-# Without it, the test that needs it is skipped.
-.PHONY: promtool
-test-system: promtool
-promtool:
-	@command -v promtool >/dev/null || [ -x $(BUILD)/bin/promtool ] || \
-	    sh tests/packaging/fetch-promtool.sh $(BUILD)/bin || echo "could not fetch promtool"

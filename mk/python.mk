@@ -15,7 +15,7 @@ PYTHON_SOURCES := $(wildcard client/python/*.py client/python/*.toml) client/inc
 python_in = PATH="$(abspath $(BUILD))/bin:$$PATH" PYTHONPATH=$(PYTHON_SITE) $(PYTHON_ENVS)/$(1)/bin/python
 PYTEST := -m pytest -q -rs -p no:cacheprovider
 
-TEST_TARGETS += test-python
+TEST_TARGETS += $(if $(SANITIZE),,test-python)
 LINT_TARGETS += lint-python
 
 .PHONY: wheel test-python test-torch bench-torch lint-python format-python

@@ -6,7 +6,6 @@
 #include "tests/support/suite.h"
 
 static const char *python;
-static struct text grpcurl;
 
 static void run_case(const struct cluster *cluster, int daemon, const char *environment,
                      const char *name)
@@ -105,10 +104,10 @@ START_TEST(grpcurl_lists_describes_and_calls)
     struct cluster *cluster = cluster_new(1, "");
     const char *socket = cluster->daemons[0].socket;
     for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++)
-        hosts_expect_command(0, cases[i][2], "%s -plaintext %s unix://%s.grpc %s", grpcurl.chars,
-                             cases[i][0], socket, cases[i][1]);
-    hosts_expect_command(1, "not found", "%s -plaintext unix://%s.grpc describe colld.v1.Nothing",
-                         grpcurl.chars, socket);
+        hosts_expect_command(0, cases[i][2], "grpcurl -plaintext %s unix://%s.grpc %s", cases[i][0],
+                             socket, cases[i][1]);
+    hosts_expect_command(1, "not found",
+                         "grpcurl -plaintext unix://%s.grpc describe colld.v1.Nothing", socket);
     cluster_free(cluster);
 }
 END_TEST
@@ -135,8 +134,7 @@ static const char *find_python(void)
 
 SUITE(grpc)
 {
-    text_set(&grpcurl, "PATH=%s:$PATH grpcurl", build_path("grpcurl/bin").chars);
-    if (succeeds(shell("%s -version", grpcurl.chars)))
+    if (succeeds(shell("grpcurl -version")))
         tcase_add_test(tests, grpcurl_lists_describes_and_calls);
     else
         suite_skip("grpcurl_lists_describes_and_calls", "grpcurl is missing; see `make grpcurl`");
