@@ -1,4 +1,5 @@
 # make          builds build/bin/colld, build/bin/collctl and build/lib/libcolld.so
+# make libcolld builds only the library, which needs nothing but protobuf-c
 # make demo     installs what is missing, then trains a model on 4 ranks over 2 daemons
 # make test     installs what is missing, then runs the tests
 # make lint     format, static analysis and the include rule
@@ -21,10 +22,13 @@ ALL_CFLAGS = $(PROJECT_CPPFLAGS) $(CPPFLAGS) $(WARNINGS) $(SANITIZERS) -pthread 
              -fno-semantic-interposition -ffp-contract=off $(CFLAGS)
 ALL_LDFLAGS = $(SANITIZERS) -pthread -Wl,--as-needed,-z,relro,-z,now $(LDFLAGS)
 USE_LIBCOLLD := -L$(BUILD)/lib -lcolld -Wl,-rpath,'$$ORIGIN/../lib'
+# protobuf-c is a plugin of protoc. Up to 1.5 it also runs alone, as protoc-c.
+PROTOC ?= $(if $(shell command -v protoc),protoc,protoc-c)
 RPC_LIBS := -lgrpc -lgpr -lprotobuf-c -luv
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 messages = $(patsubst %,$(BUILD)/obj/gen/%.pb-c.o,$(1))
+has_header = $(shell $(CC) $(PROJECT_CPPFLAGS) $(CPPFLAGS) -E -include $(1) -x c /dev/null >/dev/null 2>&1 && echo yes)
 
 GENERATED := $(patsubst proto/%.proto,$(BUILD)/gen/proto/%.pb-c.h,$(wildcard proto/*.proto))
 MESSAGES := $(call messages,$(basename $(notdir $(wildcard proto/*.proto))))
@@ -35,7 +39,7 @@ KERNELS := $(KERNEL_LEVELS:%=$(BUILD)/obj/kernels-%.o)
 DAEMON := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c daemon/clients/queue/*.c \
             daemon/device/host/*.c))) \
           $(KERNELS) $(PROTO) $(RPC) $(MESSAGES)
-DAEMON_LIBS := $(RPC_LIBS) -lssl -lcrypto -ljansson -lsystemd
+DAEMON_LIBS := $(RPC_LIBS) -lssl -lcrypto -ljansson -l:libsystemd.so.0
 LIBRARY := $(call objects,$(wildcard client/*.c)) $(PROTO) $(call messages,client)
 PLANNER := $(call objects,$(wildcard daemon/base/*.c daemon/algo/*.c daemon/config/*.c))
 COLLCTL := $(call objects,$(wildcard tools/collctl/*.c)) $(PLANNER) $(PROTO) $(RPC) $(MESSAGES)
@@ -45,7 +49,7 @@ LIBCOLLD := $(BUILD)/lib/libcolld.so
 PROGRAMS := $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD) $(EXAMPLES)
 
 .DEFAULT_GOAL := all
-.PHONY: all packages demo clean FORCE
+.PHONY: all libcolld packages demo clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -53,8 +57,11 @@ include $(wildcard mk/*.mk)
 
 all: $(PROGRAMS)
 
+libcolld: $(LIBCOLLD)
+
+OTHER_GOALS := $(filter-out libcolld $(LIBCOLLD)%,$(or $(MAKECMDGOALS),all))
 packages:
-	@sh tools/packages.sh check build
+	@sh tools/packages.sh check $(if $(OTHER_GOALS),build,library)
 
 demo:
 	@sh tools/packages.sh install build
@@ -96,7 +103,7 @@ $(BUILD)/examples/%: $(BUILD)/obj/client/examples/%.o $(LIBCOLLD)
 
 $(BUILD)/gen/proto/%.pb-c.c $(BUILD)/gen/proto/%.pb-c.h: proto/%.proto | packages
 	@mkdir -p $(BUILD)/gen
-	$(Q)protoc-c --c_out=$(BUILD)/gen $<
+	$(Q)$(PROTOC) --c_out=$(BUILD)/gen $<
 
 $(BUILD)/obj/gen/%.o: $(BUILD)/gen/proto/%.c $(BUILD)/features | $(GENERATED)
 	$(call compile,-w)

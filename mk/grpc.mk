@@ -1,23 +1,25 @@
 # gRPC's standard services, and the descriptors that reflection serves: those of every file in
-# package colld.v1. `make grpcurl` fetches that tool for the tests, with micromamba.
+# package colld.v1.
 
-GRPC_PROTO ?= /usr/share/grpc-proto
-STANDARD_PROTOS := $(patsubst %,$(GRPC_PROTO)/grpc/%.proto,health/v1/health reflection/v1/reflection)
 PUBLIC_PROTOS := $(shell grep -l '^package colld\.v1;' proto/*.proto)
 STANDARD := $(BUILD)/gen/standard
+STANDARD_PROTOS := grpc/health/v1/health.proto grpc/reflection/v1/reflection.proto
+OLD_REFLECTION := grpc/reflection/v1alpha/reflection.proto
 
 GENERATED += $(STANDARD)/health.pb-c.h $(STANDARD)/reflection.pb-c.h
 DAEMON += $(patsubst %,$(BUILD)/obj/standard/%.o,health.pb-c reflection.pb-c descriptors)
 
-$(STANDARD)/%.pb-c.c $(STANDARD)/%.pb-c.h: | packages
+$(STANDARD)/%.pb-c.c $(STANDARD)/%.pb-c.h: $(STANDARD_PROTOS:%=proto/%) | packages
 	@mkdir -p $(@D)
-	$(Q)protoc-c -I$(GRPC_PROTO)/grpc/$*/v1 --c_out=$(@D) $*.proto
+	$(Q)$(PROTOC) -Iproto/grpc/$*/v1 --c_out=$(@D) $*.proto
 
-$(STANDARD)/descriptors.c: $(PUBLIC_PROTOS) | packages
+$(STANDARD)/$(OLD_REFLECTION): proto/grpc/reflection/v1/reflection.proto
 	@mkdir -p $(@D)
-	$(Q)protoc-c -I. -I$(GRPC_PROTO) --include_imports --include_source_info \
-	    --descriptor_set_out=$@.set $(PUBLIC_PROTOS) $(STANDARD_PROTOS) \
-	    $(GRPC_PROTO)/grpc/reflection/v1alpha/reflection.proto
+	$(Q)sed 's/^package grpc.reflection.v1;/package grpc.reflection.v1alpha;/' $< >$@
+
+$(STANDARD)/descriptors.c: $(PUBLIC_PROTOS) $(STANDARD_PROTOS:%=proto/%) $(STANDARD)/$(OLD_REFLECTION) | packages
+	$(Q)$(PROTOC) -I. -Iproto -I$(STANDARD) --include_imports --include_source_info \
+	    --descriptor_set_out=$@.set $(PUBLIC_PROTOS) $(STANDARD_PROTOS) $(OLD_REFLECTION)
 	$(Q){ echo '#include "daemon/api/reflection.h"'; \
 	    echo 'const uint8_t reflection_descriptors[] = {'; \
 	    od -An -v -tu1 $@.set | sed 's/[0-9][0-9]*/&,/g'; echo '};'; \

@@ -1,7 +1,7 @@
-# The NCCL engine, if nccl.h is beside the CUDA Toolkit's headers or the system's. The library itself
+# The NCCL engine, if nccl.h is beside the CUDA Toolkit's headers or the compiler's. The library itself
 # is loaded at run time. `make emulator` then builds an emulated one too.
 
-ifneq ($(and $(CUDA_TOOLKIT),$(wildcard $(CUDA_HOME)/include/nccl.h /usr/include/nccl.h)),)
+ifneq ($(and $(CUDA_TOOLKIT),$(call has_header,nccl.h)),)
 PROJECT_CPPFLAGS += -DCOLLD_NCCL
 DAEMON += $(call objects,$(wildcard daemon/device/nccl/*.c))
 

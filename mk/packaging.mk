@@ -1,5 +1,7 @@
 # make test-install   installs this build in a temporary folder, and checks what is there
 # make test-release   the same from a fresh clone and from its package, which takes a full build
+# make test-demos     `make demo` in minimal Debian 12 and 13 roots, and from environment.yml. It needs
+#                     root and micromamba. test-demo-bookworm, -trixie and -conda run one each
 
 .PHONY: test-install test-release
 
@@ -13,3 +15,12 @@ test-install: all
 test-release:
 	@sh tools/packages.sh install build test deb
 	+sh tests/packaging/release.sh '$(SUBMAKE)'
+
+ROOTS ?= $(BUILD)/roots
+DEMOS := $(addprefix test-demo-,bookworm trixie conda)
+
+.PHONY: test-demos $(DEMOS)
+test-demos: $(DEMOS)
+$(DEMOS): test-demo-%:
+	@sh tools/packages.sh install roots
+	sh tests/packaging/demo.sh $* $(ROOTS)

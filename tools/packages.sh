@@ -6,17 +6,25 @@
 set -eu
 mode=$1
 shift
+sets=" $* "
+case $sets in *" build "*) sets=" library$sets" ;; esac
+# A conda compiler cannot use Debian's packages. What only some tests need is then done without.
+conda=
+case $(command -v cc) in "${CONDA_PREFIX:-none}"/*) conda=yes ;; esac
 missing=
 while read -r set package probe; do
-    case " $* " in
+    [ -z "$conda" ] || [ "$set" != test ] || continue
+    case $sets in
     *" $set "*) sh -c "$probe" </dev/null >/dev/null 2>&1 || missing="$missing $package" ;;
     esac
 done <"$(dirname "$0")/packages.txt"
 [ -n "$missing" ] || exit 0
 
-if [ "$mode" = check ] || ! command -v apt-get >/dev/null; then
+if [ "$mode" = check ] || [ -n "$conda" ] || ! command -v apt-get >/dev/null ||
+    { [ "$(id -u)" != 0 ] && ! command -v sudo >/dev/null; }; then
     echo "Missing:$missing" >&2
     echo "On Debian or Ubuntu: sudo apt-get install$missing" >&2
+    echo "On another Linux, or without root, environment.yml has what the build needs." >&2
     exit 1
 fi
 sudo=

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <systemd/sd-daemon.h>
 
+#include "daemon/process/systemd.h"
 #include "proto/version.h"
 
 /* Empty unless it is a listening Unix stream socket in the file system. */

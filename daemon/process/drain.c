@@ -1,10 +1,10 @@
 #include "daemon/process/drain.h"
 
 #include <inttypes.h>
-#include <systemd/sd-daemon.h>
 
 #include "daemon/api/health.h"
 #include "daemon/base/util.h"
+#include "daemon/process/systemd.h"
 #include "proto/support/clock.h"
 
 #define POLL_MS 10

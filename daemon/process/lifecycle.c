@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 #include <signal.h>
-#include <systemd/sd-daemon.h>
 
 #include "daemon/base/util.h"
+#include "daemon/process/systemd.h"
 #include "proto/support/clock.h"
 
 #define PINGS_PER_TIMEOUT 3

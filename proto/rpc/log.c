@@ -2,6 +2,13 @@
 
 #include <grpc/support/log.h>
 
+/* This header came when gRPC's log moved to Abseil, which offers no hook in C. */
+#if __has_include(<grpc/credentials.h>)
+void rpc_log_to(void (*write)(bool is_error, const char *message))
+{
+    (void)write;
+}
+#else
 static void (*sink)(bool is_error, const char *message);
 
 static void on_log(gpr_log_func_args *line)
@@ -14,3 +21,4 @@ void rpc_log_to(void (*write)(bool is_error, const char *message))
     sink = write;
     gpr_set_log_function(on_log);
 }
+#endif

@@ -4,7 +4,8 @@
 
 #include <stdbool.h>
 
-/* Before rpc_open(). `write` is called on any thread. $GRPC_VERBOSITY says how much comes. */
+/* Before rpc_open(). `write` is called on any thread. $GRPC_VERBOSITY says how much comes.
+ * Newer releases of gRPC cannot be redirected, and write to standard error in their own format. */
 void rpc_log_to(void (*write)(bool is_error, const char *message));
 
 #endif

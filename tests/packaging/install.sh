@@ -51,7 +51,7 @@ completes --peer-timeout _colld colld --peer-t
 "$prefix/bin/colld" --check --config "$prefix/share/colld/cluster.conf" \
     --insecure --tls-ca= --tls-cert= --tls-key= | grep -q '^drain_timeout = 1m' ||
     fail "the cluster example is not valid"
-protoc-c --c_out="$work" -I "$prefix/share/colld" proto/control.proto proto/collective.proto
+protoc --c_out="$work" -I "$prefix/share/colld" proto/control.proto proto/collective.proto
 
 echo 'workers = 3' >>"$config"
 $make install PREFIX="$prefix" >/dev/null
