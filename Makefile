@@ -35,7 +35,8 @@ MESSAGES := $(call messages,$(basename $(notdir $(wildcard proto/*.proto))))
 PROTO := $(call objects,$(wildcard proto/*.c proto/support/*.c proto/cuda/*.c))
 RPC := $(call objects,$(wildcard proto/rpc/*.c))
 KERNEL_LEVELS := $(if $(filter x86_64%,$(shell $(CC) -dumpmachine 2>/dev/null)),avx2 avx512)
-KERNELS := $(KERNEL_LEVELS:%=$(BUILD)/obj/kernels-%.o)
+WIDE_KERNELS := $(KERNEL_LEVELS:%=$(BUILD)/obj/proto/kernels/%.o)
+KERNELS := $(call objects,$(wildcard proto/kernels/*.c)) $(WIDE_KERNELS)
 DAEMON := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon/*/*.c daemon/clients/queue/*.c \
             daemon/device/host/*.c))) \
           $(KERNELS) $(PROTO) $(RPC) $(MESSAGES)
@@ -123,8 +124,8 @@ $(BUILD)/obj/%.o: %.c $(BUILD)/features | $(GENERATED)
 KERNEL_FLAGS := -O2 -g1 -fno-sanitize=all -Wno-psabi
 KERNEL_FLAGS_avx2 := -mavx2 -mf16c
 KERNEL_FLAGS_avx512 := -mavx512f -mavx512bw -mavx512dq -mavx512vl
-$(call objects,daemon/device/host/kernels.c): ALL_CFLAGS += $(KERNEL_FLAGS)
-$(KERNELS): $(BUILD)/obj/kernels-%.o: daemon/device/host/kernels.c | packages
+$(call objects,proto/kernels/kernels.c): ALL_CFLAGS += $(KERNEL_FLAGS)
+$(WIDE_KERNELS): $(BUILD)/obj/proto/kernels/%.o: proto/kernels/kernels.c | packages
 	$(call compile,$(KERNEL_FLAGS) $(KERNEL_FLAGS_$*) -DKERNEL_RUN=kernel_run_$*)
 
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

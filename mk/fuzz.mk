@@ -12,8 +12,7 @@ FUZZ_WRAPPED := rpc_serve_self rpc_call rpc_cancel rpc_reply rpc_refuse rpc_on_c
 FUZZ_LDFLAGS := -fsanitize=fuzzer $(FUZZ_WRAPPED:%=-Wl,--wrap=%)
 FUZZ_SUPPORT := $(call objects,$(filter-out tests/fuzz/fuzz_%,$(wildcard tests/fuzz/*.c)))
 # The rig has a stand-in for the kernels, and needs no GPU.
-FUZZ_UNUSED := $(KERNELS) $(addprefix $(BUILD)/obj/daemon/,process/% device/cuda/% \
-                 device/host/kernels.o device/host/simd.o)
+FUZZ_UNUSED := $(KERNELS) $(addprefix $(BUILD)/obj/daemon/,process/% device/cuda/%)
 
 .PHONY: fuzz fuzz-programs
 

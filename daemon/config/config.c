@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "daemon/algo/roster.h"
-#include "daemon/base/cpu.h"
 #include "daemon/base/util.h"
+#include "proto/support/cpu.h"
 #include "proto/support/units.h"
 
 #define AUTO_WORKERS_MAX 8

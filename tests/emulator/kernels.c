@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "daemon/device/cuda/kernel_launch.h"
-#include "daemon/device/host/kernels.h"
+#include "proto/kernels/kernels.h"
 #include "proto/shape.h"
 #include "tests/emulator/fixture.h"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
-#include "daemon/device/host/kernels.h"
+#include "proto/kernels/kernels.h"
 
 static bool is_before(const struct sim_event *a, const struct sim_event *b)
 {

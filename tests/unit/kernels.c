@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 
 #include "daemon/base/util.h"
-#include "daemon/device/host/kernels.h"
+#include "proto/kernels/kernels.h"
 #include "proto/shape.h"
 #include "tests/support/reference.h"
 #include "tests/support/suite.h"

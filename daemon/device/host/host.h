@@ -3,8 +3,8 @@
 #ifndef DEVICE_HOST_HOST_H
 #define DEVICE_HOST_HOST_H
 
-#include "daemon/device/host/kernels.h"
 #include "daemon/loop/worker.h"
+#include "proto/kernels/kernels.h"
 
 struct host_device;
 

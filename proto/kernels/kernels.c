@@ -3,9 +3,9 @@
  *
  * Every NaN that a reduction yields is the positive quiet one, and MIN and MAX put -0 below +0.
  * With that, results do not depend on the processor or on the order of two operands. */
-#include "daemon/device/host/kernels.h"
+#include "proto/kernels/kernels.h"
 
-#include "daemon/device/host/vector.h"
+#include "proto/kernels/vector.h"
 #include "proto/shape.h"
 
 #ifndef KERNEL_RUN

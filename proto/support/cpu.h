@@ -1,6 +1,6 @@
 /* What this process's processors offer. Any thread. */
-#ifndef BASE_CPU_H
-#define BASE_CPU_H
+#ifndef PROTO_SUPPORT_CPU_H
+#define PROTO_SUPPORT_CPU_H
 
 /* Each includes the ones before it. */
 enum cpu_simd { CPU_SIMD_PORTABLE, CPU_SIMD_AVX2, CPU_SIMD_AVX512 };

@@ -1,10 +1,10 @@
 /* The host's fused pass, built once for each instruction set from kernels.c. */
-#ifndef DEVICE_HOST_KERNELS_H
-#define DEVICE_HOST_KERNELS_H
+#ifndef PROTO_KERNELS_KERNELS_H
+#define PROTO_KERNELS_KERNELS_H
 
 #include <stddef.h>
 
-#include "daemon/seam/device.h"
+#include "proto/kernels/pass.h"
 
 /* With `streaming`, aligned targets that are not also sources bypass the cache. */
 typedef void kernel_fn(const struct pass *pass, bool streaming);

@@ -1,5 +1,5 @@
-#include "daemon/base/cpu.h"
-#include "daemon/device/host/kernels.h"
+#include "proto/kernels/kernels.h"
+#include "proto/support/cpu.h"
 
 size_t simd_levels(struct simd_level levels[SIMD_LEVELS_MAX])
 {

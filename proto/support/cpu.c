@@ -1,4 +1,4 @@
-#include "daemon/base/cpu.h"
+#include "proto/support/cpu.h"
 
 enum cpu_simd cpu_best_simd(void)
 {

@@ -1,7 +1,7 @@
 /* Vectors as wide as the instruction set that this file is compiled for, and the conversions of
  * narrow floats. Written with the compiler's vector types, so any processor gets its own SIMD. */
-#ifndef DEVICE_HOST_VECTOR_H
-#define DEVICE_HOST_VECTOR_H
+#ifndef PROTO_KERNELS_VECTOR_H
+#define PROTO_KERNELS_VECTOR_H
 
 #include <stdbool.h>
 #include <stdint.h>
