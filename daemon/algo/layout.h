@@ -24,6 +24,7 @@ struct tuning {
     bool prefers_nccl;
     uint32_t ring_offset_count; /* zero: automatic */
     int32_t ring_offsets[CHANNELS_MAX];
+    uint32_t protocol; /* the lowest PEER_PROTOCOL among the group's daemons */
 };
 
 /* Fails if an entry is not below `hosts`, or a host has no rank. */

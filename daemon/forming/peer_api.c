@@ -107,7 +107,8 @@ struct roster *roster_from(const PeerRoster *message, uint32_t self)
                                      .latency_ns = tuning->latency_ns,
                                      .bytes_per_second = tuning->bytes_per_second,
                                      .prefers_nccl = tuning->prefers_nccl,
-                                     .ring_offset_count = (uint32_t)tuning->n_ring_offsets};
+                                     .ring_offset_count = (uint32_t)tuning->n_ring_offsets,
+                                     .protocol = message->protocol};
     for (size_t i = 0; i < tuning->n_ring_offsets; i++)
         roster->tuning.ring_offsets[i] = tuning->ring_offsets[i];
     for (size_t i = 0; i < message->n_hosts; i++)
