@@ -1,6 +1,5 @@
 #include "tests/sim/job.h"
 
-#include <check.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -62,9 +61,8 @@ void sim_job_free(struct sim_job *job)
 {
     for (struct sim_rank *rank = job->ranks; rank < job->ranks + job->size; rank++) {
         if (!rank->released)
-            ck_abort_msg("seed %lu: rank %u hangs, with %zu of %zu calls ended (%s)",
-                         job->sim->options.seed, rank->rank, rank->ended, rank->length,
-                         rank->cause ? rank->cause : "no fault");
+            sim_fail(job->sim, "rank %u hangs, with %zu of %zu calls ended (%s)", rank->rank,
+                     rank->ended, rank->length, rank->cause ? rank->cause : "no fault");
         free(rank->script);
         free(rank->cause);
         buffer_fini(&rank->copies);

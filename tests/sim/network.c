@@ -1,6 +1,5 @@
 /* Links as pairs of wires on bounded pipes, each between two workers. As in a daemon, a transfer
  * goes by mail to the worker that carries its channel. A daemon's id is its index plus one. */
-#include <check.h>
 #include <stdlib.h>
 
 #include "tests/sim/sim.h"
@@ -68,7 +67,7 @@ static void read_arrived(void *subject)
         if (wire_read(&end->wire) != WIRE_FAILED)
             continue;
         if (!end->wire.heard_goodbye)
-            ck_abort_msg("seed %lu: %s", end->worker->sim->options.seed, end->wire.failure);
+            sim_fail(end->worker->sim, "%s", end->wire.failure);
         reset(end);
         close_end(end);
     }
@@ -152,7 +151,7 @@ static struct wire *wire_for(struct sim_worker *worker, const struct route *rout
     struct sim_worker *peer =
         &worker->sim->hosts[route->host->id - 1].workers[route->remote_worker];
     if (route->local_worker != worker->index)
-        ck_abort_msg("seed %lu: a worker uses another's link", worker->sim->options.seed);
+        sim_fail(worker->sim, "a worker uses another's link");
     list_each (node, &worker->ends) {
         struct end *end = container_of(node, struct end, node);
         if (end->other->worker == peer && end->index == route->index && !end->closed)
@@ -161,7 +160,8 @@ static struct wire *wire_for(struct sim_worker *worker, const struct route *rout
     struct end *end = end_new(worker, route->index);
     end->other = end_new(peer, route->index);
     end->other->other = end;
-    if (worker->host->dead || peer->host->dead || peer->closing)
+    if (worker->host->dead || peer->host->dead || peer->closing ||
+        sim_separates(worker->host, peer->host))
         reset(end);
     return &end->wire;
 }
@@ -230,7 +230,7 @@ void sim_network_fini(struct sim_worker *worker)
     while (!list_empty(&worker->ends)) {
         struct end *end = list_take(&worker->ends, struct end, node);
         if (!end->closed && (end->wire.credits.count || !list_empty(&end->wire.waiting)))
-            ck_abort_msg("seed %lu: a credit or a transfer is left", worker->sim->options.seed);
+            sim_fail(worker->sim, "a credit or a transfer is left");
         if (!end->closed)
             wire_fini(&end->wire);
         buffer_fini(&end->pipe);
@@ -292,6 +292,26 @@ void sim_isolate(struct sim_host *host)
     host->dead = true;
     while (sim_cut_link(host, 0))
         continue;
+}
+
+bool sim_separates(const struct sim_host *a, const struct sim_host *b)
+{
+    const struct sim *sim = a->sim;
+    return sim->now < sim->partition_until &&
+           ((sim->partition_side >> a->index ^ sim->partition_side >> b->index) & 1);
+}
+
+void sim_cut_separated_links(struct sim *sim)
+{
+    for (struct sim_host *host = sim->hosts; host < sim->hosts + sim->host_count; host++) {
+        struct end *end;
+        for (uint64_t nth = 0; (end = open_end(host, nth));) {
+            if (sim_separates(host, end->other->worker->host))
+                reset(end);
+            else
+                nth++;
+        }
+    }
 }
 
 static void begin_closing(void *subject)

@@ -40,8 +40,8 @@ static void check_buffers(const struct sim_rank *rank, const struct sim_call *ca
     if (!call->call.outcome.status && call->call.shape.kind == CALL_RECV)
         right &= call->call.outcome.source == (int32_t)call->op->sender;
     if (!right)
-        ck_abort_msg("seed %lu: rank %u's %s is wrong", rank->job->sim->options.seed, rank->rank,
-                     kind_name(call->call.shape.kind));
+        sim_fail(rank->job->sim, "rank %u's %s is wrong", rank->rank,
+                 kind_name(call->call.shape.kind));
 }
 
 static void depart(void *subject)
@@ -68,8 +68,7 @@ static void on_complete(struct member_ops *ops, struct call *ended)
     struct sim_rank *rank = rank_of(ops);
     struct sim_call *call = container_of(ended, struct sim_call, call);
     if (call->ended || (ended->outcome.status && ended->outcome.status != rank->status))
-        ck_abort_msg("seed %lu: a call ended twice, or without the first cause",
-                     rank->job->sim->options.seed);
+        sim_fail(rank->job->sim, "a call ended twice, or without the first cause");
     call->ended = true;
     call->in_time = !rank->gone;
     check_buffers(rank, call);

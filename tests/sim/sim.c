@@ -1,10 +1,24 @@
 #include "tests/sim/sim.h"
 
 #include <check.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
 #include "proto/kernels/kernels.h"
+
+void sim_fail(const struct sim *sim, const char *format, ...)
+{
+    char what[1000];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(what, sizeof(what), format, arguments);
+    va_end(arguments);
+    fflush(stdout);
+    ck_abort_msg("seed %lu%s: %s", sim->options.seed, sim->context.chars, what);
+    abort();
+}
 
 static bool is_before(const struct sim_event *a, const struct sim_event *b)
 {
@@ -45,16 +59,20 @@ static void take_mail(void *subject)
     task->run(task);
 }
 
-void sim_send(struct sim_worker *from, struct sim_worker *to, struct task *task,
-              void (*run)(struct task *))
+void sim_post(struct sim_worker *to, struct task *task, void (*run)(struct task *))
 {
-    if (from == to) {
-        run(task);
-        return;
-    }
     task->run = run;
     task_queue_push(&to->mailbox, task);
     sim_schedule(to, 0, take_mail, to);
+}
+
+void sim_send(struct sim_worker *from, struct sim_worker *to, struct task *task,
+              void (*run)(struct task *))
+{
+    if (from == to)
+        run(task);
+    else
+        sim_post(to, task, run);
 }
 
 static void on_alarm(void *subject)
@@ -153,8 +171,7 @@ static void worker_fini(struct sim_worker *worker)
     for (uint32_t i = 0; i < worker->sim->host_count; i++)
         any_stopped |= worker->sim->hosts[i].drains;
     if ((!any_stopped && !list_empty(&worker->engine.groups)) || worker->engine.expecting)
-        ck_abort_msg("seed %lu: host %u has a group left", worker->sim->options.seed,
-                     worker->host->index);
+        sim_fail(worker->sim, "host %u has a group left", worker->host->index);
     sim_network_fini(worker);
     engine_fini(&worker->engine);
 }

@@ -57,6 +57,7 @@ struct sim_host {
     uint32_t index;
     uint32_t worker_count;
     struct sim_worker *workers;
+    struct sim_daemon *daemon; /* only where groups form by themselves; see daemon.h */
     struct team *team;
     uint32_t ranks; /* of any job, that are not released yet */
     bool dead;
@@ -77,15 +78,23 @@ struct sim {
     size_t heap_count, heap_capacity;
     uint32_t host_count;
     struct sim_host *hosts;
+    uint32_t partition_side; /* a bit for each host */
+    uint64_t partition_until;
+    struct text context;        /* follows the seed, when a check fails */
+    bool traces;                /* prints the calls between daemons */
     struct sim_roster *rosters; /* engines remember broken groups, so these outlive their jobs */
 };
 
 struct sim *sim_new(uint32_t hosts, struct sim_options options);
 /* Fails if a group is left. */
 void sim_free(struct sim *sim);
+void sim_fail(const struct sim *sim, const char *format, ...)
+    __attribute__((format(printf, 2, 3), noreturn));
 /* After `delay`, plus jitter. */
 void sim_schedule(struct sim_worker *worker, uint64_t delay, void (*run)(void *), void *subject);
-/* A worker takes its mail in order. What it sends to itself runs at once. */
+/* A worker takes its mail in order. */
+void sim_post(struct sim_worker *to, struct task *task, void (*run)(struct task *));
+/* The same, but what a worker sends to itself runs at once. */
 void sim_send(struct sim_worker *from, struct sim_worker *to, struct task *task,
               void (*run)(struct task *));
 /* Runs the next event. Returns false when there is none. */
@@ -104,6 +113,9 @@ void sim_network_flush(struct sim_worker *worker);
 bool sim_cut_link(struct sim_host *host, uint64_t nth);
 /* Resets all its links, and refuses new ones. */
 void sim_isolate(struct sim_host *host);
+/* Whether a partition lies between two hosts now. Links across one are reset, or refused. */
+bool sim_separates(const struct sim_host *a, const struct sim_host *b);
+void sim_cut_separated_links(struct sim *sim);
 /* Says goodbye on all its links, and refuses new ones. */
 void sim_close_links(struct sim_host *host);
 /* Holds back the messages that one host sends to another, or lets them through again. */
