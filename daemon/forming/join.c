@@ -88,29 +88,36 @@ static void conclude(struct join *join, colld_status status, const char *error)
     }
 }
 
-static void claim(struct timer *timer);
+static void claim(struct join *join);
+
+/* The last claim may still stand at the coordinator, and a roster that answers it may be on
+ * its way. Under a new ticket, neither is taken for this one's. */
+static void claim_anew(struct timer *timer)
+{
+    struct join *join = container_of(timer, struct join, timer);
+    if (join->ticket)
+        map_remove(&join->forming->joins_by_ticket, &join->by_ticket);
+    join->ticket = ++join->forming->tickets;
+    map_insert(&join->forming->joins_by_ticket, &join->by_ticket, join->ticket);
+    claim(join);
+}
 
 static void begin_attempt(struct join *join)
 {
     int32_t timeout_ms = join->request.timeout_ms;
-    join->ticket = ++join->forming->tickets;
     join->deadline =
         timeout_ms < 0 ? NEVER : forming_now(join->forming) + (uint64_t)timeout_ms * MILLISECOND;
-    map_insert(&join->forming->joins_by_ticket, &join->by_ticket, join->ticket);
-    claim(&join->timer);
+    claim_anew(&join->timer);
 }
 
 /* One of the parent's daemons was to coordinate, and is gone. */
 static void on_member_lost(struct join *join, const struct rpc_result *result)
 {
     struct text error;
-    if (!parent_move_on(join, result, &error)) {
+    if (parent_move_on(join, result, &error))
+        begin_attempt(join);
+    else
         conclude(join, COLLD_ERR_LOST, error.chars);
-        return;
-    }
-    /* A roster that the last one sent may still be on its way, and must find nobody. */
-    map_remove(&join->forming->joins_by_ticket, &join->by_ticket);
-    begin_attempt(join);
 }
 
 static void on_unanswered(struct join *join, const struct rpc_result *result)
@@ -118,7 +125,7 @@ static void on_unanswered(struct join *join, const struct rpc_result *result)
     uint64_t now = forming_now(join->forming);
     if (join->owner && result->code == RPC_UNAVAILABLE && now < join->deadline) {
         join_detach(join, "its coordinator was lost");
-        wake_at(join, min_u64(now + RETRY_DELAY, join->deadline), claim);
+        wake_at(join, min_u64(now + RETRY_DELAY, join->deadline), claim_anew);
         return;
     }
     bool late = result->code == RPC_UNAVAILABLE || result->code == RPC_DEADLINE_EXCEEDED;
@@ -148,9 +155,8 @@ static void on_answer(void *user, const struct rpc_result *result)
         conclude(join, COLLD_ERR_INTERNAL, "the coordinator formed a group that never got here");
 }
 
-static void claim(struct timer *timer)
+static void claim(struct join *join)
 {
-    struct join *join = container_of(timer, struct join, timer);
     const struct join_request *request = &join->request;
     uint64_t left = join->deadline - min_u64(join->deadline, forming_now(join->forming));
     PeerHost host = peer_host_from(join->forming->self);
