@@ -126,6 +126,12 @@ static bool has_claimed(const struct join *join, const PeerRoster *message, uint
     return request->rank == rank && request->size == message->n_host_of;
 }
 
+/* A coordinator's slots count up, and a roster that it has given up on may come after the next. */
+static bool is_outdated(const struct join *join, const PeerRoster *message)
+{
+    return join->roster && (int32_t)(message->slot - join->roster->slot) < 0;
+}
+
 /* Returns false if any of this host's ranks no longer waits for this very place. */
 static bool find_joins(struct installation *installation, const PeerRoster *message,
                        struct join **joins)
@@ -134,7 +140,7 @@ static bool find_joins(struct installation *installation, const PeerRoster *mess
     for (uint32_t slot = 0; slot < layout_count(&roster->layout, roster->self); slot++) {
         uint32_t rank = layout_rank(&roster->layout, roster->self, slot);
         struct join *join = join_find_waiting(installation->forming, message->tickets[rank]);
-        if (!join || !has_claimed(join, message, rank))
+        if (!join || !has_claimed(join, message, rank) || is_outdated(join, message))
             note_withdrawn(installation, rank);
         joins[slot] = join;
     }
