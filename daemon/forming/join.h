@@ -32,7 +32,8 @@ struct join {
     struct roster *roster; /* both are set from the installation on */
     struct attachment *attachment;
     bool formed;
-    bool succeeded; /* this rank has gone on to a shrunk group, and may not go to another */
+    bool succeeded;        /* this rank has gone on to a shrunk group, and may not go to another */
+    uint32_t passed_hosts; /* of this group, as coordinators of the shrink that the rank is in */
 
     struct forming *forming;
     struct list node;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "daemon/forming/presence.h"
 #include "daemon/forming/presence_watch.h"
 #include "proto/support/phrases.h"
 
@@ -165,12 +166,30 @@ void parent_set_survivors(struct parent *parent, const uint32_t *survivors, size
     parent->survivor_count = count;
 }
 
+/* NULL if the rank has left the parent. */
+static struct join *parent_join(const struct join *join)
+{
+    struct map_node *node = map_find(&join->forming->joins_by_ticket, join->request.parent->ticket);
+    return node ? container_of(node, struct join, by_ticket) : NULL;
+}
+
 static void commit(const struct join *join)
 {
-    struct forming *forming = join->forming;
-    struct map_node *node = map_find(&forming->joins_by_ticket, join->request.parent->ticket);
-    if (node)
-        container_of(node, struct join, by_ticket)->succeeded = true;
+    if (parent_join(join))
+        parent_join(join)->succeeded = true;
+}
+
+static void set_passed_hosts(const struct join *join, uint32_t hosts)
+{
+    if (parent_join(join))
+        parent_join(join)->passed_hosts = hosts;
+}
+
+uint32_t parent_passed_hosts(const struct join *join, uint64_t group)
+{
+    const struct parent *parent = join->request.parent;
+    return parent_shrinks(parent) && parent->roster->id == group ? parent->host
+                                                                 : join->passed_hosts;
 }
 
 bool parent_move_on(struct join *join, const struct rpc_result *result, struct text *why)
@@ -179,7 +198,8 @@ bool parent_move_on(struct join *join, const struct rpc_result *result, struct t
     const struct roster *roster = parent->roster;
     bool shrinks = parent->message.shrinks;
     if (shrinks && join->owner && !join->attachment && parent->host < roster->self) {
-        parent->host++;
+        set_passed_hosts(join, ++parent->host);
+        presence_changed(join->forming);
         free((char *)join->request.coordinator);
         join->request.coordinator = xstrdup(coordinator_of(parent));
         return true;
@@ -199,6 +219,8 @@ void parent_conclude(struct join *join, colld_status status)
 {
     struct parent *parent = join->request.parent;
     stop_watch(parent);
+    if (parent->message.shrinks)
+        set_passed_hosts(join, 0);
     if (status || !parent->message.shrinks)
         return;
     commit(join);

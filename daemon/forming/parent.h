@@ -32,6 +32,8 @@ void parent_set_survivors(struct parent *parent, const uint32_t *survivors, size
 bool parent_move_on(struct join *join, const struct rpc_result *result, struct text *why);
 void parent_conclude(struct join *join, colld_status status);
 
+/* How many of the group's hosts the rank has given up on, in a shrink that is under way. */
+uint32_t parent_passed_hosts(const struct join *join, uint64_t group);
 /* The group's roster and the join's rank there, if it is in that group or on its way from it. */
 struct roster *parent_place_in(const struct join *join, uint64_t group, uint32_t *rank);
 

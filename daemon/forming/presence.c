@@ -25,14 +25,17 @@ struct roster *presence_find_group(struct forming *forming, uint64_t group)
 }
 
 /* A rank that is on its way to another group is listed twice. The caller frees the ranks. */
-static PeerPresenceReply list_present(struct forming *forming, uint64_t group)
+static PeerPresenceReply list_present(struct forming *forming, const PeerPresenceRequest *request)
 {
+    uint64_t group = request->group;
     PeerPresenceReply reply = COLLD__PEER__PRESENCE_REPLY__INIT;
     size_t capacity = 0;
     list_each (node, &forming->joins) {
         const struct join *join = container_of(node, struct join, node);
         uint32_t rank;
         if (!parent_place_in(join, group, &rank) || (join->succeeded && join->roster->id == group))
+            continue;
+        if (request->asker && request->asker <= parent_passed_hosts(join, group))
             continue;
         reply.ranks = xreserve(reply.ranks, &capacity, reply.n_ranks + 1, sizeof(uint32_t));
         reply.ranks[reply.n_ranks++] = rank;
@@ -42,7 +45,7 @@ static PeerPresenceReply list_present(struct forming *forming, uint64_t group)
 
 static void answer(struct presence_request *held, bool only_news)
 {
-    PeerPresenceReply reply = list_present(held->forming, held->request->group);
+    PeerPresenceReply reply = list_present(held->forming, held->request);
     if (!only_news || reply.n_ranks != held->request->known) {
         list_remove(&held->node);
         held->forming->io->reply(held->call, &reply);

@@ -66,6 +66,7 @@ struct presence_watch *presence_watch_start(struct forming *forming, const struc
         memcpy(watch->address, roster->hosts[host].address, sizeof(watch->address));
     watch->request.daemon = roster->hosts[host].id;
     watch->request.group = roster->id;
+    watch->request.asker = roster->self + 1;
     watch->request.known = NOTHING_KNOWN;
     ask(watch);
     return watch;
