@@ -163,13 +163,13 @@ static void on_verified(void *user, const struct rpc_result *result)
 {
     struct formation *formation = user;
     const PeerVerifyReply *reply = result->reply;
-    struct claim *doubted = formation->doubted;
+    struct claim *rival = formation->rival;
     struct claim *newcomer = list_first(&formation->queue, struct claim, node);
     formation->calling = false;
-    doubted->withdrawn |= !reply || !reply->waiting;
-    if (!doubted->withdrawn && !newcomer->withdrawn) {
+    formation->doubted->withdrawn |= !reply || !reply->waiting;
+    if (!rival->withdrawn && !newcomer->withdrawn) {
         formation->conflict = xmalloc(sizeof(struct text));
-        formation_describe_conflict(formation->conflict, doubted, newcomer);
+        formation_describe_conflict(formation->conflict, rival, newcomer);
         formation->conflict_size = (uint32_t)max_u64(formation->size, newcomer->message->size);
         formation->conflict_until = forming_now(formation->forming) + CONFLICT_LINGER;
     }
@@ -177,13 +177,18 @@ static void on_verified(void *user, const struct rpc_result *result)
     advance(formation);
 }
 
-static void verify(struct formation *formation, struct claim *doubted)
+/* Of one daemon's two claims, the older may have come last. */
+static void verify(struct formation *formation, struct claim *rival, struct claim *newcomer)
 {
+    bool overtaken = newcomer->message->host->id == rival->message->host->id &&
+                     newcomer->message->ticket < rival->message->ticket;
+    struct claim *doubted = overtaken ? newcomer : rival;
     struct forming *forming = formation->forming;
     PeerVerifyRequest request = COLLD__PEER__VERIFY_REQUEST__INIT;
     request.daemon = doubted->message->host->id;
     request.ticket = doubted->message->ticket;
     formation->calling = true;
+    formation->rival = rival;
     formation->doubted = doubted;
     forming->io->call(forming, &(struct rpc_request){
                                    .address = peer_address(doubted->message->host, forming->self),
@@ -310,7 +315,7 @@ static void advance(struct formation *formation)
         else if (conflict && formation->count == formation->size)
             break; /* it belongs to the next group of this name */
         else if (conflict)
-            verify(formation, conflict);
+            verify(formation, conflict, claim);
         else
             place(formation, claim);
     }

@@ -27,7 +27,8 @@ struct formation {
     struct claim **claims; /* by rank; NULL while there is none */
     struct list queue;     /* claims that have yet to be placed */
     bool calling;          /* a daemon has yet to answer, and nothing moves until it has */
-    struct claim *doubted; /* the claim that is being verified */
+    struct claim *rival;   /* of the first in the queue */
+    struct claim *doubted; /* the one of those two that is being verified */
     uint64_t group;        /* the id that is being installed */
     uint64_t deadline;     /* no later than the earliest claim's */
     struct timer timer;
