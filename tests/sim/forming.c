@@ -1,8 +1,8 @@
 /* Joins, splits and shrinks, with a fault at every event of a run in turn.
  *
  * Every process joins a group and calls a barrier in it. Then it may split or shrink that group,
- * and calls a barrier in the result. Most barriers have no timeout, so a group that has formed for some
- * ranks and not for others must break. A process that fails exits.
+ * and calls a barrier in the result. Most barriers have no timeout, so a group that has formed for
+ * some ranks and not for others must break. A process that fails exits.
  *
  * To see a failed run's calls: SIM_TRACE='seed 3, shrink, a failed call at event 40'. */
 #include <stdlib.h>
@@ -239,7 +239,9 @@ static void run_init(struct run *run, enum goal goal, uint64_t seed)
 
 static const struct process *find_busy(struct run *run)
 {
-    each_process(process, run) if (!process->done) return process;
+    each_process (process, run)
+        if (!process->done)
+            return process;
     return NULL;
 }
 
@@ -257,8 +259,7 @@ static void run_to_end(struct run *run)
 
 static void run_fini(struct run *run)
 {
-    each_process(process, run)
-    {
+    each_process (process, run) {
         process_exit(process, DEPARTURE_LEFT);
         roster_release(process->parent.roster);
         roster_release(process->child.roster);
@@ -305,8 +306,7 @@ static void check_groups(struct run *run)
 {
     const struct roster *parent = NULL;
     const struct roster *children[2] = {NULL, NULL};
-    each_process(process, run)
-    {
+    each_process (process, run) {
         const struct roster *roster = process->parent.roster;
         if (!roster)
             continue;
@@ -332,8 +332,7 @@ static void check_groups(struct run *run)
 /* The first live process that has not reached the goal, or NULL. */
 static const struct membership *find_failure(struct run *run)
 {
-    each_process(process, run)
-    {
+    each_process (process, run) {
         bool goes_on = run->goal == SPLIT || (run->goal == SHRINK && process->rank != run->missing);
         const struct membership *last =
             goes_on && process->parent.roster ? &process->child : &process->parent;
@@ -351,8 +350,7 @@ static void end_daemon(struct run *run, uint64_t pick, bool cleanly)
     if (!cleanly)
         sim_isolate(daemon->host);
     sim_daemon_stop(daemon);
-    each_process(process, run)
-    {
+    each_process (process, run) {
         if (process->daemon != daemon)
             continue;
         process->killed = true;
@@ -375,7 +373,8 @@ static void kill_rank(struct run *run, uint64_t pick)
 {
     struct process *victim = &run->processes[pick % run->count];
     bool formed = true;
-    each_process(process, run) formed &= process->parent.roster != NULL;
+    each_process (process, run)
+        formed &= process->parent.roster != NULL;
     victim->killed = true;
     process_exit(victim, DEPARTURE_DIED);
     run_to_end(run);
@@ -427,7 +426,8 @@ static bool run_with_fault(enum goal goal, uint64_t seed, size_t fault, uint64_t
              event);
     struct text name;
     text_set(&name, "seed %lu%s", seed, run.sim->context.chars);
-    run.sim->traces = getenv("SIM_TRACE") && strcmp(getenv("SIM_TRACE"), name.chars) == 0;
+    const char *traced = getenv("SIM_TRACE");
+    run.sim->traces = traced && strcmp(traced, name.chars) == 0;
     /* A host that gets or starts a group after its partners have given it up hears from nobody. */
     if (faults[fault].inject == partition_for_a_while || faults[fault].inject == fail_call)
         run.barrier_timeout_ms = 4 * TIMEOUT_MS;
@@ -462,10 +462,10 @@ START_TEST(without_faults_every_group_forms)
         const struct membership *failure = find_failure(&run);
         if (failure)
             sim_fail(run.sim, "rank %u failed: %s", failure->process->rank, failure->error.chars);
-        each_process(process, &run) if (process->child.roster
-                                            ? !process->child.passed_barrier
-                                            : run.goal == JOIN && !process->parent.passed_barrier)
-            sim_fail(run.sim, "rank %u's barrier failed", process->rank);
+        each_process (process, &run)
+            if (process->child.roster ? !process->child.passed_barrier
+                                      : run.goal == JOIN && !process->parent.passed_barrier)
+                sim_fail(run.sim, "rank %u's barrier failed", process->rank);
         run_fini(&run);
     }
 }
