@@ -69,6 +69,7 @@ static int run(const char *path, const struct setting_flags *flags, bool only_ch
         status = finish_printing();
     } else {
         log_set_level(loaded.config.log_level);
+        rpc_log_errors_only();
         rpc_log_to(log_for_grpc);
         status = daemon_run(&loaded);
     }

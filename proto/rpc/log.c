@@ -1,6 +1,12 @@
 #include "proto/rpc/log.h"
 
 #include <grpc/support/log.h>
+#include <stdlib.h>
+
+void rpc_log_errors_only(void)
+{
+    setenv("GRPC_VERBOSITY", "ERROR", false);
+}
 
 /* This header came when gRPC's log moved to Abseil, which offers no hook in C. */
 #if __has_include(<grpc/credentials.h>)

@@ -4,8 +4,10 @@
 
 #include <stdbool.h>
 
-/* Before rpc_open(). `write` is called on any thread. $GRPC_VERBOSITY says how much comes.
- * Newer releases of gRPC cannot be redirected, and write to standard error in their own format. */
+/* Before there are threads. $GRPC_VERBOSITY overrides it. */
+void rpc_log_errors_only(void);
+/* Before rpc_open(). `write` is called on any thread. Newer releases of gRPC cannot be redirected,
+ * and write to standard error in their own format. */
 void rpc_log_to(void (*write)(bool is_error, const char *message));
 
 #endif

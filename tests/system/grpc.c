@@ -123,11 +123,8 @@ static const char *find_python(void)
 {
     static const char *const candidates[] = {"/usr/bin/python3", "python3"};
     for (size_t i = 0; i < 2; i++)
-        if (succeeds(
-                shell("cd %s && test -e collective_pb2.py && %s -c 'import sys, importlib.util "
-                      "as u; sys.exit(not (u.find_spec(\"grpc\") and "
-                      "u.find_spec(\"google.protobuf\")))'",
-                      build_path("grpc").chars, candidates[i])))
+        if (succeeds(shell("cd %s && %s -c 'import grpc, collective_pb2'", build_path("grpc").chars,
+                           candidates[i])))
             return candidates[i];
     return NULL;
 }

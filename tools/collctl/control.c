@@ -4,6 +4,7 @@
 
 #include "daemon/base/util.h"
 #include "proto/control.pb-c.h"
+#include "proto/rpc/log.h"
 #include "proto/rpc/rpc.h"
 #include "proto/support/socket_path.h"
 #include "proto/version.h"
@@ -59,6 +60,7 @@ void *control_call(const struct globals *globals, const char *method, const void
 
     uv_loop_t loop;
     uv_loop_init(&loop);
+    rpc_log_errors_only();
     struct exchange exchange = {rpc_open(&loop), socket, NULL};
     rpc_call(exchange.rpc,
              &(struct rpc_request){address.chars, path.chars, request, method_named(method)->output,
