@@ -6,7 +6,6 @@
 #include "client/cuda.h"
 #include "client/error.h"
 #include "client/group.h"
-#include "proto/version.h"
 
 _Static_assert(sizeof(size_t) == sizeof(uint64_t), "counts are passed on as they are");
 

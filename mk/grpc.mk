@@ -20,7 +20,7 @@ $(STANDARD)/$(OLD_REFLECTION): proto/grpc/reflection/v1/reflection.proto
 $(STANDARD)/descriptors.c: $(PUBLIC_PROTOS) $(STANDARD_PROTOS:%=proto/%) $(STANDARD)/$(OLD_REFLECTION) | packages
 	$(Q)$(PROTOC) -I. -Iproto -I$(STANDARD) --include_imports --include_source_info \
 	    --descriptor_set_out=$@.set $(PUBLIC_PROTOS) $(STANDARD_PROTOS) $(OLD_REFLECTION)
-	$(Q){ echo '#include "daemon/api/reflection.h"'; \
+	$(Q){ echo '#include "daemon/api/api.h"'; \
 	    echo 'const uint8_t reflection_descriptors[] = {'; \
 	    od -An -v -tu1 $@.set | sed 's/[0-9][0-9]*/&,/g'; echo '};'; \
 	    echo 'const size_t reflection_descriptors_bytes = sizeof(reflection_descriptors);'; } >$@

@@ -101,6 +101,16 @@ bool kind_is_p2p(unsigned kind)
     return kind == CALL_SEND || kind == CALL_RECV;
 }
 
+bool kind_gathers(unsigned kind)
+{
+    return kind == CALL_ALL_GATHER || kind == CALL_ALL_GATHER_V || kind == CALL_GATHER;
+}
+
+bool kind_scatters(unsigned kind)
+{
+    return kind == CALL_REDUCE_SCATTER || kind == CALL_REDUCE_SCATTER_V || kind == CALL_SCATTER;
+}
+
 bool kind_is_exchange(unsigned kind)
 {
     return kind >= CALL_GATHER && kind <= CALL_ALL_TO_ALL_V;

@@ -86,6 +86,9 @@ bool type_is_float(unsigned type);
 bool kind_reduces(unsigned kind);
 bool kind_has_root(unsigned kind);
 bool kind_is_p2p(unsigned kind);
+/* Whether a rank's input, or else its output, is one block of the other buffer. */
+bool kind_gathers(unsigned kind);
+bool kind_scatters(unsigned kind);
 /* Whether each block goes from one rank to one rank: gather, scatter and all-to-all. */
 bool kind_is_exchange(unsigned kind);
 /* How many arrays of per-rank counts the kind has. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/algo/build.h"
+#include "daemon/algo/pieces.h"
 #include "daemon/base/list.h"
 #include "daemon/base/map.h"
 #include "daemon/base/util.h"
@@ -92,13 +92,9 @@ struct hazards {
 static uint64_t alias_shift(const struct builder *b, struct operand operand)
 {
     unsigned kind = b->shape->kind;
-    bool in_is_block = kind == CALL_ALL_GATHER || kind == CALL_ALL_GATHER_V || kind == CALL_GATHER;
-    bool out_is_block =
-        kind == CALL_REDUCE_SCATTER || kind == CALL_REDUCE_SCATTER_V || kind == CALL_SCATTER;
-    if (!(operand.space == SPACE_IN ? in_is_block : out_is_block))
+    if (!(operand.space == SPACE_IN ? kind_gathers(kind) : kind_scatters(kind)))
         return 0;
-    uint32_t rank = layout_rank(b->layout, b->host, operand.index);
-    return b->block_starts ? b->block_starts[rank] : rank * b->shape->count;
+    return block_start(b, layout_rank(b->layout, b->host, operand.index));
 }
 
 static struct location *locate(struct hazards *hazards, struct operand operand)

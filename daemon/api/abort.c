@@ -1,7 +1,7 @@
 /* An operator's abort. It breaks the group here, and the fault floods to the other hosts. */
 #include <stdlib.h>
 
-#include "daemon/api/diagnose.h"
+#include "daemon/api/api.h"
 #include "daemon/context/each_worker.h"
 #include "daemon/diagnosis/findings.h"
 #include "daemon/inspect/snapshot.h"
@@ -51,7 +51,6 @@ static const GroupView *single_out(struct arena *arena, const Snapshot *subjects
         text_set(why, "it is broken already: %s", subjects->groups[0]->cause);
     else if (!working)
         text_set(why, "that group has not formed yet; end its processes to withdraw them");
-    text_clean(why->chars);
     return working == 1 ? chosen : NULL;
 }
 
@@ -74,7 +73,7 @@ static void on_snapshot(void *user, struct arena *arena, const Snapshot *snapsho
     free(request);
 }
 
-void diagnose_on_abort(void *owner, struct rpc_incoming *call, const void *message)
+void abort_on_request(void *owner, struct rpc_incoming *call, const void *message)
 {
     struct abort_request request = {.each = {break_group, confirm},
                                     .context = ((struct api *)owner)->context,

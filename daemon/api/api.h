@@ -1,4 +1,4 @@
-/* The state of what is served over gRPC and HTTP. It is the `owner` in every method of this folder,
+/* What is served over gRPC and HTTP. `struct api` is the `owner` in every method of this folder,
  * which runs on the control thread, but for grpc_attachment.h. */
 #ifndef API_API_H
 #define API_API_H
@@ -13,9 +13,36 @@ struct api {
     uint64_t (*drain)(struct api *api, const char *cause);
 
     const struct rpc_method *methods;
-    struct list admissions, health_watches;
+    struct list health_watches;
     struct scrape_port *scrape;
     int streams_owing; /* gRPC ranks whose results are still on their way out */
 };
+
+/* control.c. The caller fills in the fields above `methods`. */
+void api_init(struct api *api);
+bool api_open(struct api *api, struct text *why);
+/* Takes over a connection to the control socket. */
+void api_serve(struct api *api, int fd);
+struct rpc_service api_for_peers(struct context *context);
+
+/* scrape.c. These do nothing unless metrics_listen is set. */
+bool scrape_open(struct api *api, struct text *why);
+void scrape_close(struct api *api);
+
+/* The methods, as in `struct rpc_method`. */
+typedef void api_method(void *owner, struct rpc_incoming *call, const void *request);
+api_method devices_on_request, health_on_check, diagnose_on_groups, diagnose_on_ops,
+    diagnose_on_peers, diagnose_on_why, diagnose_on_trace, abort_on_request;
+typedef void api_stream(void *owner, struct rpc_incoming *call);
+api_stream grpc_rank_open, health_open_watch, reflection_open;
+
+/* Tells those who watch the daemon's health. */
+void health_changed(struct api *api);
+/* The same for a group that does not exist and for one that is another user's. */
+void diagnose_refuse_unknown(struct rpc_incoming *call, const char *group);
+
+/* A FileDescriptorSet of the public API, which the build makes (mk/grpc.mk). */
+extern const uint8_t reflection_descriptors[];
+extern const size_t reflection_descriptors_bytes;
 
 #endif

@@ -1,17 +1,8 @@
-#include "daemon/api/control.h"
-
+/* The tables of what the daemon serves: the public API, and what other daemons may call. */
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 
-#include "daemon/api/admission.h"
-#include "daemon/api/devices.h"
-#include "daemon/api/diagnose.h"
-#include "daemon/api/grpc_rank.h"
-#include "daemon/api/health.h"
 #include "daemon/api/metrics.h"
-#include "daemon/api/reflection.h"
-#include "daemon/api/scrape.h"
 #include "daemon/forming/coordinator.h"
 #include "daemon/forming/install.h"
 #include "daemon/forming/join.h"
@@ -24,18 +15,16 @@
 #include "standard/health.pb-c.h"
 #include "standard/reflection.pb-c.h"
 
-static uint32_t count_groups(const struct context *context)
+static uint32_t count_groups(struct arena *arena, const struct context *context)
 {
     struct map seen = {0};
-    struct map_node *nodes = xcalloc(context->forming.joins_by_ticket.count, sizeof(*nodes));
     list_each (node, &context->forming.joins) {
         const struct join *join = container_of(node, struct join, node);
         if (join->formed && !map_find(&seen, join->roster->id))
-            map_insert(&seen, &nodes[seen.count], join->roster->id);
+            map_insert(&seen, arena_alloc(arena, 1, sizeof(struct map_node)), join->roster->id);
     }
     uint32_t count = (uint32_t)seen.count;
     map_fini(&seen);
-    free(nodes);
     return count;
 }
 
@@ -46,11 +35,10 @@ static void on_status(void *owner, struct rpc_incoming *call, const void *reques
     const struct context *context = api->context;
     const struct host *self = context->self;
     struct link_totals links = mesh_totals(context->mesh);
-    char id[17];
-    snprintf(id, sizeof(id), "%016" PRIx64, self->id);
+    struct arena arena = {0};
     Colld__V1__StatusReply reply = COLLD__V1__STATUS_REPLY__INIT;
     reply.version = COLLD_VERSION_STRING;
-    reply.id = id;
+    reply.id = id_string(&arena, self->id);
     reply.host = (char *)self->name;
     reply.pid = (uint32_t)getpid();
     reply.uptime_ms = (clock_now() - context->started) / MILLISECOND;
@@ -58,13 +46,14 @@ static void on_status(void *owner, struct rpc_incoming *call, const void *reques
     reply.workers = self->workers;
     reply.simd = (char *)context->config->simd;
     reply.clients = api->clients->session_count;
-    reply.groups = count_groups(context);
+    reply.groups = count_groups(&arena, context);
     reply.links = links.links;
     reply.mapped_bytes = api->clients->mapped_bytes;
     reply.link_bytes_sent = links.bytes_sent;
     reply.link_bytes_received = links.bytes_received;
     reply.calls = context_calls(context);
     rpc_reply(call, &reply);
+    arena_fini(&arena);
 }
 
 static void on_drain(void *owner, struct rpc_incoming *call, const void *request)
@@ -104,7 +93,7 @@ static const struct rpc_method control_methods[] = {
     {"/colld.v1.Control/Ops", &colld__v1__ops_request__descriptor, diagnose_on_ops},
     {"/colld.v1.Control/Peers", &colld__v1__peers_request__descriptor, diagnose_on_peers},
     {"/colld.v1.Control/Trace", &colld__v1__trace_request__descriptor, diagnose_on_trace},
-    {"/colld.v1.Control/Abort", &colld__v1__abort_request__descriptor, diagnose_on_abort},
+    {"/colld.v1.Control/Abort", &colld__v1__abort_request__descriptor, abort_on_request},
     {0},
 };
 
@@ -125,7 +114,6 @@ struct rpc_service api_for_peers(struct context *context)
 void api_init(struct api *api)
 {
     api->methods = control_methods;
-    list_init(&api->admissions);
     list_init(&api->health_watches);
 }
 
@@ -137,14 +125,24 @@ bool api_open(struct api *api, struct text *why)
     return false;
 }
 
-void api_serve(struct api *api, int fd)
+static void on_connection_closed(void *charge)
 {
-    if (admission_grant(api, fd))
-        rpc_serve_connection(api->context->rpc, fd, (struct rpc_service){control_methods, api});
+    quota_return(charge);
+    free(charge);
 }
 
-void api_close(struct api *api)
+void api_serve(struct api *api, int fd)
 {
-    scrape_close(api);
-    admission_close_all(api);
+    struct ucred caller;
+    struct charge charge;
+    struct text why;
+    /* Root is not counted, so that it can always find out what is wrong. */
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &(socklen_t){sizeof(caller)}) ||
+        !quota_take(&api->context->quotas, caller.uid, QUOTA_CONTROL, caller.uid != 0, &charge,
+                    &why))
+        close(fd);
+    else
+        rpc_serve_connection(api->context->rpc, fd, caller,
+                             (struct rpc_service){control_methods, api}, on_connection_closed,
+                             xmemdup(&charge, sizeof(charge)));
 }

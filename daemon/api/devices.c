@@ -1,8 +1,7 @@
-#include "daemon/api/devices.h"
-
+/* Control.Devices. It loads the driver, but opens no GPU. */
 #include <stdlib.h>
 
-#include "daemon/base/util.h"
+#include "daemon/api/api.h"
 #include "proto/devices.pb-c.h"
 
 struct devices_request {

@@ -1,8 +1,7 @@
-#include "daemon/api/diagnose.h"
-
+/* The methods of colld.v1.Control that show and explain groups (proto/diagnosis.proto). */
 #include <stdlib.h>
 
-#include "daemon/base/util.h"
+#include "daemon/api/api.h"
 #include "daemon/core/history.h"
 #include "daemon/diagnosis/listing.h"
 #include "daemon/diagnosis/reports.h"
@@ -33,11 +32,8 @@ void diagnose_refuse_unknown(struct rpc_incoming *call, const char *group)
     struct text error;
     text_set(&error, "this host has no group \"%s\" that you may see; try `collctl groups --all`",
              group);
-    text_clean(error.chars);
     rpc_refuse(call, RPC_NOT_FOUND, error.chars);
 }
-
-typedef const void *report_fn(struct arena *arena, const struct findings *findings);
 
 struct pending {
     struct rpc_incoming *call;
@@ -56,36 +52,26 @@ static void reply_with_report(void *user, struct arena *arena, const struct find
     free(pending);
 }
 
-static void inquire(struct api *api, struct rpc_incoming *call, struct inquiry_request question,
+static void inquire(struct api *api, struct rpc_incoming *call, struct inquiry_request request,
                     report_fn *report)
 {
-    struct pending pending = {call, question.group, report};
-    question.caller = rpc_caller_uid(call);
-    question.done = reply_with_report;
-    question.user = xmemdup(&pending, sizeof(pending));
-    inquiry_start(api->context, &question);
-}
-
-static const void *ops_of(struct arena *arena, const struct findings *findings)
-{
-    return report_ops(arena, findings);
+    struct pending pending = {call, request.group, report};
+    request.caller = rpc_caller_uid(call);
+    request.done = reply_with_report;
+    request.user = xmemdup(&pending, sizeof(pending));
+    inquiry_start(api->context, &request);
 }
 
 void diagnose_on_ops(void *owner, struct rpc_incoming *call, const void *request)
 {
     const Colld__V1__OpsRequest *ops = request;
-    inquire(owner, call, (struct inquiry_request){.group = ops->group}, ops_of);
-}
-
-static const void *peers_of(struct arena *arena, const struct findings *findings)
-{
-    return report_peers(arena, findings);
+    inquire(owner, call, (struct inquiry_request){.group = ops->group}, report_ops);
 }
 
 void diagnose_on_peers(void *owner, struct rpc_incoming *call, const void *request)
 {
     (void)request;
-    inquire(owner, call, (struct inquiry_request){.group = ""}, peers_of);
+    inquire(owner, call, (struct inquiry_request){.group = ""}, report_peers);
 }
 
 static const void *verdicts_of(struct arena *arena, const struct findings *findings)
@@ -102,14 +88,9 @@ void diagnose_on_why(void *owner, struct rpc_incoming *call, const void *request
         verdicts_of);
 }
 
-static const void *trace_of(struct arena *arena, const struct findings *findings)
-{
-    return report_trace(arena, findings);
-}
-
 void diagnose_on_trace(void *owner, struct rpc_incoming *call, const void *request)
 {
     const Colld__V1__TraceRequest *trace = request;
     inquire(owner, call, (struct inquiry_request){.group = trace->group, .records = HISTORY_CALLS},
-            trace_of);
+            report_trace);
 }

@@ -38,7 +38,6 @@ static void on_broken(struct member_ops *ops, colld_status status, const char *c
 {
     (void)status;
     attachment_of(ops)->cause = xstrdup(cause);
-    text_clean(attachment_of(ops)->cause);
 }
 
 static void on_released(struct member_ops *ops)
@@ -52,12 +51,6 @@ static void attach(struct attachment *attachment)
     member_attach(attachment->member, &own->ops, NULL); /* nothing is staged */
 }
 
-/* Calls come by the same mailbox as the departure, so none can follow it. */
-static void detach(struct attachment *attachment)
-{
-    (void)attachment;
-}
-
 static void attachment_free(struct attachment *attachment)
 {
     struct grpc_attachment *own = container_of(attachment, struct grpc_attachment, attachment);
@@ -67,7 +60,8 @@ static void attachment_free(struct attachment *attachment)
 
 struct grpc_attachment *grpc_attachment_new(struct context *context, const struct roster *roster)
 {
-    static const struct attachment_ops ops = {attach, detach, attachment_free};
+    /* Calls come by the same mailbox as the departure, so there is nothing to detach. */
+    static const struct attachment_ops ops = {attach, NULL, attachment_free};
     struct grpc_attachment *attachment = xcalloc(1, sizeof(*attachment));
     attachment_init(&attachment->attachment, &ops, context, roster);
     attachment->ops =

@@ -1,13 +1,13 @@
-/* Reading never pauses for room, because the call that would free some may be the next to come. So
+/* A rank that is a gRPC stream (proto/collective.proto).
+ *
+ * Reading never pauses for room, because the call that would free some may be the next to come. So
  * a stream that goes over its limits is ended. */
-#include "daemon/api/grpc_rank.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/api/api.h"
 #include "daemon/api/grpc_attachment.h"
-#include "daemon/base/util.h"
 #include "daemon/forming/join.h"
 
 #define PIECE_BYTES (1U << 20)
@@ -63,7 +63,6 @@ __attribute__((format(printf, 3, 4))) static bool refuse(struct grpc_rank *self,
     va_start(args, format);
     text_vadd(&reason, format, args);
     va_end(args);
-    text_clean(reason.chars);
     if (self->join && self->join->formed)
         grpc_attachment_abort(attachment_of(self->join), reason.chars);
     rpc_finish(self->stream, code, reason.chars);
@@ -208,26 +207,16 @@ static bool take_request(struct grpc_rank *self, const Request *request)
 
 static enum rpc_code code_for(colld_status status)
 {
-    switch (status) {
-    case COLLD_ERR_INVALID:
-        return RPC_INVALID_ARGUMENT;
-    case COLLD_ERR_MISMATCH:
-    case COLLD_ERR_UNSUPPORTED:
-        return RPC_FAILED_PRECONDITION;
-    case COLLD_ERR_TIMEOUT:
-        return RPC_DEADLINE_EXCEEDED;
-    case COLLD_ERR_LOST:
-    case COLLD_ERR_UNAVAILABLE:
-        return RPC_UNAVAILABLE;
-    case COLLD_ERR_ABORTED:
-        return RPC_ABORTED;
-    case COLLD_ERR_DENIED:
-        return RPC_PERMISSION_DENIED;
-    case COLLD_ERR_LIMIT:
-        return RPC_RESOURCE_EXHAUSTED;
-    default:
-        return RPC_INTERNAL;
-    }
+    static const enum rpc_code codes[] = {[COLLD_ERR_INVALID] = RPC_INVALID_ARGUMENT,
+                                          [COLLD_ERR_MISMATCH] = RPC_FAILED_PRECONDITION,
+                                          [COLLD_ERR_TIMEOUT] = RPC_DEADLINE_EXCEEDED,
+                                          [COLLD_ERR_LOST] = RPC_UNAVAILABLE,
+                                          [COLLD_ERR_ABORTED] = RPC_ABORTED,
+                                          [COLLD_ERR_UNAVAILABLE] = RPC_UNAVAILABLE,
+                                          [COLLD_ERR_DENIED] = RPC_PERMISSION_DENIED,
+                                          [COLLD_ERR_LIMIT] = RPC_RESOURCE_EXHAUSTED,
+                                          [COLLD_ERR_UNSUPPORTED] = RPC_FAILED_PRECONDITION};
+    return (size_t)status < COUNT_OF(codes) && codes[status] ? codes[status] : RPC_INTERNAL;
 }
 
 static struct attachment *make_attachment(struct join *join, const struct roster *roster)

@@ -1,9 +1,8 @@
-#include "daemon/api/health.h"
-
+/* grpc.health.v1. The daemon and its services are SERVING until it starts to drain. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/util.h"
+#include "daemon/api/api.h"
 #include "standard/health.pb-c.h"
 
 typedef Grpc__Health__V1__HealthCheckRequest Request;

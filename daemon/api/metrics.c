@@ -37,9 +37,7 @@ static void declare(FILE *out, const char *name, const char *help)
 
 static void print_label(FILE *out, const char *value)
 {
-    struct text clean;
-    text_set(&clean, "%s", value);
-    text_clean(clean.chars);
+    struct text clean = text_cleaned(value);
     for (const char *at = clean.chars; *at; at++) {
         if (*at == '"' || *at == '\\')
             fputc('\\', out);

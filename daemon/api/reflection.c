@@ -1,10 +1,8 @@
-#include "daemon/api/reflection.h"
-
-#include <assert.h>
-#include <stdlib.h>
+/* gRPC's server reflection. Its versions v1 and v1alpha have the same messages. */
 #include <string.h>
 
-#include "daemon/base/util.h"
+#include "daemon/api/api.h"
+#include "daemon/diagnosis/views.h"
 #include "proto/catalog.pb-c.h"
 #include "proto/support/text.h"
 #include "standard/reflection.pb-c.h"
@@ -18,32 +16,23 @@ typedef Grpc__Reflection__V1__ServiceResponse Listed;
 
 /* Unpacked for one request at a time, so that an idle stream holds nothing. */
 struct catalog {
+    struct arena *arena;
     Colld__Catalog__Files *packed;
     Colld__Catalog__File **files;
     size_t count;
 };
 
-static struct catalog catalog_open(void)
+static struct catalog catalog_open(struct arena *arena)
 {
-    struct catalog catalog = {
-        colld__catalog__files__unpack(NULL, reflection_descriptors_bytes, reflection_descriptors)};
-    assert(catalog.packed);
+    ProtobufCBinaryData set = {reflection_descriptors_bytes, (uint8_t *)reflection_descriptors};
+    struct catalog catalog = {arena,
+                              message_unpack(arena, &colld__catalog__files__descriptor, set)};
     catalog.count = catalog.packed->n_files;
-    catalog.files = xcalloc(catalog.count, sizeof(*catalog.files));
-    for (size_t i = 0; i < catalog.count; i++) {
-        ProtobufCBinaryData file = catalog.packed->files[i];
-        catalog.files[i] = colld__catalog__file__unpack(NULL, file.len, file.data);
-        assert(catalog.files[i]);
-    }
+    catalog.files = arena_alloc(arena, catalog.count, sizeof(*catalog.files));
+    for (size_t i = 0; i < catalog.count; i++)
+        catalog.files[i] =
+            message_unpack(arena, &colld__catalog__file__descriptor, catalog.packed->files[i]);
     return catalog;
-}
-
-static void catalog_close(struct catalog *catalog)
-{
-    for (size_t i = 0; i < catalog->count; i++)
-        colld__catalog__file__free_unpacked(catalog->files[i], NULL);
-    colld__catalog__files__free_unpacked(catalog->packed, NULL);
-    free(catalog->files);
 }
 
 /* Both return the catalog's count if there is no such file. */
@@ -102,22 +91,19 @@ static void send_file(struct rpc_incoming *call, Response response, const struct
     }
     Grpc__Reflection__V1__FileDescriptorResponse found =
         GRPC__REFLECTION__V1__FILE_DESCRIPTOR_RESPONSE__INIT;
-    bool *wanted = xcalloc(catalog->count + 1, sizeof(bool));
-    found.file_descriptor_proto = xcalloc(catalog->count, sizeof(ProtobufCBinaryData));
+    bool *wanted = arena_alloc(catalog->arena, catalog->count + 1, sizeof(bool));
     wanted[at] = true;
     /* protoc lists a file after its imports. */
     for (size_t i = at + 1; i--;) {
         if (!wanted[i])
             continue;
-        found.file_descriptor_proto[found.n_file_descriptor_proto++] = catalog->packed->files[i];
+        APPEND(catalog->arena, &found, file_descriptor_proto) = catalog->packed->files[i];
         for (size_t import = 0; import < catalog->files[i]->n_imports; import++)
             wanted[find_file(catalog, catalog->files[i]->imports[import])] = true;
     }
     response.message_response_case = TELLS(FILE_DESCRIPTOR_RESPONSE);
     response.file_descriptor_response = &found;
     rpc_write(call, &response);
-    free(found.file_descriptor_proto);
-    free(wanted);
 }
 
 static void send_services(struct rpc_incoming *call, Response response,
@@ -125,26 +111,20 @@ static void send_services(struct rpc_incoming *call, Response response,
 {
     Grpc__Reflection__V1__ListServiceResponse list =
         GRPC__REFLECTION__V1__LIST_SERVICE_RESPONSE__INIT;
-    size_t capacity = 0;
     for (size_t at = 0; at < catalog->count; at++) {
         const Colld__Catalog__File *file = catalog->files[at];
         for (size_t i = 0; i < file->n_services; i++) {
             struct text name;
-            Listed listed = GRPC__REFLECTION__V1__SERVICE_RESPONSE__INIT;
+            Listed *listed =
+                message_new(catalog->arena, &grpc__reflection__v1__service_response__descriptor);
             text_set(&name, "%s.%s", file->package, file->services[i]->name);
-            listed.name = xstrdup(name.chars);
-            list.service = xreserve(list.service, &capacity, list.n_service + 1, sizeof(Listed *));
-            list.service[list.n_service++] = xmemdup(&listed, sizeof(listed));
+            listed->name = arena_string(catalog->arena, name.chars);
+            APPEND(catalog->arena, &list, service) = listed;
         }
     }
     response.message_response_case = TELLS(LIST_SERVICES_RESPONSE);
     response.list_services_response = &list;
     rpc_write(call, &response);
-    for (size_t i = 0; i < list.n_service; i++) {
-        free(list.service[i]->name);
-        free(list.service[i]);
-    }
-    free(list.service);
 }
 
 /* The API has no extensions. */
@@ -171,7 +151,8 @@ static void on_received(void *user, const void *message)
         rpc_finish(call, RPC_OK, "");
         return;
     }
-    struct catalog catalog = catalog_open();
+    struct arena arena = {0};
+    struct catalog catalog = catalog_open(&arena);
     Response response = GRPC__REFLECTION__V1__SERVER_REFLECTION_RESPONSE__INIT;
     response.valid_host = request->host;
     response.original_request = (Request *)request;
@@ -194,7 +175,7 @@ static void on_received(void *user, const void *message)
     default:
         send_error(call, response, RPC_UNIMPLEMENTED, "the request asks for nothing known");
     }
-    catalog_close(&catalog);
+    arena_fini(&arena);
 }
 
 static void on_sent(void *user)

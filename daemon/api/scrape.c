@@ -1,10 +1,8 @@
-#include "daemon/api/scrape.h"
-
+/* The metrics port: just enough HTTP for Prometheus, one GET on each connection. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/api/metrics.h"
-#include "daemon/base/util.h"
 
 #define DEFAULT_METRICS_PORT 7472
 #define REQUEST_MAX 8192

@@ -1,5 +1,4 @@
-#include "daemon/clients/requests.h"
-
+/* What libcolld asks of its daemon. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -8,6 +7,7 @@
 
 #include "daemon/clients/gpu_requests.h"
 #include "daemon/clients/queue/queue.h"
+#include "daemon/clients/session.h"
 #include "daemon/forming/join.h"
 #include "daemon/forming/parent.h"
 
@@ -30,9 +30,7 @@ static Reply reply_to(uint64_t id)
 
 static void refuse(struct session *session, uint64_t id, colld_status status, const char *error)
 {
-    struct text clean;
-    text_set(&clean, "%s", error);
-    text_clean(clean.chars);
+    struct text clean = text_cleaned(error);
     Reply reply = reply_to(id);
     reply.status = status;
     reply.error = clean.chars;

@@ -1,5 +1,5 @@
 /* libcolld's connections: the socket and its framing (proto/client.proto). What is asked over them
- * is in requests.h. This folder runs on the control thread, but for memory.h and queue/. */
+ * is in requests.c. This folder runs on the control thread, but for memory.h and queue/. */
 #ifndef CLIENTS_SESSION_H
 #define CLIENTS_SESSION_H
 
@@ -43,6 +43,7 @@ struct session {
     struct list memberships;
 };
 
+void clients_init(struct clients *clients, struct context *context);
 /* Shows each client that the daemon lives, and drops those that read no replies. */
 void clients_pulse(struct clients *clients);
 void clients_close(struct clients *clients);

@@ -74,7 +74,8 @@ void attachment_submit(struct attachment *attachment, struct call *call)
 static void on_depart(struct task *task)
 {
     struct attachment *attachment = container_of(task, struct attachment, depart);
-    attachment->ops->detach(attachment);
+    if (attachment->ops->detach)
+        attachment->ops->detach(attachment);
     if (attachment->abandoned)
         member_fail_join(attachment->member, attachment->abandoned);
     member_depart(attachment->member, attachment->departure);

@@ -12,7 +12,7 @@ struct attachment;
 struct attachment_ops {
     /* On the worker: attaches the client to `attachment->member`. */
     void (*attach)(struct attachment *attachment);
-    /* On the worker: the client has gone, so take nothing more from it. */
+    /* On the worker: the client has gone, so take nothing more from it. Optional. */
     void (*detach)(struct attachment *attachment);
     /* On the control thread, after attachment_released(). */
     void (*free)(struct attachment *attachment);

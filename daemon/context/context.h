@@ -37,6 +37,8 @@ struct context {
 
 /* The caller fills in the fields above `started`. */
 void context_init(struct context *context);
+/* Sets `forming` up. */
+void forming_io_init(struct context *context);
 /* Cancels every gRPC call. The phase is PHASE_STOPPING by now. */
 void context_stop(struct context *context);
 void context_fini(struct context *context);

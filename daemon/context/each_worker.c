@@ -14,7 +14,8 @@ static void visit_next(struct task *task)
     struct context *context = each->context;
     struct worker *worker = &context->workers[each->next++];
     worker_stir(worker);
-    each->visit(each, &worker->engine);
+    if (each->visit)
+        each->visit(each, &worker->engine);
     if (each->next < context->self->workers)
         mailbox_post(&context->workers[each->next].mailbox, task, visit_next);
     else

@@ -1,5 +1,4 @@
-#include "daemon/context/forming_io.h"
-
+/* Forming's seam in a real daemon: libuv's timers, gRPC, the quotas and the workers. */
 #include <stdlib.h>
 
 #include "daemon/context/attachment.h"

@@ -1,7 +1,5 @@
 #include "daemon/core/engine.h"
 
-#include <stdlib.h>
-
 #include "daemon/core/agree.h"
 #include "daemon/core/deadline.h"
 #include "daemon/core/departure.h"

@@ -1,7 +1,5 @@
 #include "daemon/diagnosis/reports.h"
 
-#include <stdlib.h>
-
 #include "daemon/base/list.h"
 #include "daemon/base/map.h"
 #include "daemon/base/util.h"
@@ -56,7 +54,7 @@ static Colld__V1__PeersReply *list_peers(struct arena *arena, const struct findi
     return reply;
 }
 
-Colld__V1__PeersReply *report_peers(struct arena *arena, const struct findings *findings)
+const void *report_peers(struct arena *arena, const struct findings *findings)
 {
     return list_peers(arena, findings, false);
 }
@@ -84,7 +82,7 @@ static Colld__V1__Op *op_from(struct arena *arena, const GroupView *group,
     return op;
 }
 
-Colld__V1__OpsReply *report_ops(struct arena *arena, const struct findings *findings)
+const void *report_ops(struct arena *arena, const struct findings *findings)
 {
     Colld__V1__OpsReply *reply = message_new(arena, &colld__v1__ops_reply__descriptor);
     const Colld__V1__PeersReply *silent = list_peers(arena, findings, true);
@@ -133,7 +131,7 @@ static Colld__V1__Track *track_from(struct arena *arena, const GroupView *group,
     return track;
 }
 
-Colld__V1__TraceReply *report_trace(struct arena *arena, const struct findings *findings)
+const void *report_trace(struct arena *arena, const struct findings *findings)
 {
     Colld__V1__TraceReply *reply = message_new(arena, &colld__v1__trace_reply__descriptor);
     const Colld__V1__PeersReply *silent = list_peers(arena, findings, true);

@@ -4,8 +4,8 @@
 
 #include "daemon/diagnosis/findings.h"
 
-Colld__V1__OpsReply *report_ops(struct arena *arena, const struct findings *findings);
-Colld__V1__PeersReply *report_peers(struct arena *arena, const struct findings *findings);
-Colld__V1__TraceReply *report_trace(struct arena *arena, const struct findings *findings);
+/* Each returns the reply of its method in proto/diagnosis.proto. */
+typedef const void *report_fn(struct arena *arena, const struct findings *findings);
+report_fn report_ops, report_peers, report_trace;
 
 #endif

@@ -24,13 +24,19 @@ static void keep(void *arena, void *pointer)
     (void)pointer;
 }
 
+void *message_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
+                     ProtobufCBinaryData packed)
+{
+    ProtobufCAllocator allocator = {allocate, keep, arena};
+    return protobuf_c_message_unpack(descriptor, &allocator, packed.len, packed.data);
+}
+
 void *message_copy(struct arena *arena, const void *message)
 {
     const ProtobufCMessage *original = message;
-    ProtobufCAllocator allocator = {allocate, keep, arena};
     uint8_t *packed = xmalloc(protobuf_c_message_get_packed_size(original) + 1);
     size_t bytes = protobuf_c_message_pack(original, packed);
-    void *copy = protobuf_c_message_unpack(original->descriptor, &allocator, bytes, packed);
+    void *copy = message_unpack(arena, original->descriptor, (ProtobufCBinaryData){bytes, packed});
     free(packed);
     return copy;
 }

@@ -19,6 +19,9 @@ typedef Colld__Peer__JoinView JoinView;
 typedef Colld__Peer__FormationView FormationView;
 
 void *message_new(struct arena *arena, const ProtobufCMessageDescriptor *descriptor);
+/* NULL if it is malformed. */
+void *message_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
+                     ProtobufCBinaryData packed);
 void *message_copy(struct arena *arena, const void *message);
 /* A group's or a daemon's id as users see it. */
 char *id_string(struct arena *arena, uint64_t id);

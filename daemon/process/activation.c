@@ -1,10 +1,10 @@
-#include "daemon/process/activation.h"
-
+/* The listening sockets that a service manager has passed to the daemon. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
+#include "daemon/process/sockets.h"
 #include "daemon/process/systemd.h"
 #include "proto/version.h"
 

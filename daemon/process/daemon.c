@@ -5,10 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "daemon/api/control.h"
 #include "daemon/base/util.h"
-#include "daemon/clients/requests.h"
-#include "daemon/context/forming_io.h"
 #include "daemon/device/cuda/gpus.h"
 #include "daemon/device/host/host.h"
 #include "daemon/device/nccl/nccl.h"
@@ -123,7 +120,7 @@ static void stop(struct daemon *daemon)
     uv_close((uv_handle_t *)&daemon->pulse, NULL);
     stall_watch_close(&daemon->stall_watch);
     clients_close(&daemon->clients);
-    api_close(&daemon->api);
+    scrape_close(&daemon->api);
     drain_close(&daemon->drain);
     context_stop(&daemon->context);
     ports_close(&daemon->ports);

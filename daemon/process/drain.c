@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 
-#include "daemon/api/health.h"
-#include "daemon/base/util.h"
 #include "daemon/process/systemd.h"
 #include "proto/support/clock.h"
 
@@ -14,34 +12,42 @@
 
 static void on_timer(uv_timer_t *timer)
 {
-    count_calls(&container_of(timer, struct drain, timer)->count);
+    struct drain *drain = container_of(timer, struct drain, timer);
+    drain->calls = 0;
+    each_worker_start(&drain->count, drain->api->context);
 }
 
-static void on_counted(struct call_count *count)
+static void count_calls(struct each_worker *count, struct engine *engine)
+{
+    struct drain *drain = container_of(count, struct drain, count);
+    drain->calls += engine_count_calls(engine, drain->before);
+}
+
+static void on_counted(struct each_worker *count)
 {
     struct drain *drain = container_of(count, struct drain, count);
     if (count->context->phase == PHASE_STOPPING)
         return;
-    bool busy = count->calls || drain->api->streams_owing;
+    bool busy = drain->calls || drain->api->streams_owing;
     bool waiting = drain->settling || (busy && clock_now() < drain->deadline);
     if (drain->settling) {
         drain->settling--;
-        count->before = clock_now();
+        drain->before = clock_now();
     }
     if (waiting) {
         uv_update_time(drain->timer.loop);
         uv_timer_start(&drain->timer, on_timer, POLL_MS, 0);
         return;
     }
-    if (count->calls)
+    if (drain->calls)
         log_warning("drain_timeout has passed, with %" PRIu64 " calls still in flight",
-                    count->calls);
+                    drain->calls);
     drain->done(drain);
 }
 
 void drain_open(struct drain *drain)
 {
-    drain->count = (struct call_count){.context = drain->api->context, .done = on_counted};
+    drain->count = (struct each_worker){count_calls, on_counted};
     uv_timer_init(drain->api->context->loop, &drain->timer);
 }
 

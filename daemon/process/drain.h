@@ -5,13 +5,14 @@
 #define PROCESS_DRAIN_H
 
 #include "daemon/api/api.h"
-#include "daemon/process/count_calls.h"
+#include "daemon/context/each_worker.h"
 
 struct drain {
     struct api *api;
     void (*done)(struct drain *drain);
 
-    struct call_count count;
+    struct each_worker count;
+    uint64_t calls, before; /* later calls do not count */
     uv_timer_t timer;
     uint64_t deadline;
     unsigned settling; /* rounds before the count means anything */

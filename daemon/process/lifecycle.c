@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <signal.h>
 
-#include "daemon/base/util.h"
 #include "daemon/process/systemd.h"
 #include "proto/support/clock.h"
 
@@ -36,15 +35,17 @@ static void on_signal(uv_signal_t *handle, int number)
     }
 }
 
-static void on_workers_answered(struct call_count *count)
+static void on_workers_answered(struct each_worker *ping)
 {
-    (void)count;
+    ping->context = NULL;
     sd_notify(false, "WATCHDOG=1");
 }
 
 static void on_watchdog(uv_timer_t *timer)
 {
-    count_calls(&container_of(timer, struct lifecycle, watchdog)->count);
+    struct lifecycle *lifecycle = container_of(timer, struct lifecycle, watchdog);
+    if (!lifecycle->ping.context)
+        each_worker_start(&lifecycle->ping, lifecycle->context);
 }
 
 void lifecycle_open(struct lifecycle *lifecycle, uv_loop_t *loop)
@@ -56,8 +57,7 @@ void lifecycle_open(struct lifecycle *lifecycle, uv_loop_t *loop)
         uv_signal_start(&lifecycle->signals[i], on_signal, caught[i]);
     }
     uv_timer_init(loop, &lifecycle->watchdog);
-    lifecycle->count =
-        (struct call_count){.context = lifecycle->context, .done = on_workers_answered};
+    lifecycle->ping = (struct each_worker){.done = on_workers_answered};
 }
 
 void lifecycle_ready(struct lifecycle *lifecycle)

@@ -15,7 +15,7 @@ struct lifecycle {
 
     uv_signal_t signals[3];
     uv_timer_t watchdog;
-    struct call_count count;
+    struct each_worker ping; /* an answer shows that no worker is stuck */
 };
 
 /* The caller fills in the fields above `signals`. What they point to need not be set up before the

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "daemon/api/control.h"
+#include "daemon/api/api.h"
 #include "daemon/net/interface.h"
 #include "daemon/net/tls.h"
 #include "daemon/net/ucx.h"

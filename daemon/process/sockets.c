@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "daemon/api/control.h"
 #include "daemon/process/unix_socket.h"
 
 static void on_client(struct acceptor *acceptor, int fd)

@@ -4,7 +4,10 @@
 
 #include "daemon/api/api.h"
 #include "daemon/loop/acceptor.h"
-#include "daemon/process/activation.h"
+
+struct activation {
+    int clients, control; /* both -1 if no service manager has passed any */
+};
 
 struct sockets {
     struct clients *clients;
@@ -13,6 +16,8 @@ struct sockets {
     struct acceptor for_clients, for_control;
 };
 
+/* If any were passed, `path` becomes that of the clients' socket. */
+bool activation_take(struct activation *activation, char path[SOCKET_PATH_MAX], struct text *why);
 /* Creates those that were not passed, which tells clients that the daemon is ready. */
 bool sockets_open(struct sockets *sockets, struct activation passed, struct text *why);
 void sockets_close(struct sockets *sockets);

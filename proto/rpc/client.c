@@ -1,6 +1,5 @@
 #include <errno.h>
 #include <grpc/support/alloc.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

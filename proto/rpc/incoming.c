@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "proto/rpc/server.h"
+#include "proto/support/text.h"
 
 struct rpc_incoming {
     struct rpc_server *server;
@@ -79,7 +80,7 @@ void rpc_finish(struct rpc_incoming *call, enum rpc_code code, const char *messa
     call->answered = true;
     call->cancelled = NULL;
     call->code = code;
-    call->message = grpc_slice_from_copied_string(message);
+    call->message = grpc_slice_from_copied_string(text_cleaned(message).chars);
     if (!call->writing)
         send_batch(call, on_answered);
 }
@@ -103,12 +104,12 @@ void rpc_on_cancel(struct rpc_incoming *call, void (*cancelled)(void *user), voi
 
 uid_t rpc_caller_uid(const struct rpc_incoming *call)
 {
-    return call->server->uid;
+    return call->server->caller.uid;
 }
 
 pid_t rpc_caller_pid(const struct rpc_incoming *call)
 {
-    return call->server->pid;
+    return call->server->caller.pid;
 }
 
 const struct rpc_route *rpc_caller_route(const struct rpc_incoming *call)

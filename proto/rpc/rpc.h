@@ -28,8 +28,10 @@ struct rpc_service {
 /* Serves the TCP connection `socket`, whose bytes the caller relays to and from the descriptor
  * that this returns. -1 if there are no descriptors left. */
 int rpc_serve_relayed(struct rpc *rpc, int socket, struct rpc_service service);
-/* Serves one accepted Unix connection until it closes. Takes `fd` over. */
-void rpc_serve_connection(struct rpc *rpc, int fd, struct rpc_service service);
+/* Serves one accepted Unix connection until it closes. Takes `fd` over. `closed` runs then, or at
+ * once if it cannot be served. */
+void rpc_serve_connection(struct rpc *rpc, int fd, struct ucred caller, struct rpc_service service,
+                          void (*closed)(void *user), void *user);
 /* Makes the address "" lead to this service, with no port involved. */
 bool rpc_serve_self(struct rpc *rpc, struct rpc_service service);
 

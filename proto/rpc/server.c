@@ -58,6 +58,8 @@ static void server_close(struct rpc_server *server)
     LIST_REMOVE(server, node);
     uv_close((uv_handle_t *)&server->watch, on_watch_closed);
     close(server->watched);
+    if (server->closed)
+        server->closed(server->user);
     grpc_server_shutdown_and_notify(server->core, rpc->queue,
                                     rpc_arm(rpc, &server->shut, on_shut, server));
     grpc_server_cancel_all_calls(server->core);
@@ -89,7 +91,7 @@ static struct rpc_server *serve(struct rpc *rpc, int fd, struct rpc_service serv
     *server = (struct rpc_server){.rpc = rpc,
                                   .core = core_new(for_daemon),
                                   .service = service,
-                                  .uid = (uid_t)-1,
+                                  .caller.uid = (uid_t)-1,
                                   .watched = watched,
                                   .references = 2};
     uv_poll_init(rpc->loop, &server->watch, watched);
@@ -105,18 +107,17 @@ static struct rpc_server *serve(struct rpc *rpc, int fd, struct rpc_service serv
     return server;
 }
 
-void rpc_serve_connection(struct rpc *rpc, int fd, struct rpc_service service)
+void rpc_serve_connection(struct rpc *rpc, int fd, struct ucred caller, struct rpc_service service,
+                          void (*closed)(void *user), void *user)
 {
-    struct ucred caller;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &(socklen_t){sizeof(caller)})) {
-        close(fd);
+    struct rpc_server *server = serve(rpc, fd, service, false);
+    if (!server) {
+        closed(user);
         return;
     }
-    struct rpc_server *server = serve(rpc, fd, service, false);
-    if (!server)
-        return;
-    server->uid = caller.uid;
-    server->pid = caller.pid;
+    server->caller = caller;
+    server->closed = closed;
+    server->user = user;
 }
 
 /* Returns the server, and the other end of its connection. */

@@ -9,8 +9,9 @@ struct rpc_server {
     struct rpc *rpc;
     grpc_server *core;
     struct rpc_service service;
-    uid_t uid;
-    pid_t pid;
+    struct ucred caller;
+    void (*closed)(void *user);
+    void *user;
     struct rpc_route route;
     int watched; /* a duplicate of the one connection */
     uv_poll_t watch;

@@ -59,3 +59,11 @@ void text_clean(char *string)
             *at++ = '?';
     }
 }
+
+struct text text_cleaned(const char *string)
+{
+    struct text text;
+    text_set(&text, "%s", string);
+    text_clean(text.chars);
+    return text;
+}

@@ -20,5 +20,6 @@ void text_vadd(struct text *text, const char *format, va_list args)
 
 /* Replaces control characters and invalid UTF-8 by '?', for logs, terminals and protobuf. */
 void text_clean(char *string);
+struct text text_cleaned(const char *string);
 
 #endif

@@ -3,9 +3,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "daemon/api/control.h"
-#include "daemon/clients/requests.h"
-#include "daemon/context/forming_io.h"
+#include "daemon/api/api.h"
 #include "daemon/core/group.h"
 #include "daemon/device/host/host.h"
 #include "proto/support/clock.h"

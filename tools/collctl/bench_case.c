@@ -20,16 +20,6 @@ struct trial {
     colld_call call;
 };
 
-static bool gathers(enum call_kind kind)
-{
-    return kind == CALL_ALL_GATHER || kind == CALL_ALL_GATHER_V || kind == CALL_GATHER;
-}
-
-static bool scatters(enum call_kind kind)
-{
-    return kind == CALL_REDUCE_SCATTER || kind == CALL_REDUCE_SCATTER_V || kind == CALL_SCATTER;
-}
-
 static bool swaps(enum call_kind kind)
 {
     return kind == CALL_ALL_TO_ALL || kind == CALL_ALL_TO_ALL_V;
@@ -72,10 +62,10 @@ static colld_status call_once(const struct trial *t)
 static struct origin origin_of(const struct trial *t, size_t block)
 {
     enum call_kind kind = t->bench->kind;
-    size_t start = scatters(kind) || swaps(kind) ? (size_t)t->rank * t->count : 0;
+    size_t start = kind_scatters(kind) || swaps(kind) ? (size_t)t->rank * t->count : 0;
     if (kind_reduces(kind))
         return (struct origin){ORIGIN_ALL, start};
-    return (struct origin){gathers(kind) || swaps(kind) ? (int)block : 0, start};
+    return (struct origin){kind_gathers(kind) || swaps(kind) ? (int)block : 0, start};
 }
 
 /* A GPU's buffers are written and read by way of the mirror. */
@@ -149,16 +139,16 @@ static void lay_out(struct trial *t, uint64_t bytes)
     const struct bench *bench = t->bench;
     enum call_kind kind = bench->kind;
     size_t element = type_size(bench->type);
-    size_t blocks = gathers(kind) || scatters(kind) || swaps(kind) ? (size_t)t->size : 1;
+    size_t blocks = kind_gathers(kind) || kind_scatters(kind) || swaps(kind) ? (size_t)t->size : 1;
     t->count = kind == CALL_BARRIER ? 0 : bytes / element / blocks;
-    t->in_count = t->count * (gathers(kind) ? 1 : blocks);
-    t->out_count = t->count * (scatters(kind) ? 1 : blocks);
+    t->in_count = t->count * (kind_gathers(kind) ? 1 : blocks);
+    t->out_count = t->count * (kind_scatters(kind) ? 1 : blocks);
     t->in = bench->in;
     t->out = bench->out;
     if (bench->in_place || kind == CALL_BROADCAST) {
         size_t own = (size_t)t->rank * t->count * element;
-        t->in = bench->out + (gathers(kind) ? own : 0);
-        t->out = bench->out + (scatters(kind) ? own : 0);
+        t->in = bench->out + (kind_gathers(kind) ? own : 0);
+        t->out = bench->out + (kind_scatters(kind) ? own : 0);
     }
     for (int rank = 0; rank < t->size; rank++)
         t->counts[rank] = t->count;

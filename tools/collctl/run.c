@@ -1,6 +1,5 @@
 #include <getopt.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "proto/version.h"
 #include "tools/collctl/launch.h"
