@@ -1,7 +1,6 @@
 /* Room in a queue for small payloads. Blocks come in powers of two and are reused last in, first
  * out, so a loop of calls keeps to the same cache lines. */
-#ifndef CLIENT_ARENA_H
-#define CLIENT_ARENA_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -17,5 +16,3 @@ struct arena {
 /* NULL when it is full. */
 char *arena_take(struct arena *arena, size_t bytes);
 void arena_give(struct arena *arena, char *block, size_t bytes);
-
-#endif

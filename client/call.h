@@ -1,5 +1,4 @@
-#ifndef CLIENT_CALL_H
-#define CLIENT_CALL_H
+#pragma once
 
 #include "colld.h"
 #include "proto/shape.h"
@@ -19,5 +18,3 @@ struct arguments {
 
 colld_status call_run(colld_group *group, const struct arguments *arguments,
                       const colld_call *call);
-
-#endif

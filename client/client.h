@@ -2,8 +2,7 @@
  *
  * No thread is set aside to read from it. Whichever thread waits for something also pumps: it takes
  * replies from the socket and events from a group's queue, and finishes what they belong to. */
-#ifndef CLIENT_CLIENT_H
-#define CLIENT_CLIENT_H
+#pragma once
 
 #include <pthread.h>
 #include <sys/queue.h>
@@ -113,5 +112,3 @@ void helpers_unattend(colld_client *client);
 void helpers_call_back(colld_client *client, colld_request *request);
 bool helpers_is_callback_thread(const colld_client *client);
 void helpers_stop(colld_client *client);
-
-#endif

@@ -1,7 +1,6 @@
 /* Where CUDA enters the library. client/cuda/ has the rest, and cuda/absent.c stands in for it in a
  * build without the toolkit. */
-#ifndef CLIENT_CUDA_H
-#define CLIENT_CUDA_H
+#pragma once
 
 #include "client/group.h"
 
@@ -30,5 +29,3 @@ void cuda_region_unmap(const struct region *region);
 /* Once no call is in flight. It waits for the contexts that the client has used. */
 void cuda_disconnect(colld_client *client);
 void cuda_client_free(struct cuda_client *cuda);
-
-#endif

@@ -1,6 +1,5 @@
 /* A rank's membership of a group, and the calls that it has in flight. */
-#ifndef CLIENT_GROUP_H
-#define CLIENT_GROUP_H
+#pragma once
 
 #include <sys/uio.h>
 
@@ -145,5 +144,3 @@ void request_complete(colld_request *request, colld_status status, const char *e
 void request_call_back(colld_request *request);
 colld_status request_await(colld_request *request, int timeout_ms);
 void request_unplace(colld_request *request);
-
-#endif

@@ -1,6 +1,5 @@
 /* Memory from colld_alloc, which the daemon maps too. */
-#ifndef CLIENT_MEMORY_H
-#define CLIENT_MEMORY_H
+#pragma once
 
 #include "client/client.h"
 
@@ -24,5 +23,3 @@ colld_status region_new(colld_client *client, int device, size_t bytes, struct r
 /* A reference to the region that holds the byte at `pointer`, or NULL. */
 struct region *region_find(const void *pointer);
 void region_release(struct region *region);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the library keeps per process: the memory from colld_alloc, and how often it has forked. */
-#ifndef CLIENT_PROCESS_H
-#define CLIENT_PROCESS_H
+#pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -14,5 +13,3 @@ void process_unlock(void);
 
 /* Starts a thread that takes no signal. Returns an errno. */
 int process_start_thread(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
-
-#endif

@@ -1,8 +1,7 @@
 /* What daemons write on their data links. Every field is little-endian, and no struct has padding.
  *
  * A link opens with a challenge, a hello and a verdict, and then carries frames both ways. */
-#ifndef PROTO_FRAME_H
-#define PROTO_FRAME_H
+#pragma once
 
 #include <stdint.h>
 
@@ -141,5 +140,3 @@ struct message_probe {
 struct message_missing {
     uint32_t culprits, described;
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* How a client and its daemon name a GPU, and tell each other where a call on one stands. */
-#ifndef PROTO_GPU_H
-#define PROTO_GPU_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -27,5 +26,3 @@ struct gpu_slot {
     _Atomic uint32_t copied; /* the client's own: a staged result has reached its buffer */
     uint32_t reserved;
 };
-
-#endif

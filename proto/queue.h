@@ -4,8 +4,7 @@
  * A queue is a header, a ring of submitted calls, a ring of events from the daemon, an arena that
  * the client fills with small payloads, and the windows through which it stages large ones. The
  * join reply says where each part lies. Ring positions count for ever and wrap at 2^32. */
-#ifndef PROTO_QUEUE_H
-#define PROTO_QUEUE_H
+#pragma once
 
 #include <limits.h>
 #include <linux/futex.h>
@@ -135,5 +134,3 @@ static inline uint32_t queue_entry_bytes(size_t count_bytes, size_t key_bytes)
     size_t bytes = sizeof(struct queue_entry) + count_bytes + key_bytes;
     return (uint32_t)((bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The description of a call, its names and its rules. libcolld applies the rules to refuse a call
  * at once, and the daemon applies them again because it trusts no client. */
-#ifndef PROTO_SHAPE_H
-#define PROTO_SHAPE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -111,5 +110,3 @@ colld_status spec_check(const struct call_spec *spec, uint32_t rank, struct exte
 /* Decides whether buffers at these addresses make the call in place. Refuses other overlaps. */
 colld_status spec_check_overlap(const struct call_spec *spec, const struct extents *extents,
                                 uint64_t in, uint64_t out, bool *in_place, struct text *why);
-
-#endif

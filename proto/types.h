@@ -1,7 +1,6 @@
 /* Facts about element types, as functions that fold to constants, on the host and in GPU kernels.
  */
-#ifndef PROTO_TYPES_H
-#define PROTO_TYPES_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -29,5 +28,3 @@ KERNEL_INLINE bool type_is_narrow(unsigned type)
 {
     return type >= COLLD_F8E4M3 && type <= COLLD_BF16;
 }
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef PROTO_VERSION_H
-#define PROTO_VERSION_H
+#pragma once
 
 #define COLLD_VERSION_STRING "0.1.0"
 
@@ -15,5 +14,3 @@
 #define GROUP_MAX_SIZE 65536
 #define NAME_MAX_BYTES 255 /* of a group's name, and of a call's key */
 #define CALLS_IN_FLIGHT_MAX 65536
-
-#endif

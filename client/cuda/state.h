@@ -1,7 +1,6 @@
 /* What a connection keeps for CUDA: pools that grow to the most that was ever in flight, and last
  * until it disconnects. The library works in the caller's contexts, and never creates one. */
-#ifndef CLIENT_CUDA_STATE_H
-#define CLIENT_CUDA_STATE_H
+#pragma once
 
 #include "client/cuda.h"
 #include "proto/cuda/driver.h"
@@ -159,5 +158,3 @@ void registrations_free(struct cuda_client *cuda);
  */
 colld_status watcher_start(struct cuda_client *cuda, struct text *why);
 void watcher_stop(struct cuda_client *cuda);
-
-#endif

@@ -4,8 +4,7 @@
  * Deadlock is ruled out by rounds. A message's send and receive lie in the same round of one order
  * that all hosts share, a host's sends come before its receives within a round, and a register is
  * reused only in a later round. So once the earlier rounds are done, nothing holds up this one. */
-#ifndef ALGO_BUILD_H
-#define ALGO_BUILD_H
+#pragma once
 
 #include <stddef.h>
 
@@ -91,5 +90,3 @@ struct span build_share(const struct builder *b, uint64_t count);
 /* Turns what was built into a strand, and empties the builder. */
 void strand_init(struct strand *strand, struct builder *b);
 void strand_fini(struct strand *strand);
-
-#endif

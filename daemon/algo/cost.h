@@ -1,7 +1,6 @@
 /* The cost model. Its choice depends on the membership and the agreed call alone, so every host
  * makes the same one. */
-#ifndef ALGO_COST_H
-#define ALGO_COST_H
+#pragma once
 
 #include "daemon/algo/layout.h"
 
@@ -18,5 +17,3 @@ struct choice cost_estimate(const struct call_spec *spec, const struct layout *l
 /* The algorithm that the call names, or else the cheapest. */
 struct choice cost_choose(const struct call_spec *spec, const struct layout *layout,
                           const struct tuning *tuning);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which rank runs on which host, and the orders in which algorithms visit them. */
-#ifndef ALGO_LAYOUT_H
-#define ALGO_LAYOUT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -47,5 +46,3 @@ uint32_t ring_host(uint32_t hosts, uint32_t channel, uint32_t host, int64_t hops
 /* Which of a host's `devices` comes at `position` on a channel's ring. */
 uint32_t ring_device(const struct tuning *tuning, uint32_t devices, uint32_t channel,
                      uint32_t channels, uint32_t position);
-
-#endif

@@ -5,8 +5,7 @@
  * get the result. What a host knows always comes from consecutive hosts.
  *
  * Cost: log2(P) stages, and two more if H > P; as many links per host, plus one. */
-#ifndef ALGO_OVERLAY_H
-#define ALGO_OVERLAY_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -30,5 +29,3 @@ void overlay_init(struct overlay *overlay, uint32_t hosts, uint32_t host);
 void overlay_known(uint32_t hosts, uint32_t host, uint32_t stage, uint32_t *first, uint32_t *last);
 /* The stages on the longest path. */
 uint32_t overlay_depth(uint32_t hosts);
-
-#endif

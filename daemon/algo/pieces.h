@@ -5,8 +5,7 @@
  *   reduce, broadcast  one piece, owned by the root's host
  *   reduce_scatter     one piece per rank, reduced
  *   all_gather         one piece per rank, spread */
-#ifndef ALGO_PIECES_H
-#define ALGO_PIECES_H
+#pragma once
 
 #include "daemon/algo/build.h"
 
@@ -50,5 +49,3 @@ void tree_build(struct builder *b);
 void exchange_build(struct builder *b);
 void doubling_pack(struct builder *b);
 void doubling_unpack(struct builder *b);
-
-#endif

@@ -3,8 +3,7 @@
  * A plan has a strand per channel, and a strand is a graph of steps over ranges of elements. The
  * executor runs each strand once per slice: slice k of a step is the k-th chunk of its range. So a
  * plan's size does not depend on the message's, and neither does the memory that it needs. */
-#ifndef ALGO_PLAN_H
-#define ALGO_PLAN_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -120,5 +119,3 @@ static inline uint64_t plan_slice_count(const struct plan *plan, const struct st
 /* The bytes that a host contributes to the doubling algorithm's payload: [*start, *end). */
 void plan_payload_range(const struct call_spec *spec, const struct layout *layout, uint32_t host,
                         uint64_t *start, uint64_t *end);
-
-#endif

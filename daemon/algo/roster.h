@@ -1,6 +1,5 @@
 /* A formed group's membership. It never changes, so any thread may hold a reference. */
-#ifndef ALGO_ROSTER_H
-#define ALGO_ROSTER_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -43,5 +42,3 @@ static inline uint16_t roster_worker(const struct roster *roster, uint32_t host,
 {
     return (uint16_t)(((uint64_t)roster->slot + channel) % roster->hosts[host].workers);
 }
-
-#endif

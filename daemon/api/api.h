@@ -1,7 +1,6 @@
 /* What is served over gRPC and HTTP. `struct api` is the `owner` in every method of this folder,
  * which runs on the control thread, but for grpc_attachment.h. */
-#ifndef API_API_H
-#define API_API_H
+#pragma once
 
 #include "daemon/clients/session.h"
 #include "daemon/context/context.h"
@@ -44,5 +43,3 @@ void diagnose_refuse_unknown(struct rpc_incoming *call, const char *group);
 /* A FileDescriptorSet of the public API, which the build makes (mk/grpc.mk). */
 extern const uint8_t reflection_descriptors[];
 extern const size_t reflection_descriptors_bytes;
-
-#endif

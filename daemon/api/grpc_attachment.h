@@ -1,7 +1,6 @@
 /* The attachment of a rank whose calls come from the control thread, and go back there by mailbox.
  */
-#ifndef API_GRPC_ATTACHMENT_H
-#define API_GRPC_ATTACHMENT_H
+#pragma once
 
 #include "daemon/api/grpc_call.h"
 
@@ -21,5 +20,3 @@ struct grpc_attachment *grpc_attachment_new(struct context *context, const struc
 /* Takes the call over, until `finished`. */
 void grpc_attachment_submit(struct grpc_attachment *attachment, struct grpc_call *call);
 void grpc_attachment_abort(struct grpc_attachment *attachment, const char *reason);
-
-#endif

@@ -1,6 +1,5 @@
 /* A call whose buffers are the daemon's own, because its payload travels in gRPC messages. */
-#ifndef API_GRPC_CALL_H
-#define API_GRPC_CALL_H
+#pragma once
 
 #include "daemon/context/attachment.h"
 #include "daemon/context/quota.h"
@@ -27,5 +26,3 @@ struct grpc_call *grpc_call_decode(const Colld__V1__Collective *message,
 uint64_t grpc_call_bytes(const struct grpc_call *call, const struct roster *roster);
 bool grpc_call_allocate(struct grpc_call *call);
 void grpc_call_free(struct grpc_call *call);
-
-#endif

@@ -1,6 +1,5 @@
 /* The daemon's figures in Prometheus's text format. */
-#ifndef API_METRICS_H
-#define API_METRICS_H
+#pragma once
 
 #include "daemon/api/api.h"
 
@@ -13,5 +12,3 @@ void metrics_render(struct api *api, int64_t whose, void (*done)(void *user, cha
                     void *user);
 
 void metrics_on_request(void *owner, struct rpc_incoming *call, const void *request);
-
-#endif

@@ -1,6 +1,5 @@
 /* Network addresses as text: "host", "host:port", "[v6]", "[v6]:port" or a bare IPv6 address. */
-#ifndef BASE_ADDRESS_H
-#define BASE_ADDRESS_H
+#pragma once
 
 #include <netinet/in.h>
 #include <stdbool.h>
@@ -46,5 +45,3 @@ void address_set_port(struct address *address, uint16_t port);
 struct endpoint address_endpoint(const struct address *address);
 bool address_is_loopback(const struct address *address);
 bool address_is_wildcard(const struct address *address);
-
-#endif

@@ -1,7 +1,6 @@
 /* Many allocations that end together, such as the parts of a message. Not for the path of a call.
  */
-#ifndef BASE_ARENA_H
-#define BASE_ARENA_H
+#pragma once
 
 #include <stddef.h>
 
@@ -18,5 +17,3 @@ char *arena_string(struct arena *arena, const char *string);
 /* For an array that only this has grown: returns it with room for one element after `count`. */
 void *arena_grow(struct arena *arena, void *array, size_t count, size_t size);
 void arena_fini(struct arena *arena);
-
-#endif

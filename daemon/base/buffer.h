@@ -1,6 +1,5 @@
 /* Bytes that are appended at one end and consumed at the other. Zero is the empty buffer. */
-#ifndef BASE_BUFFER_H
-#define BASE_BUFFER_H
+#pragma once
 
 #include <stddef.h>
 
@@ -24,5 +23,3 @@ static inline char *buffer_data(const struct buffer *buffer)
 {
     return buffer->bytes ? buffer->bytes + buffer->start : NULL;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* Weighted fair queueing: flows that stay busy are served in proportion to their weights, and each
  * flow in its own order. Queues are short, since every flow keeps only a few chunks in flight. */
-#ifndef BASE_FAIR_H
-#define BASE_FAIR_H
+#pragma once
 
 #include <stdint.h>
 
@@ -23,5 +22,3 @@ void fair_init(struct fair_queue *queue);
 /* `item` comes with its flow and weight set. */
 void fair_push(struct fair_queue *queue, struct fair_item *item, uint64_t cost);
 struct fair_item *fair_pop(struct fair_queue *queue);
-
-#endif

@@ -1,6 +1,5 @@
 /* An intrusive hash table. Callers supply a well-mixed hash and compare their own keys. */
-#ifndef BASE_MAP_H
-#define BASE_MAP_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -37,5 +36,3 @@ static inline struct map_node *map_find(const struct map *map, uint64_t hash)
 /* Declares `node` and visits each one that has this hash. */
 #define map_each_match(node, map, key)                                                             \
     for (struct map_node *node = map_find(map, key); node; node = map_match(node->next, node->hash))
-
-#endif

@@ -1,6 +1,5 @@
 /* A callback that waits in a queue. Its owner embeds it, so queueing allocates nothing. */
-#ifndef BASE_TASK_H
-#define BASE_TASK_H
+#pragma once
 
 #include <stddef.h>
 
@@ -31,5 +30,3 @@ static inline struct task *task_queue_pop(struct task_queue *queue)
         queue->first = task->next;
     return task;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* Allocation and small arithmetic. Running out of heap ends the daemon: every size that a client or
  * a peer controls is bounded before it gets here. */
-#ifndef BASE_UTIL_H
-#define BASE_UTIL_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -53,5 +52,3 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit)
 {
     return div_up(value, unit) * unit;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* The memory that the daemon shares with one client: its bell, and its regions from colld_alloc.
  * Workers use it too, so it lives until the session, its queues and their calls have all let go. */
-#ifndef CLIENTS_MEMORY_H
-#define CLIENTS_MEMORY_H
+#pragma once
 
 #include <pthread.h>
 
@@ -47,5 +46,3 @@ bool region_remove(struct client_memory *memory, uint32_t id);
 /* A reference, or NULL. */
 struct region *region_find(struct client_memory *memory, uint32_t id);
 void region_release(struct region *region);
-
-#endif

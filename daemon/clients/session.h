@@ -1,7 +1,6 @@
 /* libcolld's connections: the socket and its framing (proto/client.proto). What is asked over them
  * is in requests.c. This folder runs on the control thread, but for memory.h and queue/. */
-#ifndef CLIENTS_SESSION_H
-#define CLIENTS_SESSION_H
+#pragma once
 
 #include "daemon/base/buffer.h"
 #include "daemon/clients/memory.h"
@@ -56,5 +55,3 @@ void session_drop(struct session *session, const char *reason);
 /* Takes the descriptors over. Never closes the session from within. */
 void session_reply(struct session *session, const Colld__Client__Reply *reply, const int *fds,
                    size_t fd_count);
-
-#endif

@@ -1,7 +1,6 @@
 /* The daemon's settings. One table in config.c gives each its name, default, parser and help.
  * The control thread owns them; others may read those that do not reload. */
-#ifndef CONFIG_CONFIG_H
-#define CONFIG_CONFIG_H
+#pragma once
 
 #include <limits.h>
 #include <sched.h>
@@ -57,5 +56,3 @@ void config_spell_key(char *key);
 /* If the key is none, `why` has the nearest. */
 const struct setting *config_find(const char *key, struct text *why);
 bool setting_takes(const struct setting *setting, const char *placeholder);
-
-#endif

@@ -1,7 +1,6 @@
 /* Reads "key = value" files as editors save them: any encoding and line end, with headings, quotes
  * and comments. */
-#ifndef CONFIG_FILE_H
-#define CONFIG_FILE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -12,5 +11,3 @@ typedef bool config_entry_fn(void *user, const char *key, const char *value, uns
 
 /* Stops at the first error, and puts the file's name and the line in front of its reason. */
 bool config_file_read(const char *path, config_entry_fn *take, void *user, struct text *why);
-
-#endif

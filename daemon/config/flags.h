@@ -1,6 +1,5 @@
 /* Command lines on which every setting is an option too: colld's, and that of `collctl plan`. */
-#ifndef CONFIG_FLAGS_H
-#define CONFIG_FLAGS_H
+#pragma once
 
 #include <getopt.h>
 
@@ -23,5 +22,3 @@ struct setting_flags {
  * after a mistake, so that --help still counts, and `why` has the first. */
 bool flags_read(int argc, char **argv, struct flag *own, struct setting_flags *settings,
                 struct text *why);
-
-#endif

@@ -1,6 +1,5 @@
 /* The effective settings: the defaults, then the file that --config names, then the flags. */
-#ifndef CONFIG_LOAD_H
-#define CONFIG_LOAD_H
+#pragma once
 
 #include "daemon/config/flags.h"
 
@@ -20,5 +19,3 @@ void config_unload(struct loaded_config *loaded);
 /* Reads the file again. Applies and logs the changes that a running daemon can take, and warns of
  * the others. On an error nothing changes. */
 bool config_reload(struct loaded_config *loaded, struct text *why);
-
-#endif

@@ -1,6 +1,5 @@
 /* The table of settings in each of the forms that people read. All go to standard output. */
-#ifndef CONFIG_PRINT_H
-#define CONFIG_PRINT_H
+#pragma once
 
 #include "daemon/config/load.h"
 
@@ -11,5 +10,3 @@ void config_print_values(const struct loaded_config *loaded);
 void config_print_defaults(void);
 /* As the body of a manual page's section. */
 void config_print_roff(void);
-
-#endif

@@ -1,8 +1,7 @@
 /* An attachment connects a client to a member of a group. The control thread makes it and says when
  * it starts and departs; the group's worker serves it. What differs between kinds of client is in
  * `ops`. */
-#ifndef CONTEXT_ATTACHMENT_H
-#define CONTEXT_ATTACHMENT_H
+#pragma once
 
 #include "daemon/context/context.h"
 #include "daemon/core/group.h"
@@ -42,5 +41,3 @@ void attachment_discard(struct attachment *attachment);
 void attachment_released(struct attachment *attachment);
 /* On the worker. */
 void attachment_submit(struct attachment *attachment, struct call *call);
-
-#endif

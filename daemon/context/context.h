@@ -1,7 +1,6 @@
 /* What the subsystems of the control thread share. Each keeps its own state elsewhere. This folder
  * runs on the control thread, but for the functions that say that they run on a worker. */
-#ifndef CONTEXT_CONTEXT_H
-#define CONTEXT_CONTEXT_H
+#pragma once
 
 #include "daemon/context/quota.h"
 #include "daemon/forming/forming.h"
@@ -54,5 +53,3 @@ static inline struct context *context_of(struct forming *forming)
 {
     return container_of(forming, struct context, forming);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* Only a worker may touch its groups. This runs `visit` on every worker's thread in turn, and then
  * `done` on the control thread. Visits never overlap, so they share data without a lock. */
-#ifndef CONTEXT_EACH_WORKER_H
-#define CONTEXT_EACH_WORKER_H
+#pragma once
 
 #include "daemon/context/context.h"
 
@@ -15,5 +14,3 @@ struct each_worker {
 };
 
 void each_worker_start(struct each_worker *each, struct context *context);
-
-#endif

@@ -1,6 +1,5 @@
 /* What each user holds in this daemon, against the user_max_ settings. */
-#ifndef CONTEXT_QUOTA_H
-#define CONTEXT_QUOTA_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -50,5 +49,3 @@ void quota_return(struct charge *charge);
 
 /* Once every charge has been returned. */
 void quotas_fini(struct quotas *quotas);
-
-#endif

@@ -1,7 +1,6 @@
 /* The agreement: hosts compare an operation's shape in the stages of overlay.h. The pattern depends
  * on the group alone, so calls that differ still meet. A small payload rides along. */
-#ifndef CORE_AGREE_H
-#define CORE_AGREE_H
+#pragma once
 
 #include "daemon/core/op.h"
 
@@ -20,5 +19,3 @@ bool agree_on_counts(struct group *group, uint32_t from, struct reader *reader);
 struct message_name message_name_of(struct op_name name);
 /* Takes the key that follows a message. */
 bool read_op_name(struct reader *reader, struct message_name wire, struct op_name *name);
-
-#endif

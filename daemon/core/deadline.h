@@ -1,7 +1,6 @@
 /* Timeouts. When a call is overdue, its daemon asks every host who is holding it up. Hosts that
  * have culprits answer, and the group breaks with their names. */
-#ifndef CORE_DEADLINE_H
-#define CORE_DEADLINE_H
+#pragma once
 
 #include "daemon/core/group.h"
 
@@ -11,5 +10,3 @@ void deadline_check(struct group *group);
 
 bool deadline_on_probe(struct group *group, uint32_t from, struct reader *reader);
 bool deadline_on_missing(struct group *group, uint32_t from, struct reader *reader);
-
-#endif

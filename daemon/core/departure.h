@@ -1,8 +1,7 @@
 /* Ranks and hosts that go. A rank that goes with no call unfinished breaks nothing. Hosts learn how
  * many calls it made, and the group breaks only when a call needs it. What it had completed is
  * spared even then. */
-#ifndef CORE_DEPARTURE_H
-#define CORE_DEPARTURE_H
+#pragma once
 
 #include "daemon/core/group.h"
 
@@ -12,5 +11,3 @@ bool departure_on_message(struct group *group, uint32_t from, struct reader *rea
 void departure_link_lost(struct group *group, uint32_t host, const char *reason, bool said_goodbye);
 /* Breaks the group if the call needs a rank that has gone. */
 void departure_check_call(const struct call *call);
-
-#endif

@@ -1,6 +1,5 @@
 /* The parts of the sentences that users read. */
-#ifndef CORE_DESCRIBE_H
-#define CORE_DESCRIBE_H
+#pragma once
 
 #include "daemon/core/op.h"
 
@@ -19,5 +18,3 @@ void describe_last_call(struct text *text, const struct member *member);
 /* rank 3 (pid 912 on node2) has left the group */
 void describe_departure(struct text *text, const struct group *group, uint32_t rank,
                         enum departure how);
-
-#endif

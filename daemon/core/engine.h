@@ -3,8 +3,7 @@
  *
  * Any entry point may call a member's `complete`, `copy` or `broken` before it returns. Members are
  * released, and groups freed, only in engine_run(). */
-#ifndef CORE_ENGINE_H
-#define CORE_ENGINE_H
+#pragma once
 
 #include "daemon/exec/executor.h"
 
@@ -44,5 +43,3 @@ uint64_t engine_find_stalls(struct engine *engine, uint64_t limit,
                             void (*found)(void *user, const struct roster *roster), void *user);
 /* Breaks the group for an operator, if this engine has it. `reason` may be empty. */
 void engine_abort_group(struct engine *engine, uint64_t id, uint32_t uid, const char *reason);
-
-#endif

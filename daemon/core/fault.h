@@ -1,7 +1,6 @@
 /* Breaking a group. The first cause wins, and floods to every host. It goes ahead of the departures
  * that it provokes on every link, so every survivor reports the cause and not a consequence. */
-#ifndef CORE_FAULT_H
-#define CORE_FAULT_H
+#pragma once
 
 #include "daemon/core/group.h"
 
@@ -20,5 +19,3 @@ void fault_run_failed(struct workspace *workspace, struct run_error error);
 void fault_rank_needed(struct group *group, struct text *cause, uint32_t rank);
 
 bool fault_on_message(struct group *group, uint32_t from, struct reader *reader);
-
-#endif

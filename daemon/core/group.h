@@ -1,6 +1,5 @@
 /* A group as one daemon holds it. Only its engine's thread touches it. */
-#ifndef CORE_GROUP_H
-#define CORE_GROUP_H
+#pragma once
 
 #include "daemon/algo/overlay.h"
 #include "daemon/base/buffer.h"
@@ -137,5 +136,3 @@ static inline struct member *group_local(struct group *group, uint32_t rank)
     return layout->host_of[rank] == group->roster->self ? &group->members[layout->slot_of[rank]]
                                                         : NULL;
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* What a group's ranks have done, for `collctl groups`, `why` and `trace`. A call costs one cache
  * line of stores here, and no allocation. The history of a group that broke outlives the group. */
-#ifndef CORE_HISTORY_H
-#define CORE_HISTORY_H
+#pragma once
 
 #include "daemon/core/engine.h"
 #include "daemon/core/member.h"
@@ -56,5 +55,3 @@ void history_note_fault(const struct group *group);
 /* As the group is freed: keeps its history if it broke. */
 void history_retire(struct group *group);
 void history_free_retired(struct engine *engine);
-
-#endif

@@ -1,6 +1,5 @@
 /* A rank on this host, and its calls: the seam between the core and whatever serves a client. */
-#ifndef CORE_MEMBER_H
-#define CORE_MEMBER_H
+#pragma once
 
 #include "daemon/exec/executor.h"
 #include "proto/queue.h"
@@ -98,5 +97,3 @@ struct run_party call_party(struct call *call);
 /* With the group's failure, or with `outcome`. */
 void call_fail(struct call *call);
 void call_succeed(struct call *call, struct outcome outcome, uint64_t under_way_since);
-
-#endif

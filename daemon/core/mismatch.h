@@ -1,7 +1,6 @@
 /* Finds where two ranks' calls differ. Each check returns true if they agree, and otherwise breaks
  * the group with a sentence that gives both values. */
-#ifndef CORE_MISMATCH_H
-#define CORE_MISMATCH_H
+#pragma once
 
 #include "daemon/core/op.h"
 
@@ -14,5 +13,3 @@ bool mismatch_check_local_counts(struct op *op);
 bool mismatch_check_send(const struct call *receive, uint32_t sender, const struct shape *sent);
 /* A daemon agreed on the shape, and yet sent a payload that does not fit it. */
 void mismatch_report_peer(struct op *op, uint32_t host);
-
-#endif

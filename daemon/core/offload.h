@@ -3,8 +3,7 @@
  * Whether it can take one depends on where each rank's buffers are, so every host casts a vote in
  * the agreement. The operation then starts in the order that host 0 announces: on NCCL if no
  * host declined, and otherwise as a plan. */
-#ifndef CORE_OFFLOAD_H
-#define CORE_OFFLOAD_H
+#pragma once
 
 #include "daemon/core/reader.h"
 #include "daemon/seam/offload.h"
@@ -39,5 +38,3 @@ void offload_forget(struct op *op);
 
 bool offload_on_id(struct group *group, uint32_t from, struct reader *reader);
 void offload_fini(struct group *group);
-
-#endif

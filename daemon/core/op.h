@@ -17,8 +17,7 @@
  *
  * Invariant: no call succeeds before its operation has crossed the line, and no call ends while a
  * plan or NCCL may still touch its buffers. */
-#ifndef CORE_OP_H
-#define CORE_OP_H
+#pragma once
 
 #include "daemon/core/group.h"
 #include "daemon/exec/run.h"
@@ -121,5 +120,3 @@ void rendezvous_remove(struct op *op);
 /* The ordered operations below this are agreed. */
 uint64_t rendezvous_agreed_count(struct group *group);
 void rendezvous_fini(struct group *group);
-
-#endif

@@ -4,8 +4,7 @@
  * A send to another host is offered there, with its payload if that is small. The receiver's daemon
  * accepts once it has a matching receive, and for a large one, once that holds its registers. So a
  * send completes only after its receive has been called, whatever its size. */
-#ifndef CORE_P2P_H
-#define CORE_P2P_H
+#pragma once
 
 #include "daemon/core/group.h"
 
@@ -19,5 +18,3 @@ void p2p_check_gone(struct group *group);
 /* Fails what the group's fault does not spare. Returns whether anything is spared. */
 bool p2p_sweep(struct group *group);
 void p2p_fini(struct group *group);
-
-#endif

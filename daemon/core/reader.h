@@ -1,6 +1,5 @@
 /* Takes a peer's message apart. Messages lie at any alignment, so structs are copied out. */
-#ifndef CORE_READER_H
-#define CORE_READER_H
+#pragma once
 
 #include <stdbool.h>
 #include <string.h>
@@ -27,5 +26,3 @@ static inline bool reader_take(struct reader *reader, void *out, size_t bytes)
         memcpy(out, data, bytes);
     return data;
 }
-
-#endif

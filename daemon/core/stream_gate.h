@@ -3,8 +3,7 @@
  * Such a call has its number and its deadline, but meets no other rank's. Later calls that must
  * match after it wait behind it: ordered ones, those of the same key, and sends or receives of
  * the same tag. All others pass it. */
-#ifndef CORE_STREAM_GATE_H
-#define CORE_STREAM_GATE_H
+#pragma once
 
 #include "daemon/core/op.h"
 
@@ -18,5 +17,3 @@ void stream_gate_fail_all(struct member *member);
 const struct call *stream_gate_find(const struct member *member, struct op_name name);
 /* Its oldest waiting send or receive, or NULL. */
 const struct call *stream_gate_find_p2p(const struct member *member);
-
-#endif

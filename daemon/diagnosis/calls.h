@@ -1,6 +1,5 @@
 /* How the pending calls of different ranks belong together, and how calls and ranks are named. */
-#ifndef DIAGNOSIS_CALLS_H
-#define DIAGNOSIS_CALLS_H
+#pragma once
 
 #include "daemon/diagnosis/findings.h"
 
@@ -38,5 +37,3 @@ void say_rank(struct text *text, const struct rank_report *report);
 void say_ranks(struct text *text, const uint32_t *ranks, size_t count);
 /* rank 3 (pid 912 on node2) is stopped; its last call was broadcast 480, 31 s ago */
 void say_condition(struct text *text, const struct rank_report *report);
-
-#endif

@@ -1,6 +1,5 @@
 /* Copies an engine's groups into a snapshot, on the engine's thread. */
-#ifndef DIAGNOSIS_CAPTURE_H
-#define DIAGNOSIS_CAPTURE_H
+#pragma once
 
 #include "daemon/core/engine.h"
 #include "daemon/diagnosis/views.h"
@@ -18,5 +17,3 @@ void capture_engine(struct arena *arena, Snapshot *snapshot, const SnapshotReque
                     struct engine *engine, uint64_t moment);
 /* For qsort() on a request's subjects. */
 int compare_u64(const void *a, const void *b);
-
-#endif

@@ -1,7 +1,6 @@
 /* What a daemon has learnt by asking others, and an index of the ranks in it. Verdicts, and the
  * lists of operations, peers and spans, are functions of this alone. */
-#ifndef DIAGNOSIS_FINDINGS_H
-#define DIAGNOSIS_FINDINGS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -60,5 +59,3 @@ size_t findings_process(const struct findings *findings, const struct rank_repor
 #define each_report(each, ranks)                                                                   \
     for (const struct rank_report *(each) = (ranks).first; (each) < (ranks).first + (ranks).count; \
          (each)++)
-
-#endif

@@ -1,6 +1,5 @@
 /* The groups of one daemon, as `collctl groups` shows them. */
-#ifndef DIAGNOSIS_LISTING_H
-#define DIAGNOSIS_LISTING_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -8,5 +7,3 @@
 
 /* Oldest first. The reply borrows from the snapshot. */
 Colld__V1__GroupsReply *list_groups(struct arena *arena, const Snapshot *snapshot, bool with_gone);
-
-#endif

@@ -1,6 +1,5 @@
 /* `collctl why`: what is wrong with each subject of the findings, in a few lines. */
-#ifndef DIAGNOSIS_VERDICT_H
-#define DIAGNOSIS_VERDICT_H
+#pragma once
 
 #include "daemon/diagnosis/findings.h"
 
@@ -8,5 +7,3 @@
 #define VERDICT_RECORDS 96
 
 Colld__V1__WhyReply *judge(struct arena *arena, const struct findings *findings);
-
-#endif

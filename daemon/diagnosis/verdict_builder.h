@@ -1,6 +1,5 @@
 /* A verdict in the making. Shared by the files that make one. */
-#ifndef DIAGNOSIS_VERDICT_BUILDER_H
-#define DIAGNOSIS_VERDICT_BUILDER_H
+#pragma once
 
 #include "daemon/diagnosis/calls.h"
 
@@ -25,5 +24,3 @@ void verdict_add_culprit(struct verdict_builder *builder, uint32_t rank);
 /* Each returns whether it has set the verdict. */
 bool judge_waits(struct verdict_builder *builder);
 bool judge_straggler(struct verdict_builder *builder);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * This folder turns groups into snapshots, and snapshots into answers. Like the core, it does no
  * I/O. A snapshot may come from another daemon, so no number in one is trusted. */
-#ifndef DIAGNOSIS_VIEWS_H
-#define DIAGNOSIS_VIEWS_H
+#pragma once
 
 #include "daemon/base/arena.h"
 #include "proto/diagnosis.pb-c.h"
@@ -31,5 +30,3 @@ char *id_string(struct arena *arena, uint64_t id);
     (*((message)->field =                                                                          \
            arena_grow(arena, (message)->field, (message)->n_##field, sizeof(*(message)->field)),   \
        &(message)->field[(message)->n_##field++]))
-
-#endif

@@ -1,6 +1,5 @@
 /* Plans, kept so that a repeated call neither plans nor allocates. */
-#ifndef EXEC_CACHED_PLAN_H
-#define EXEC_CACHED_PLAN_H
+#pragma once
 
 #include "daemon/exec/run.h"
 
@@ -21,5 +20,3 @@ struct cached_plan {
 struct cached_plan *cached_plan_get(const struct run *run, const struct call_spec *spec,
                                     enum plan_part part, struct choice choice);
 void cached_plan_release(struct cached_plan *cached);
-
-#endif

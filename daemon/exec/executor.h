@@ -1,8 +1,7 @@
 /* The executor runs any plan, slice by slice, on whatever places its operands name. This is its
  * state for a worker, for a group and for a rank; run.h starts plans. It knows nothing of how calls
  * meet, or of what follows from an error. */
-#ifndef EXEC_EXECUTOR_H
-#define EXEC_EXECUTOR_H
+#pragma once
 
 #include "daemon/exec/lane.h"
 #include "daemon/seam/device.h"
@@ -76,5 +75,3 @@ void window_attach(struct window *window, const struct workspace *workspace, cha
 bool window_copied(struct window *window, uint32_t count);
 /* Stops waiting for the client's copies. The window must never be used again. */
 void window_abandon(struct window *window);
-
-#endif

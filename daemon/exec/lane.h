@@ -3,8 +3,7 @@
  *
  * A lane starts slices strictly in order, each with all its registers at once. Every host orders a
  * collective lane alike, so the oldest unfinished slice always has its registers everywhere. */
-#ifndef EXEC_LANE_H
-#define EXEC_LANE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -54,5 +53,3 @@ static inline void pool_give(struct pool *pool, uint8_t slot)
 {
     pool->free |= UINT64_C(1) << slot;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* One plan, being carried out. */
-#ifndef EXEC_RUN_H
-#define EXEC_RUN_H
+#pragma once
 
 #include "daemon/algo/cost.h"
 #include "daemon/exec/executor.h"
@@ -47,5 +46,3 @@ void run_cancel(struct run *run);
 void workspace_resume(struct workspace *workspace);
 /* No run may be active. */
 void workspace_fini(struct workspace *workspace);
-
-#endif

@@ -1,6 +1,5 @@
 /* One chunk's trip through a strand. run.c admits slices, and slice.c carries out their steps. */
-#ifndef EXEC_SLICE_H
-#define EXEC_SLICE_H
+#pragma once
 
 #include "daemon/exec/run.h"
 
@@ -34,5 +33,3 @@ static inline void run_fail(struct run *run, struct run_error error)
     run->failed = true;
     run->workspace->failed(run->workspace, error);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* In a split or a shrink the coordinator knows whom it waits for, so it asks their daemons whether
  * they are still there. A split fails without one of them, and a shrink goes on. */
-#ifndef FORMING_AWAITED_RANKS_H
-#define FORMING_AWAITED_RANKS_H
+#pragma once
 
 #include "daemon/forming/formation.h"
 
@@ -20,5 +19,3 @@ void awaited_admit(struct awaited_ranks *awaited, const PeerClaim *message);
 void awaited_give_up(struct awaited_ranks *awaited, uint32_t rank, const char *how);
 bool awaited_excludes(const struct awaited_ranks *awaited, uint32_t rank, struct text *why);
 enum awaited_verdict awaited_judge(const struct awaited_ranks *awaited, struct text *why);
-
-#endif

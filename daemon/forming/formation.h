@@ -1,6 +1,5 @@
 /* A group that a coordinator is putting together, and the sentences for why it did not form. */
-#ifndef FORMING_FORMATION_H
-#define FORMING_FORMATION_H
+#pragma once
 
 #include "daemon/forming/forming.h"
 
@@ -43,5 +42,3 @@ struct formation {
 void formation_describe_conflict(struct text *text, const struct claim *first,
                                  const struct claim *second);
 void formation_describe_missing(struct text *text, const struct formation *formation);
-
-#endif

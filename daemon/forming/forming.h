@@ -1,7 +1,6 @@
 /* One daemon's part in forming, splitting and shrinking groups; docs/design.md has the protocol.
  * This folder runs on the control thread, and reaches all else through io.h. */
-#ifndef FORMING_FORMING_H
-#define FORMING_FORMING_H
+#pragma once
 
 #include "daemon/base/list.h"
 #include "daemon/base/map.h"
@@ -41,5 +40,3 @@ static inline uint64_t forming_now(struct forming *forming)
 {
     return forming->io->now(forming);
 }
-
-#endif

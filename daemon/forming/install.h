@@ -1,7 +1,6 @@
 /* The first phase of forming a group. The roster goes down a tree of the group's daemons, so the
  * coordinator sends it once, however many hosts there are. */
-#ifndef FORMING_INSTALL_H
-#define FORMING_INSTALL_H
+#pragma once
 
 #include "daemon/forming/forming.h"
 
@@ -10,5 +9,3 @@ void install_send(struct forming *forming, const PeerRoster *roster, uint32_t fi
                   void (*done)(void *user, const PeerInstallReply *reply), void *user);
 
 void install_on_request(void *owner, struct rpc_incoming *call, const void *request);
-
-#endif

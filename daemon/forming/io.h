@@ -1,8 +1,7 @@
 /* The seam between forming and the rest of the daemon: time, calls to other daemons, and workers.
  * context/forming_io.c is the real one, and the simulator has another. No callback runs from within
  * one of these functions. */
-#ifndef FORMING_IO_H
-#define FORMING_IO_H
+#pragma once
 
 #include "colld.h"
 #include "daemon/algo/roster.h"
@@ -51,5 +50,3 @@ struct forming_io {
     /* The last use of one that was never installed. */
     void (*discard)(struct attachment *attachment);
 };
-
-#endif

@@ -1,7 +1,6 @@
 /* One local rank's way into a group: its daemon claims the rank at the coordinator, takes an
  * attachment when the roster is installed, and answers the client when the coordinator commits. */
-#ifndef FORMING_JOIN_H
-#define FORMING_JOIN_H
+#pragma once
 
 #include "daemon/forming/forming.h"
 
@@ -59,5 +58,3 @@ struct join *join_find_waiting(struct forming *forming, uint64_t ticket);
 void join_detach(struct join *join, const char *reason);
 
 void join_on_verify(void *owner, struct rpc_incoming *call, const void *request);
-
-#endif

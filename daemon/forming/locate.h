@@ -2,8 +2,7 @@
  * leaves the wildcard in its data address. The coordinator can: it is the one that the claim came
  * from. For daemons on the coordinator's own host, it is the one that other hosts' claims came to.
  */
-#ifndef FORMING_LOCATE_H
-#define FORMING_LOCATE_H
+#pragma once
 
 #include "daemon/forming/formation.h"
 
@@ -12,5 +11,3 @@
 void locate_claimant(const struct claim *claim);
 /* When every rank has a claim. */
 void locate_neighbours(struct claim *const *claims, uint32_t size);
-
-#endif

@@ -6,8 +6,7 @@
  * A rank that is attached to a shrunk group is bound to it until that coordinator says
  * otherwise. If it is lost first, the group may have formed with this rank counted, so the rank
  * fails and never joins another. That is what lets `min_size` rule out rival groups. */
-#ifndef FORMING_PARENT_H
-#define FORMING_PARENT_H
+#pragma once
 
 #include "daemon/forming/join.h"
 
@@ -36,5 +35,3 @@ void parent_conclude(struct join *join, colld_status status);
 uint32_t parent_passed_hosts(const struct join *join, uint64_t group);
 /* The group's roster and the join's rank there, if it is in that group or on its way from it. */
 struct roster *parent_place_in(const struct join *join, uint64_t group, uint32_t *rank);
-
-#endif

@@ -1,6 +1,5 @@
 /* Short names for peer.proto. */
-#ifndef FORMING_PEER_API_H
-#define FORMING_PEER_API_H
+#pragma once
 
 #include "daemon/algo/roster.h"
 #include "proto/peer.pb-c.h"
@@ -32,5 +31,3 @@ bool peer_host_is_valid(const PeerHost *host);
 struct roster *roster_from(const PeerRoster *message, uint32_t self);
 /* Where to call a daemon: "" for this one. */
 const char *peer_address(const PeerHost *host, const struct host *self);
-
-#endif

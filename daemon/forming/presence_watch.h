@@ -1,6 +1,5 @@
 /* Keeps asking another daemon which ranks of a group it still has; see presence.h. */
-#ifndef FORMING_PRESENCE_WATCH_H
-#define FORMING_PRESENCE_WATCH_H
+#pragma once
 
 #include "daemon/forming/forming.h"
 
@@ -15,5 +14,3 @@ struct presence_watch *presence_watch_start(struct forming *forming, const struc
                                             uint32_t host, presence_heard *heard, void *user);
 /* Takes NULL too. */
 void presence_watch_stop(struct presence_watch *watch);
-
-#endif

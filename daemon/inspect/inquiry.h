@@ -1,6 +1,5 @@
 /* Asks the daemons of some groups for snapshots, and gathers them into findings. */
-#ifndef INSPECT_INQUIRY_H
-#define INSPECT_INQUIRY_H
+#pragma once
 
 #include "daemon/context/context.h"
 #include "daemon/diagnosis/findings.h"
@@ -22,5 +21,3 @@ void inquiry_start(struct context *context, const struct inquiry_request *questi
 
 /* `owner` is the `struct forming`, as in the other methods of proto/peer.proto. */
 void inquiry_on_inspect(void *owner, struct rpc_incoming *call, const void *request);
-
-#endif

@@ -1,7 +1,6 @@
 /* Takes a snapshot of this daemon: its workers' groups, and the groups that are forming.
  * This folder is the I/O for diagnosis/. It runs on the control thread, and visits the workers. */
-#ifndef INSPECT_SNAPSHOT_H
-#define INSPECT_SNAPSHOT_H
+#pragma once
 
 #include "daemon/context/context.h"
 #include "daemon/diagnosis/views.h"
@@ -14,5 +13,3 @@ SnapshotRequest snapshot_request_for(uid_t caller);
 void snapshot_take(struct context *context, const SnapshotRequest *request,
                    void (*done)(void *user, struct arena *arena, const Snapshot *snapshot),
                    void *user);
-
-#endif

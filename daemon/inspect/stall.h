@@ -1,7 +1,6 @@
 /* Logs the verdict on a group once one of its calls has waited for `stall_warning`. Calls pay
  * nothing for this: a timer looks at the workers when the oldest call could next be due. */
-#ifndef INSPECT_STALL_H
-#define INSPECT_STALL_H
+#pragma once
 
 #include "daemon/context/context.h"
 
@@ -13,5 +12,3 @@ struct stall_watch {
 void stall_watch_open(struct stall_watch *watch, struct context *context);
 /* Its memory must last until the context has stopped. */
 void stall_watch_close(struct stall_watch *watch);
-
-#endif

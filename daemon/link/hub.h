@@ -1,6 +1,5 @@
 /* One worker's links, which that worker owns. Shared by the files of this folder only. */
-#ifndef LINK_HUB_H
-#define LINK_HUB_H
+#pragma once
 
 #include "daemon/link/mesh.h"
 #include "daemon/link/wire.h"
@@ -96,5 +95,3 @@ void hub_links_changed(struct hub *hub);
 
 /* mesh.c: a task for the control thread. */
 void mesh_on_hub_closed(struct task *task);
-
-#endif

@@ -1,8 +1,7 @@
 /* The daemon's data links, over TCP, TLS or UCX. Every worker has a hub, which owns that worker's
  * links and is its engine's `struct network`. The control thread accepts connections and hands them
  * to hubs. */
-#ifndef LINK_MESH_H
-#define LINK_MESH_H
+#pragma once
 
 #include "daemon/loop/worker.h"
 #include "daemon/net/listener.h"
@@ -37,5 +36,3 @@ void mesh_probe(struct mesh *mesh);
 /* Flushes and closes every link, giving up on a silent peer after a while. */
 void mesh_close(struct mesh *mesh, void (*closed)(struct mesh *mesh));
 struct link_totals mesh_totals(const struct mesh *mesh);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * A chunk is written only against a credit, which the receiver gives for room that exists. So a
  * reader never has to stop, and no group can block a link that others use. */
-#ifndef LINK_WIRE_H
-#define LINK_WIRE_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -64,5 +63,3 @@ void wire_cancel(struct wire *wire, uint64_t group, uint64_t operation);
 bool wire_has_output(const struct wire *wire);
 enum wire_result wire_write(struct wire *wire);
 enum wire_result wire_read(struct wire *wire);
-
-#endif

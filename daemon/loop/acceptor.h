@@ -1,6 +1,5 @@
 /* Accepts connections on a listening socket, and survives running out of file descriptors. */
-#ifndef LOOP_ACCEPTOR_H
-#define LOOP_ACCEPTOR_H
+#pragma once
 
 #include <uv.h>
 
@@ -17,5 +16,3 @@ void acceptor_open(struct acceptor *acceptor, uv_loop_t *loop, int fd,
                    void (*accepted)(struct acceptor *, int));
 /* Harmless on one that is zeroed or closed. Its memory must last until the loop has run again. */
 void acceptor_close(struct acceptor *acceptor);
-
-#endif

@@ -3,8 +3,7 @@
  * When waiting ranks poll on every core, the kernel finds any arrangement as good as another, and
  * may leave two workers on one core for good. That halves the speed of a large call. So a worker
  * that keeps finding an earlier one on its CPU moves itself, and is then free again. */
-#ifndef LOOP_AFFINITY_H
-#define LOOP_AFFINITY_H
+#pragma once
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -24,5 +23,3 @@ int affinity_pin(pthread_attr_t *attributes, uint32_t index, const cpu_set_t *cp
 /* These are for the worker's own thread: whenever `due` has passed, and before it sleeps. */
 void affinity_look(struct affinity *affinity, uint64_t now);
 void affinity_sleep(struct affinity *affinity);
-
-#endif

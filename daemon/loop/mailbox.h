@@ -1,7 +1,6 @@
 /* How a thread is handed work by others. Posting takes no lock, and makes a system call only when
  * the owner sleeps. Tasks from one thread run in the order they were posted. */
-#ifndef LOOP_MAILBOX_H
-#define LOOP_MAILBOX_H
+#pragma once
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -30,5 +29,3 @@ bool mailbox_drain(struct mailbox *mailbox);
 /* Returns false if a task has come, and the owner must stay awake. */
 bool mailbox_sleep(struct mailbox *mailbox);
 void mailbox_wake(struct mailbox *mailbox);
-
-#endif

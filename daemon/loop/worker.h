@@ -1,7 +1,6 @@
 /* A worker is a thread with an engine and a libuv loop. While there is work it polls; when there
  * has been none for a moment, during which it yields its core at every turn, it sleeps. */
-#ifndef LOOP_WORKER_H
-#define LOOP_WORKER_H
+#pragma once
 
 #include <pthread.h>
 
@@ -77,5 +76,3 @@ void worker_stir(struct worker *worker);
 /* Returns an errno. */
 int worker_add_doorbell(struct worker *worker, struct doorbell *doorbell);
 void worker_remove_doorbell(struct worker *worker, struct doorbell *doorbell);
-
-#endif

@@ -1,7 +1,6 @@
 /* A stream that a loop watches, and the one place that dials or accepts one and takes it through
  * its handshake. The loop's thread owns it. Zero is a connection with no stream. */
-#ifndef NET_CONNECTION_H
-#define NET_CONNECTION_H
+#pragma once
 
 #include <uv.h>
 
@@ -30,5 +29,3 @@ void connection_attach(struct connection *connection, uv_loop_t *loop, struct st
 /* Hands the stream back, if there is one. The connection may be freed at once. */
 struct stream *connection_detach(struct connection *connection);
 void connection_close(struct connection *connection);
-
-#endif

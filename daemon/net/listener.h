@@ -1,7 +1,6 @@
 /* A network port's listener, on the control thread. A stranger gets no further than this, and
  * can hold only so many connections, each for a limited time. */
-#ifndef NET_LISTENER_H
-#define NET_LISTENER_H
+#pragma once
 
 #include "daemon/base/list.h"
 #include "daemon/loop/acceptor.h"
@@ -40,5 +39,3 @@ bool listener_open(struct listener *listener, uv_loop_t *loop, struct address *a
                    struct text *why);
 /* Harmless on one that is zeroed. Its memory must last until the loop has run again. */
 void listener_close(struct listener *listener);
-
-#endif

@@ -1,7 +1,6 @@
 /* A non-blocking connection to another daemon: plain TCP (stream.c), TLS (tls_stream.c) or UCX
  * (ucx_stream.c). One thread uses it at a time. */
-#ifndef NET_STREAM_H
-#define NET_STREAM_H
+#pragma once
 
 #include <sys/uio.h>
 
@@ -68,5 +67,3 @@ int stream_fail(struct stream *stream, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 int stream_fail_on_errno(struct stream *stream);
 int stream_end(struct stream *stream);
-
-#endif

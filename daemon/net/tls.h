@@ -1,8 +1,7 @@
 /* The daemon's certificate, and the authorities that it trusts. A certificate from one of those is
  * what makes a peer a member of the cluster. The names in it are not compared with anything: ranks
  * may call a host what they like, and daemons tell each other apart by id. */
-#ifndef NET_TLS_H
-#define NET_TLS_H
+#pragma once
 
 #include <openssl/types.h>
 
@@ -22,5 +21,3 @@ void tls_free(struct tls *tls);
 /* Any thread may call these. NULL if memory has run out. */
 SSL *tls_session_new(struct tls *tls);
 struct stream *tls_stream_new(struct tls *tls, int fd, bool dialled);
-
-#endif

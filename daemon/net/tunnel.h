@@ -2,8 +2,7 @@
  * pair's bytes on a stream. So both ports share one TLS and one listener, a failure has its true
  * reason, and the core's own listener, which strangers could exhaust, is not used.
  * All of it runs on the control thread. */
-#ifndef NET_TUNNEL_H
-#define NET_TUNNEL_H
+#pragma once
 
 #include "daemon/net/listener.h"
 #include "proto/rpc/rpc.h"
@@ -24,5 +23,3 @@ bool tunnels_open(struct tunnels *tunnels, uv_loop_t *loop, struct rpc *rpc,
                   struct address *address, struct text *why);
 /* Harmless on one that is zeroed. */
 void tunnels_close(struct tunnels *tunnels);
-
-#endif

@@ -1,7 +1,6 @@
 /* Data links on UCX, which brings InfiniBand and RoCE. The library is loaded at run time, and only
  * if asked for; a build without its header says so then. */
-#ifndef NET_UCX_H
-#define NET_UCX_H
+#pragma once
 
 #include "daemon/net/stream.h"
 
@@ -16,5 +15,3 @@ void ucx_close(struct ucx *ucx);
  * the UCX addresses, and afterwards only tells, by closing, that the peer has gone. Returns NULL
  * with errno set, or a stream whose first read reports any other failure. */
 struct stream *ucx_stream_new(struct ucx *ucx, struct stream *connection);
-
-#endif

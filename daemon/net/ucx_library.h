@@ -1,6 +1,5 @@
 /* What ucx.c loads for ucx_stream.c. */
-#ifndef NET_UCX_LIBRARY_H
-#define NET_UCX_LIBRARY_H
+#pragma once
 
 #include "daemon/net/ucx.h"
 
@@ -21,6 +20,4 @@ struct ucx {
     ucp_context_h context;
     UCX_FUNCTIONS(UCX_FIELD)
 };
-#endif
-
 #endif

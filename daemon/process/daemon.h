@@ -1,11 +1,8 @@
 /* Wires the parts together, runs them until a signal, and takes them apart in order. This folder
  * runs on the control thread. */
-#ifndef PROCESS_DAEMON_H
-#define PROCESS_DAEMON_H
+#pragma once
 
 #include "daemon/config/load.h"
 
 /* Returns the exit status. */
 int daemon_run(struct loaded_config *settings);
-
-#endif

@@ -1,8 +1,7 @@
 /* A gentle stop. From its start no rank may join a group. The groups that exist carry on, since a
  * call in flight may need others' next calls, until the calls made before the start have ended or
  * drain_timeout has passed. */
-#ifndef PROCESS_DRAIN_H
-#define PROCESS_DRAIN_H
+#pragma once
 
 #include "daemon/api/api.h"
 #include "daemon/context/each_worker.h"
@@ -23,5 +22,3 @@ void drain_open(struct drain *drain);
 /* Repeatable. `done` runs no sooner than `delay_ms` from now. */
 void drain_start(struct drain *drain, const char *cause, uint64_t delay_ms);
 void drain_close(struct drain *drain);
-
-#endif

@@ -1,6 +1,5 @@
 /* The daemon as its supervisor sees it: signals, readiness and the watchdog. */
-#ifndef PROCESS_LIFECYCLE_H
-#define PROCESS_LIFECYCLE_H
+#pragma once
 
 #include "daemon/config/load.h"
 #include "daemon/process/drain.h"
@@ -23,5 +22,3 @@ struct lifecycle {
 void lifecycle_open(struct lifecycle *lifecycle, uv_loop_t *loop);
 void lifecycle_ready(struct lifecycle *lifecycle);
 void lifecycle_close(struct lifecycle *lifecycle);
-
-#endif

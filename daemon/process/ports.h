@@ -1,6 +1,5 @@
 /* The daemon's two network ports: what they trust, and what other daemons are told about them. */
-#ifndef PROCESS_PORTS_H
-#define PROCESS_PORTS_H
+#pragma once
 
 #include "daemon/context/context.h"
 #include "daemon/link/mesh.h"
@@ -23,5 +22,3 @@ bool ports_reload(struct ports *ports, const struct config *config, struct text 
 void ports_close(struct ports *ports);
 /* After the workers have stopped. */
 void ports_fini(struct ports *ports);
-
-#endif

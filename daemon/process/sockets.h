@@ -1,6 +1,5 @@
 /* The two Unix sockets: libcolld's, and the control socket beside it. */
-#ifndef PROCESS_SOCKETS_H
-#define PROCESS_SOCKETS_H
+#pragma once
 
 #include "daemon/api/api.h"
 #include "daemon/loop/acceptor.h"
@@ -23,5 +22,3 @@ bool sockets_open(struct sockets *sockets, struct activation passed, struct text
 void sockets_close(struct sockets *sockets);
 /* The daemon's last act. */
 void sockets_unlock(struct sockets *sockets);
-
-#endif

@@ -1,7 +1,6 @@
 /* The part of libsystemd's stable interface that the daemon uses; see sd-daemon(3). It is declared
  * here so that the build needs only libsystemd.so.0, which is far more common than its headers. */
-#ifndef PROCESS_SYSTEMD_H
-#define PROCESS_SYSTEMD_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -14,5 +13,3 @@ int sd_notify(int unset_environment, const char *state);
 int sd_notifyf(int unset_environment, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 int sd_watchdog_enabled(int unset_environment, uint64_t *microseconds);
-
-#endif

@@ -1,6 +1,5 @@
 /* The daemon's sockets in the file system. */
-#ifndef PROCESS_UNIX_SOCKET_H
-#define PROCESS_UNIX_SOCKET_H
+#pragma once
 
 #include "proto/support/text.h"
 
@@ -10,5 +9,3 @@ void unix_socket_unlock(const char *path, int lock);
 
 /* Needs the lock. Replaces a stale socket; the path appears only once it accepts connections. */
 int unix_socket_listen(const char *path, struct text *why);
-
-#endif

@@ -1,7 +1,6 @@
 /* The seam between the executor and memory that can compute: the host's processors, or a GPU.
  * Each engine has a handle of its own to each device, and uses it from its own thread. */
-#ifndef SEAM_DEVICE_H
-#define SEAM_DEVICE_H
+#pragma once
 
 #include "daemon/base/fair.h"
 #include "daemon/base/task.h"
@@ -33,5 +32,3 @@ struct device {
     bool (*pin)(struct device *device, void *scratch, size_t bytes, struct text *why);
     void (*unpin)(struct device *device, void *scratch);
 };
-
-#endif

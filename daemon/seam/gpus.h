@@ -1,7 +1,6 @@
 /* The seam between whatever serves clients and this host's GPUs: their memory, and their state.
  * Jobs reach a GPU through device.h. */
-#ifndef SEAM_GPUS_H
-#define SEAM_GPUS_H
+#pragma once
 
 #include "daemon/algo/plan.h"
 #include "daemon/base/task.h"
@@ -55,5 +54,3 @@ struct gpus {
     /* After an error that only a new process recovers from. Any thread may read it. */
     _Atomic bool failed;
 };
-
-#endif

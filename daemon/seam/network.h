@@ -1,6 +1,5 @@
 /* The seam between an engine and other daemons. Links open on first use and serve all groups. */
-#ifndef SEAM_NETWORK_H
-#define SEAM_NETWORK_H
+#pragma once
 
 #include <sys/uio.h>
 
@@ -63,5 +62,3 @@ struct network {
     /* Ends an operation's transfers soon, without waiting for any peer. */
     void (*cancel)(struct network *network, uint64_t group, uint64_t operation);
 };
-
-#endif

@@ -1,7 +1,6 @@
 /* The seam to a library that runs a whole collective on GPUs by itself: NCCL. Each engine has its
  * own handle, and uses it from its own thread. */
-#ifndef SEAM_OFFLOAD_H
-#define SEAM_OFFLOAD_H
+#pragma once
 
 #include "daemon/base/list.h"
 #include "daemon/base/task.h"
@@ -46,5 +45,3 @@ struct offload {
     /* It must have no job left. */
     void (*close)(struct team *team);
 };
-
-#endif

@@ -1,7 +1,6 @@
 /* The CUDA driver, loaded at run time, so that one binary serves hosts with and without a GPU.
  * Signatures change between releases, so each call is asked for at the version named here. */
-#ifndef PROTO_CUDA_DRIVER_H
-#define PROTO_CUDA_DRIVER_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -57,5 +56,3 @@ struct cuda_driver;
 /* Loads and initialises the driver the first time, which creates no context. NULL and the reason if
  * there is no driver or GPU, or if the build had no CUDA Toolkit. */
 const struct cuda_driver *cuda_driver(struct text *why);
-
-#endif

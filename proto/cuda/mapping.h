@@ -1,6 +1,5 @@
 /* GPU memory that passes between processes as a file descriptor, and how each side maps it. */
-#ifndef PROTO_CUDA_MAPPING_H
-#define PROTO_CUDA_MAPPING_H
+#pragma once
 
 #include "proto/cuda/driver.h"
 
@@ -10,6 +9,4 @@ CUmemAllocationProp cuda_shareable(CUdevice device);
 bool cuda_map(const struct cuda_driver *cuda, CUmemGenericAllocationHandle handle, CUdevice device,
               size_t bytes, CUdeviceptr *base, struct text *why);
 void cuda_unmap(const struct cuda_driver *cuda, CUdeviceptr base, size_t bytes);
-#endif
-
 #endif

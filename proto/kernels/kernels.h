@@ -1,6 +1,5 @@
 /* The host's fused pass, built once for each instruction set from kernels.c. */
-#ifndef PROTO_KERNELS_KERNELS_H
-#define PROTO_KERNELS_KERNELS_H
+#pragma once
 
 #include <stddef.h>
 
@@ -20,5 +19,3 @@ struct simd_level {
 
 /* The levels that this processor runs, best first. Every level gives the same bits. */
 size_t simd_levels(struct simd_level levels[SIMD_LEVELS_MAX]);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a kernel is asked to do, on the host or on a GPU. */
-#ifndef PROTO_KERNELS_PASS_H
-#define PROTO_KERNELS_PASS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -23,5 +22,3 @@ struct pass {
     /* The size of the whole operation if nothing in it reads the targets again, else zero. */
     uint64_t footprint;
 };
-
-#endif

@@ -1,7 +1,6 @@
 /* Vectors as wide as the instruction set that this file is compiled for, and the conversions of
  * narrow floats. Written with the compiler's vector types, so any processor gets its own SIMD. */
-#ifndef PROTO_KERNELS_VECTOR_H
-#define PROTO_KERNELS_VECTOR_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -255,5 +254,3 @@ INLINE quarter_u8 vec_to_8_bits(vec value, colld_type type)
     return __builtin_convertvector(code, quarter_u8);
 #endif
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Where gRPC's core writes its own log. */
-#ifndef PROTO_RPC_LOG_H
-#define PROTO_RPC_LOG_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -9,5 +8,3 @@ void rpc_log_errors_only(void);
 /* Before rpc_open(). `write` is called on any thread. Newer releases of gRPC cannot be redirected,
  * and write to standard error in their own format. */
 void rpc_log_to(void (*write)(bool is_error, const char *message));
-
-#endif

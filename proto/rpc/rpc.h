@@ -1,7 +1,6 @@
 /* gRPC calls on a libuv loop, with protobuf-c messages. This folder is the only user of gRPC's
  * core. Everything here, callbacks included, runs on the loop's thread. */
-#ifndef PROTO_RPC_RPC_H
-#define PROTO_RPC_RPC_H
+#pragma once
 
 #include <stdbool.h>
 #include <uv.h>
@@ -83,5 +82,3 @@ void rpc_set_dialer(struct rpc *rpc, struct rpc_dialer *dialer);
 /* The dialer's last use of `channel`, before it closes `fd`. Unless `reason` is empty, it and the
  * code are what the unanswered calls fail with. */
 void rpc_channel_ended(struct rpc_channel *channel, enum rpc_code code, const char *reason);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the files of this folder share. */
-#ifndef PROTO_RPC_RUNTIME_H
-#define PROTO_RPC_RUNTIME_H
+#pragma once
 
 #include <grpc/grpc.h>
 #include <grpc/grpc_posix.h>
@@ -56,5 +55,3 @@ ProtobufCMessage *rpc_unpack(grpc_byte_buffer *buffer,
 
 void rpc_close_servers(struct rpc *rpc);
 void rpc_cancel_calls(struct rpc *rpc);
-
-#endif

@@ -1,6 +1,5 @@
 /* What server.c, which takes connections, shares with incoming.c, which runs their calls. */
-#ifndef PROTO_RPC_SERVER_H
-#define PROTO_RPC_SERVER_H
+#pragma once
 
 #include "proto/rpc/runtime.h"
 
@@ -22,5 +21,3 @@ struct rpc_server {
 
 void rpc_server_release(struct rpc_server *server);
 void rpc_await_call(struct rpc_server *server);
-
-#endif

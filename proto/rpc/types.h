@@ -1,6 +1,5 @@
 /* The types of rpc.h, for code that makes and serves calls without knowing what carries them. */
-#ifndef PROTO_RPC_TYPES_H
-#define PROTO_RPC_TYPES_H
+#pragma once
 
 #include <protobuf-c/protobuf-c.h>
 #include <stdint.h>
@@ -56,5 +55,3 @@ struct rpc_request {
     void (*done)(void *user, const struct rpc_result *result);
     void *user;
 };
-
-#endif

@@ -1,6 +1,5 @@
 /* A rank's identity, from what its launcher has put in the environment. */
-#ifndef PROTO_SUPPORT_LAUNCHER_H
-#define PROTO_SUPPORT_LAUNCHER_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -16,5 +15,3 @@ struct launched {
 bool launcher_is_present(void);
 /* `coordinator` is the caller's own choice, or NULL. */
 bool launcher_read(struct launched *launched, const char *coordinator, struct text *why);
-
-#endif

@@ -1,6 +1,5 @@
 /* Mapping a memfd that a client and its daemon share. */
-#ifndef PROTO_SUPPORT_MAPPING_H
-#define PROTO_SUPPORT_MAPPING_H
+#pragma once
 
 #include <stddef.h>
 
@@ -9,5 +8,3 @@ void *mapping_open(int fd, size_t bytes);
 /* Backs the whole huge pages in the range with memory now, where the kernel can. They spare a pass
  * most of its TLB misses, and the first call its page faults. */
 void mapping_make_huge(void *start, size_t bytes);
-
-#endif

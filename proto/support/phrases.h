@@ -1,6 +1,5 @@
 /* Ranks and quantities in words, as errors, verdicts and collctl's tables write them. */
-#ifndef PROTO_SUPPORT_PHRASES_H
-#define PROTO_SUPPORT_PHRASES_H
+#pragma once
 
 #include <stdint.h>
 
@@ -14,5 +13,3 @@ void phrase_bytes(struct text *text, uint64_t bytes);
 void phrase_rank(struct text *text, uint32_t rank, uint32_t pid, const char *host);
 /* 0-3,5 from ascending ranks. A long list is cut short. */
 void phrase_ranks(struct text *text, const uint32_t *ranks, size_t count);
-
-#endif

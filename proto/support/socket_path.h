@@ -1,6 +1,5 @@
 /* Where a daemon's socket is. */
-#ifndef PROTO_SUPPORT_SOCKET_PATH_H
-#define PROTO_SUPPORT_SOCKET_PATH_H
+#pragma once
 
 #include <stdbool.h>
 #include <sys/un.h>
@@ -15,5 +14,3 @@ void socket_path_own(char path[SOCKET_PATH_MAX]);
 /* Connects to `wanted`; if that is NULL, to $COLLD_SOCKET if set, else to the user's own daemon,
  * and then to the system's. Returns the socket and its path, or -1 with errno and a sentence. */
 int socket_connect(const char *wanted, char path[SOCKET_PATH_MAX], struct text *why);
-
-#endif

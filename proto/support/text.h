@@ -1,6 +1,5 @@
 /* Bounded sentences, as they travel between daemons, clients and tools. */
-#ifndef PROTO_SUPPORT_TEXT_H
-#define PROTO_SUPPORT_TEXT_H
+#pragma once
 
 #include <stdarg.h>
 #include <stddef.h>
@@ -21,5 +20,3 @@ void text_vadd(struct text *text, const char *format, va_list args)
 /* Replaces control characters and invalid UTF-8 by '?', for logs, terminals and protobuf. */
 void text_clean(char *string);
 struct text text_cleaned(const char *string);
-
-#endif

@@ -1,6 +1,5 @@
 /* Numbers, sizes and durations as people write them. */
-#ifndef PROTO_SUPPORT_UNITS_H
-#define PROTO_SUPPORT_UNITS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -17,5 +16,3 @@ bool parse_duration(const char *string, uint64_t *nanoseconds);
 /* The shortest spelling that parses to the value, down to a microsecond: 1536M, 90s. */
 void spell_size(struct text *text, uint64_t bytes);
 void spell_duration(struct text *text, uint64_t nanoseconds);
-
-#endif

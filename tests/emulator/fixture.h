@@ -1,6 +1,5 @@
 /* A test process that uses the emulated driver itself. */
-#ifndef TESTS_EMULATOR_FIXTURE_H
-#define TESTS_EMULATOR_FIXTURE_H
+#pragma once
 
 #include "proto/cuda/driver.h"
 #include "tests/support/emulator.h"
@@ -19,5 +18,3 @@ struct emulator *fixture_start(bool hostile);
 CUcontext fixture_use(int ordinal);
 /* Keeps an expected complaint out of the report. */
 void fixture_hush(void);
-
-#endif

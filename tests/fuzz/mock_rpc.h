@@ -1,7 +1,6 @@
 /* Stands in for gRPC, through the linker's --wrap. Whatever address an input names, nothing leaves
  * the process: a call to this daemon goes to its handlers, and any other waits for the script. */
-#ifndef TESTS_FUZZ_MOCK_RPC_H
-#define TESTS_FUZZ_MOCK_RPC_H
+#pragma once
 
 #include "tests/fuzz/script.h"
 
@@ -18,5 +17,3 @@ bool mock_rpc_give_up(void);
 /* The message of the oldest call that awaits mock_rpc_answer(). There must be one. */
 void *mock_rpc_pending_request(void);
 bool mock_rpc_is_idle(void);
-
-#endif

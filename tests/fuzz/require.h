@@ -1,5 +1,4 @@
-#ifndef TESTS_FUZZ_REQUIRE_H
-#define TESTS_FUZZ_REQUIRE_H
+#pragma once
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,5 +7,3 @@
     ((condition)                                                                                   \
          ? (void)0                                                                                 \
          : (fprintf(stderr, "%s:%d: false: %s\n", __FILE__, __LINE__, #condition), abort()))
-
-#endif

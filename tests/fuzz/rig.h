@@ -1,7 +1,6 @@
 /* A daemon's control plane, worker and engine on one thread, with no port and no data link. It
  * lasts from input to input, and each must leave it empty. */
-#ifndef TESTS_FUZZ_RIG_H
-#define TESTS_FUZZ_RIG_H
+#pragma once
 
 #include "daemon/context/context.h"
 #include "proto/client.pb-c.h"
@@ -48,5 +47,3 @@ struct shape seed_entry(enum call_kind kind, uint32_t rank, uint32_t size, unsig
 #define ENTRY_KEY "key"
 #define VARIANT_LARGE 1
 #define VARIANT_KEYED 2
-
-#endif

@@ -1,7 +1,6 @@
 /* A fuzzer's input is a script: steps with a mark between them, so that a mutation may change the
  * length of one without disturbing the rest. A step's first byte picks an action. */
-#ifndef TESTS_FUZZ_SCRIPT_H
-#define TESTS_FUZZ_SCRIPT_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -37,5 +36,3 @@ void seed_byte(uint8_t byte);
 void seed_add(const void *data, size_t size);
 void seed_message(const void *message);
 void seed_end(void);
-
-#endif

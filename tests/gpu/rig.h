@@ -1,6 +1,5 @@
 /* A rank's use of the emulated GPUs, as an application's: its own context, stream and memory. */
-#ifndef TESTS_GPU_RIG_H
-#define TESTS_GPU_RIG_H
+#pragma once
 
 #include <jansson.h>
 
@@ -54,5 +53,3 @@ colld_status sum_on_gpu(const struct rank *rank, const struct test_memory *memor
 json_t *devices_json(const struct cluster *cluster, int daemon);
 /* A field's sum over the daemon's GPUs. */
 long long devices_total(const struct cluster *cluster, int daemon, const char *field);
-
-#endif

@@ -1,7 +1,6 @@
 /* A simulated job: a group, and for each rank a script of calls. A rank submits its script without
  * waiting, checks each result, and departs when all have ended. */
-#ifndef TESTS_SIM_JOB_H
-#define TESTS_SIM_JOB_H
+#pragma once
 
 #include "tests/sim/sim.h"
 
@@ -76,5 +75,3 @@ bool sim_job_succeeded(const struct sim_job *job);
 /* rank.c */
 void sim_rank_attach(struct sim_rank *rank, struct member *member);
 void sim_rank_start(struct sim_rank *rank);
-
-#endif

@@ -1,6 +1,5 @@
 /* What each collective means, written from colld.h and apart from the planner; and random cases. */
-#ifndef TESTS_SIM_MODEL_H
-#define TESTS_SIM_MODEL_H
+#pragma once
 
 #include "daemon/algo/plan.h"
 
@@ -39,5 +38,3 @@ struct buffers model_place(const struct model *model, uint32_t rank, uint64_t *s
 
 /* Up to `most` ranks on each host, shuffled. Returns each rank's host, for the caller to free. */
 uint32_t *draw_hosts(uint64_t *state, uint32_t hosts, uint32_t most, uint32_t *size);
-
-#endif

@@ -1,7 +1,6 @@
 /* A cluster of real cores in one process and virtual time. The links are real wires on pipes in
  * memory; the devices and the clients are stand-ins that take a seeded time over everything. */
-#ifndef TESTS_SIM_SIM_H
-#define TESTS_SIM_SIM_H
+#pragma once
 
 #include "daemon/core/group.h"
 #include "daemon/link/wire.h"
@@ -121,5 +120,3 @@ void sim_close_links(struct sim_host *host);
 /* Holds back the messages that one host sends to another, or lets them through again. */
 void sim_stall_messages(struct sim_host *from, struct sim_host *to, bool stalled);
 uint32_t sim_link_count(const struct sim_host *host);
-
-#endif

@@ -1,7 +1,6 @@
 /* `make test` runs round 0 of each seeded test. `make sweep` runs other rounds, with other seeds.
  */
-#ifndef TESTS_SIM_SWEEP_H
-#define TESTS_SIM_SWEEP_H
+#pragma once
 
 #include <stdlib.h>
 
@@ -16,5 +15,3 @@ static inline int sweep_round(void)
 /* Adds a loop test whose index is its seed. */
 #define SWEEP(tests, test, seeds)                                                                  \
     tcase_add_loop_test(tests, test, sweep_round() * (seeds), (sweep_round() + 1) * (seeds))
-
-#endif

@@ -1,7 +1,6 @@
 /* Runs every host's plan on symbols in place of numbers, with the steps in a random order that
  * their dependencies allow, and a send completing only together with its receive. */
-#ifndef TESTS_SIM_SYMBOLIC_H
-#define TESTS_SIM_SYMBOLIC_H
+#pragma once
 
 #include "tests/sim/model.h"
 
@@ -17,5 +16,3 @@ struct symbolic_case {
 
 /* Returns NULL, or what is wrong. Sets `*busiest` to the most elements that a host sends. */
 const char *symbolic_check(const struct symbolic_case *test, uint64_t *busiest);
-
-#endif

@@ -5,8 +5,7 @@
  *                                                   .op = COLLD_SUM, .count = 1001});
  *
  * All ranks pass the same values, except for the fields that are marked as their own. */
-#ifndef TESTS_SUPPORT_CHECKED_CALL_H
-#define TESTS_SUPPORT_CHECKED_CALL_H
+#pragma once
 
 #include "proto/shape.h"
 #include "tests/support/cluster.h"
@@ -51,5 +50,3 @@ void checked_call_finish(struct pending_call *state);
 bool checked_call_is_supported(const struct rank *rank, const struct checked_call *checked);
 /* Draws everything but `rough` and the memories from the seed, with an algorithm that can serve. */
 struct checked_call checked_call_draw(const struct rank *rank, uint64_t seed, size_t most_bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* Real daemons on loopback, and jobs of real processes on them. */
-#ifndef TESTS_SUPPORT_CLUSTER_H
-#define TESTS_SUPPORT_CLUSTER_H
+#pragma once
 
 #include <string.h>
 
@@ -75,5 +74,3 @@ void expect_status(const char *file, int line, const char *call, colld_status go
 #define EXPECT_OK(call) expect_status(__FILE__, __LINE__, #call, call, COLLD_OK)
 #define EXPECT_ERROR_HAS(part)                                                                     \
     EXPECT_MSG(strstr(colld_last_error(), part), "\"%s\" is not in: %s", part, colld_last_error())
-
-#endif

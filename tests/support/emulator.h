@@ -1,7 +1,6 @@
 /* Runs a test's processes on the emulated CUDA driver, and looks into them. See docs/emulator.md.
  */
-#ifndef TESTS_SUPPORT_EMULATOR_H
-#define TESTS_SUPPORT_EMULATOR_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -19,5 +18,3 @@ uint64_t emulator_memory_used(const struct emulator *emulator);
 /* After `after` more successes, `call` ("cuMemCreate") returns `result`, `times` times. */
 void emulator_fail(struct emulator_process *process, const char *call, int after, int times,
                    int result);
-
-#endif

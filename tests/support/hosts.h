@@ -1,6 +1,5 @@
 /* Clusters whose daemons differ: in their flags, their certificates or their networks. */
-#ifndef TESTS_SUPPORT_HOSTS_H
-#define TESTS_SUPPORT_HOSTS_H
+#pragma once
 
 #include "tests/support/cluster.h"
 
@@ -25,5 +24,3 @@ struct failure {
 };
 /* A rank's function, for an unjoined job: the join, or else a barrier, must fail in this way. */
 void hosts_fail(struct rank *rank);
-
-#endif

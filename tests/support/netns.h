@@ -1,7 +1,6 @@
 /* A cluster whose daemons each have a network namespace, so that one can be cut off. The calling
  * process moves to a namespace of its own, which holds the switch. Nothing can leave them. */
-#ifndef TESTS_SUPPORT_NETNS_H
-#define TESTS_SUPPORT_NETNS_H
+#pragma once
 
 #include "tests/support/cluster.h"
 
@@ -25,5 +24,3 @@ void netns_free(struct netns_cluster *netns);
 void netns_restart_daemon(struct netns_cluster *netns, int daemon);
 /* What happens to packets to and from a daemon. */
 void netns_set_filter(struct netns_cluster *netns, int daemon, enum packet_filter filter);
-
-#endif

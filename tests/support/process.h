@@ -1,6 +1,5 @@
 /* Processes, files and waiting, for tests. Every child dies with the test. */
-#ifndef TESTS_SUPPORT_PROCESS_H
-#define TESTS_SUPPORT_PROCESS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -41,5 +40,3 @@ void expect_failed(const char *file, int line, const char *format, ...)
 #define EXPECT_MSG(condition, ...)                                                                 \
     ((condition) ? (void)0 : expect_failed(__FILE__, __LINE__, __VA_ARGS__))
 #define EXPECT(condition) EXPECT_MSG(condition, "%s", #condition)
-
-#endif

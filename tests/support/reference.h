@@ -1,7 +1,6 @@
 /* What every type and operator should give, in plain scalar code that shares nothing with the
  * daemon's kernels, and test data that differs by rank and index. */
-#ifndef TESTS_SUPPORT_REFERENCE_H
-#define TESTS_SUPPORT_REFERENCE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -43,5 +42,3 @@ void reference_fill_reduced(const struct test_data *data, int size, size_t first
 
 /* Bits that look random, and depend on the arguments alone. */
 uint64_t reference_hash(uint64_t a, uint64_t b, uint64_t c);
-
-#endif

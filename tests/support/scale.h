@@ -1,6 +1,5 @@
 /* Loads that the tests run small and `make scale` runs large. Each fails on a wrong result. */
-#ifndef TESTS_SUPPORT_SCALE_H
-#define TESTS_SUPPORT_SCALE_H
+#pragma once
 
 #include "tests/support/cluster.h"
 
@@ -26,5 +25,3 @@ void scale_hold_groups(const struct rank *rank, colld_client *client, int groups
 /* Makes keyed all-reduces, in a different order on each of up to 5 ranks. The last rank begins when
  * the others have all of theirs in flight. */
 void scale_shuffled_keys(const struct rank *rank, int keys);
-
-#endif

@@ -1,7 +1,6 @@
 /* For tests that do something to a running job: its ranks say where they are, and wait for
  * the test to enter a phase. */
-#ifndef TESTS_SUPPORT_SCENARIO_H
-#define TESTS_SUPPORT_SCENARIO_H
+#pragma once
 
 #include <stdatomic.h>
 
@@ -65,5 +64,3 @@ int count_in_log(const struct cluster *cluster, int daemon, const char *part);
 int open_files(pid_t process);
 /* Its mappings of memory that is shared with clients. */
 int shared_mappings(pid_t process);
-
-#endif

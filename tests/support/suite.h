@@ -6,8 +6,7 @@
  *     }
  *
  * CK_RUN_SUITE=barrier runs only that one. A test that outlasts its timeout has hung, and fails. */
-#ifndef TESTS_SUPPORT_SUITE_H
-#define TESTS_SUPPORT_SUITE_H
+#pragma once
 
 #include <check.h>
 
@@ -23,5 +22,3 @@ void suite_register(const char *name, void (*add_tests)(TCase *tests));
 
 /* Within SUITE, in place of adding a test that cannot run here. It is reported, and is no pass. */
 void suite_skip(const char *test, const char *reason);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a process uses, as the kernel tells it. */
-#ifndef TESTS_SUPPORT_USAGE_H
-#define TESTS_SUPPORT_USAGE_H
+#pragma once
 
 #include <stdint.h>
 #include <sys/types.h>
@@ -10,5 +9,3 @@ uint64_t usage_bytes(pid_t pid, const char *field);
 /* Of all its threads. */
 uint64_t usage_cpu_ns(pid_t pid);
 int usage_fds(pid_t pid);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the tests of running a daemon share. */
-#ifndef TESTS_SYSTEM_OPERATOR_H
-#define TESTS_SYSTEM_OPERATOR_H
+#pragma once
 
 #include "tests/support/cluster.h"
 
@@ -14,5 +13,3 @@ bool file_has(const char *path, const char *part);
 void file_write(const char *path, const void *data, size_t bytes);
 /* A new empty file, which the caller removes. */
 struct text file_temporary(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the soak test (soak.c) shares with the ranks of one of its jobs (soak_rank.c). */
-#ifndef TESTS_SYSTEM_SOAK_H
-#define TESTS_SYSTEM_SOAK_H
+#pragma once
 
 #include "tests/support/scenario.h"
 
@@ -26,5 +25,3 @@ struct soak_job {
 uint32_t soak_random(uint64_t *state, uint32_t below);
 /* Makes calls and checks every result until told to stop, or until an expected fault comes. */
 void soak_rank(struct rank *rank);
-
-#endif

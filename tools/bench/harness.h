@@ -5,8 +5,7 @@
  * prints "BYTES MICROSECONDS WRONG" for each size, on rank 0. Elements are f32, reductions are
  * sums, input and output are separate, the root is rank 0, and BYTES is the larger buffer's size.
  */
-#ifndef BENCH_HARNESS_H
-#define BENCH_HARNESS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -44,5 +43,4 @@ double harness_median(double (*batch)(void *context, long calls), void *context)
 
 #ifdef __cplusplus
 }
-#endif
 #endif

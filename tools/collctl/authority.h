@@ -1,6 +1,5 @@
 /* Keys and certificates for a cluster. Each function returns NULL on failure. */
-#ifndef COLLCTL_AUTHORITY_H
-#define COLLCTL_AUTHORITY_H
+#pragma once
 
 #include <openssl/types.h>
 
@@ -14,5 +13,3 @@ EVP_PKEY *authority_new_key(void);
 X509 *authority_found(EVP_PKEY *key, int days);
 /* A certificate that serves `host` both as a server and as a client. */
 X509 *authority_certify(struct identity authority, const char *host, EVP_PKEY *key, int days);
-
-#endif

@@ -1,7 +1,6 @@
 /* collctl bench: bench.c reads the options and prints, bench_rank.c sets up a rank and its buffers,
  * and bench_case.c runs and checks one size. */
-#ifndef COLLCTL_BENCH_H
-#define COLLCTL_BENCH_H
+#pragma once
 
 #include "colld.h"
 #include "proto/shape.h"
@@ -45,5 +44,3 @@ const char *bench_error(const struct bench *bench);
 /* One call. `wrong` counts elements over all ranks. */
 colld_status bench_check(const struct bench *bench, uint64_t bytes, uint64_t *wrong);
 colld_status bench_measure(const struct bench *bench, uint64_t bytes, struct measurement *result);
-
-#endif

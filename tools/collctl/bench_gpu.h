@@ -1,6 +1,5 @@
 /* A rank's GPU, used as an application would use it. Each function that fails leaves its reason. */
-#ifndef COLLCTL_BENCH_GPU_H
-#define COLLCTL_BENCH_GPU_H
+#pragma once
 
 #include "proto/cuda/driver.h"
 
@@ -21,5 +20,3 @@ bool bench_gpu_copy(struct bench_gpu *gpu, void *to, const void *from, size_t by
 /* GPU_CALL(gpu, MemAlloc, &address, bytes) */
 #define GPU_CALL(gpu, name, ...)                                                                   \
     cuda_succeeded((gpu)->cuda->name(__VA_ARGS__), "cu" #name, &(gpu)->why)
-
-#endif

@@ -1,6 +1,5 @@
 /* What collctl's commands share. */
-#ifndef COLLCTL_COLLCTL_H
-#define COLLCTL_COLLCTL_H
+#pragma once
 
 #include <jansson.h>
 #include <stdbool.h>
@@ -63,5 +62,3 @@ const char *group_state_name(unsigned state);
 void json_print(json_t *json, size_t flags);
 /* Prints a reply as one JSON object, with the field names of its .proto file. */
 void json_print_message(const void *message);
-
-#endif

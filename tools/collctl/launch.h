@@ -1,6 +1,5 @@
 /* Starting a job on this host: its ranks, and private daemons if it needs them. */
-#ifndef COLLCTL_LAUNCH_H
-#define COLLCTL_LAUNCH_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -36,5 +35,3 @@ void daemons_stop(struct daemons *daemons);
 
 /* A child that ends when this process does, with `signal`. Returns its pid, zero in it, or -1. */
 pid_t fork_child(int signal);
-
-#endif

@@ -1,7 +1,6 @@
 /* Test data whose reduction is known, and exact in every type and in any order. It differs by rank
  * and by index, and repeats only after a prime number of elements. */
-#ifndef COLLCTL_PATTERN_H
-#define COLLCTL_PATTERN_H
+#pragma once
 
 #include "colld.h"
 
@@ -22,5 +21,3 @@ struct origin {
 void pattern_fill(const struct pattern *pattern, struct origin origin, void *buffer, size_t count);
 uint64_t pattern_count_wrong(const struct pattern *pattern, struct origin origin,
                              const void *buffer, size_t count);
-
-#endif

@@ -1,7 +1,6 @@
 /* `collctl plan`: what a daemon would do for a call. It links the daemon's own planner, so the
  * answer cannot drift from what the daemon does. */
-#ifndef COLLCTL_PLAN_H
-#define COLLCTL_PLAN_H
+#pragma once
 
 #include "daemon/algo/cost.h"
 #include "daemon/config/load.h"
@@ -40,5 +39,3 @@ void plan_query_print_help(FILE *out);
 /* plan_print.c; for people, long lists are cut short. */
 void plan_report_print(const struct plan_report *answer, const struct plan_query *query);
 void plan_report_print_json(const struct plan_report *answer, const struct plan_query *query);
-
-#endif

@@ -1,6 +1,5 @@
 /* Columns that are as wide as what is in them. */
-#ifndef COLLCTL_TABLE_H
-#define COLLCTL_TABLE_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -19,5 +18,3 @@ void table_add_bytes(struct table *table, uint64_t bytes);
 void table_add_ranks(struct table *table, const uint32_t *ranks, size_t count);
 /* Frees it too. */
 void table_print(struct table *table);
-
-#endif

@@ -1,7 +1,6 @@
 /* The daemon's end of a rank's shared queue (proto/queue.h). This folder runs on the group's
  * worker, but for making and freeing a queue. */
-#ifndef CLIENTS_QUEUE_QUEUE_H
-#define CLIENTS_QUEUE_QUEUE_H
+#pragma once
 
 #include "daemon/clients/memory.h"
 #include "daemon/context/attachment.h"
@@ -66,5 +65,3 @@ void ready_watch(struct queue *queue, struct queue_call *call);
 /* After its EVENT_DONE, so that a failure shows before it releases a stream. */
 void ready_finish(struct queue_call *call);
 void ready_stop(struct queue *queue);
-
-#endif

@@ -3,8 +3,7 @@
  * One thread loads the driver, opens GPUs and maps clients' memory. Workers launch and poll jobs on
  * streams that they all share. No stream ever waits for another, or for a client: the executor
  * starts a job once those before it have finished. */
-#ifndef DEVICE_CUDA_GPU_H
-#define DEVICE_CUDA_GPU_H
+#pragma once
 
 #include "daemon/device/cuda/gpus.h"
 #include "daemon/device/cuda/kernel_args.h"
@@ -94,5 +93,3 @@ uint32_t launch_stream(const struct gpu *gpu, const struct job *job);
 /* Even if this fails, some of the job may be on the stream. */
 bool launch_job(struct gpu *gpu, const struct job *job, uint32_t stream, struct text *why);
 uint64_t pass_bytes(const struct pass *pass, uint32_t operand);
-
-#endif

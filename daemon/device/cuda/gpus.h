@@ -1,7 +1,6 @@
 /* This host's CUDA GPUs. The driver is loaded when a client first asks for a GPU, and a GPU gets
  * its context when it is first used. GPU i is place 1 + i on every worker. */
-#ifndef DEVICE_CUDA_GPUS_H
-#define DEVICE_CUDA_GPUS_H
+#pragma once
 
 #include "daemon/loop/worker.h"
 #include "daemon/seam/gpus.h"
@@ -27,6 +26,4 @@ static inline void gpus_free(struct gpus *gpus)
 {
     (void)gpus;
 }
-#endif
-
 #endif

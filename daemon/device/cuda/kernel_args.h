@@ -1,6 +1,5 @@
 /* What the daemon and its GPU kernels agree on. kernel_launch.h fills it in from a pass. */
-#ifndef DEVICE_CUDA_KERNEL_ARGS_H
-#define DEVICE_CUDA_KERNEL_ARGS_H
+#pragma once
 
 #include <stdint.h>
 
@@ -35,5 +34,3 @@ struct kernel_args {
     uint32_t wide[KERNEL_OPERANDS_MAX / 32]; /* a bit for each operand that is f32, not narrow */
     uint64_t addresses[KERNEL_OPERANDS_MAX]; /* the sources, then the targets */
 };
-
-#endif

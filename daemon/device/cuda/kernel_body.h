@@ -4,8 +4,7 @@
  *
  * The operator is chosen once per packet and source. That branch is the same for all threads, and
  * keeps the image, which holds each kernel for each architecture, small. */
-#ifndef DEVICE_CUDA_KERNEL_BODY_H
-#define DEVICE_CUDA_KERNEL_BODY_H
+#pragma once
 
 #include "daemon/device/cuda/kernel_args.h"
 #include "daemon/device/cuda/kernel_lane.h"
@@ -181,5 +180,3 @@ KERNEL_INLINE void kernel_body(const struct kernel_args *args, uint64_t thread, 
     for (uint64_t i = thread; i < args->count - in_packets; i += threads)
         reduce_at(args, i < args->head ? i : i + in_packets, 1, kernel, single);
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* The arithmetic of one element, for nvcc and for a C compiler alike. It follows the host kernels
  * bit for bit, and needs subnormals, exact division and no contraction. Callers pass the type as a
  * constant, which leaves only its own case. */
-#ifndef DEVICE_CUDA_KERNEL_LANE_H
-#define DEVICE_CUDA_KERNEL_LANE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -179,5 +178,3 @@ KERNEL_INLINE lane lane_divide(lane sum, unsigned type, uint32_t divisor)
     lane quotient = type_size(type) == 8 ? magnitude / divisor : (uint32_t)magnitude / divisor;
     return negative ? 0 - quotient : quotient;
 }
-
-#endif

@@ -4,8 +4,7 @@
  *     cuda->LaunchKernel(functions[launch.kernel], launch.blocks, 1, 1, KERNEL_BLOCK_THREADS, 1, 1,
  *                        0, stream, parameters, NULL);
  */
-#ifndef DEVICE_CUDA_KERNEL_LAUNCH_H
-#define DEVICE_CUDA_KERNEL_LAUNCH_H
+#pragma once
 
 #include "daemon/device/cuda/kernel_args.h"
 #include "daemon/seam/device.h"
@@ -23,5 +22,3 @@ struct kernel_launch {
  * the reason if they are too many, or if one that is reduced is not aligned to its elements. */
 bool kernel_launch_prepare(struct kernel_launch *launch, const struct pass *pass,
                            unsigned multiprocessors, struct text *why);
-
-#endif

@@ -1,6 +1,5 @@
 /* One worker's side of the GPUs: its handles to them, and the jobs that it has on their streams. */
-#ifndef DEVICE_CUDA_RUNNER_H
-#define DEVICE_CUDA_RUNNER_H
+#pragma once
 
 #include "daemon/device/cuda/gpu.h"
 
@@ -63,5 +62,3 @@ void handle_submit(struct handle *handle, struct job *job);
 bool bounces_init(struct gpu *gpu, struct text *why);
 void bounces_fini(struct gpu *gpu);
 void bounce_submit(struct runner *runner, struct job *move);
-
-#endif

@@ -1,7 +1,6 @@
 /* The host's processors as a device. Short passes run at once; longer ones are dealt out to the
  * workers, which serve groups in turn, by weight. */
-#ifndef DEVICE_HOST_HOST_H
-#define DEVICE_HOST_HOST_H
+#pragma once
 
 #include "daemon/loop/worker.h"
 #include "proto/kernels/kernels.h"
@@ -13,5 +12,3 @@ struct host_device *host_device_new(struct worker *workers, uint32_t count, kern
 /* After they have stopped. */
 void host_device_free(struct host_device *host);
 struct device *host_device_handle(struct host_device *host, uint32_t worker);
-
-#endif

@@ -1,6 +1,5 @@
 /* NCCL, loaded at run time. */
-#ifndef DEVICE_NCCL_LIBRARY_H
-#define DEVICE_NCCL_LIBRARY_H
+#pragma once
 
 #include <nccl.h>
 #include <stdbool.h>
@@ -24,5 +23,3 @@ struct nccl {
 const struct nccl *nccl_library(struct text *why);
 /* Whether `result` is success, or on its way to it. If not, sets `why`. */
 bool nccl_check(ncclResult_t result, const char *call, struct text *why);
-
-#endif

@@ -1,7 +1,6 @@
 /* NCCL behind seam/offload.h. One thread, started on first use, makes every call into it,
  * and none of those calls blocks. */
-#ifndef DEVICE_NCCL_NCCL_H
-#define DEVICE_NCCL_NCCL_H
+#pragma once
 
 #include "daemon/loop/worker.h"
 #include "daemon/seam/gpus.h"
@@ -47,6 +46,4 @@ static inline bool nccl_engine_check(struct text *why)
     text_set(why, "gpu_engine is nccl, but this daemon was built without nccl.h");
     return false;
 }
-#endif
-
 #endif

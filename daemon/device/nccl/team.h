@@ -1,6 +1,5 @@
 /* A team's communicators, on the NCCL thread. */
-#ifndef DEVICE_NCCL_TEAM_H
-#define DEVICE_NCCL_TEAM_H
+#pragma once
 
 #include "daemon/device/cuda/gpu.h"
 #include "daemon/device/nccl/library.h"
@@ -49,5 +48,3 @@ enum team_progress { TEAM_WAITS, TEAM_MOVED, TEAM_JOB_DONE, TEAM_JOB_FAILED };
 
 /* Takes the oldest job, or with NULL only the abort, as far as it goes without blocking. */
 enum team_progress team_advance(struct team *team, struct offload_job *job, bool aborts);
-
-#endif

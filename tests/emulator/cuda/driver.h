@@ -1,7 +1,6 @@
 /* The emulated CUDA driver's insides; docs/emulator.md has its rules. One lock covers everything,
  * and one thread does the work of every stream. */
-#ifndef TESTS_SUPPORT_CUDA_DRIVER_H
-#define TESTS_SUPPORT_CUDA_DRIVER_H
+#pragma once
 
 #include <cuda.h>
 #include <pthread.h>
@@ -58,5 +57,3 @@ bool gpus_are_linked(int a, int b);
 bool gpus_claim_link(int a, int b);
 CUcontext context_current(void);
 CUcontext context_check(CUcontext context);
-
-#endif

@@ -1,6 +1,5 @@
 /* The daemon's kernels, compiled for the CPU from the body that nvcc compiles. */
-#ifndef TESTS_SUPPORT_CUDA_KERNELS_H
-#define TESTS_SUPPORT_CUDA_KERNELS_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -11,5 +10,3 @@
 
 /* Runs every thread. Returns false if one made a misaligned access. */
 bool kernel_emulate(unsigned kernel, const struct kernel_args *args, uint64_t threads);
-
-#endif

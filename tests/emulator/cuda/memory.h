@@ -1,8 +1,7 @@
 /* The address space. Device addresses lie in a range that faults on the CPU; their bytes are in
  * memfds, mapped at the same offsets of a second range. Every byte there is stored XOR the poison,
  * so that new memory reads as poison without being touched. */
-#ifndef TESTS_SUPPORT_CUDA_MEMORY_H
-#define TESTS_SUPPORT_CUDA_MEMORY_H
+#pragma once
 
 #include "tests/emulator/cuda/queue.h"
 
@@ -74,5 +73,3 @@ CUresult region_quiesce(const struct region *region);
 
 /* Poisons the process unless `context` may touch all of `span`. */
 CUresult memory_view(struct view *view, CUcontext context, struct span span, unsigned access);
-
-#endif

@@ -1,6 +1,5 @@
 /* Streams, and the one list that holds the work of them all, oldest first. */
-#ifndef TESTS_SUPPORT_CUDA_QUEUE_H
-#define TESTS_SUPPORT_CUDA_QUEUE_H
+#pragma once
 
 #include "tests/emulator/cuda/driver.h"
 
@@ -52,5 +51,3 @@ bool queue_uses(struct span span);
 /* The stream that a handle means, which must be in the current context to take work. */
 CUresult stream_for_work(CUstream *stream);
 CUresult capture_check_unsafe_call(void);
-
-#endif

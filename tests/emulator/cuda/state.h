@@ -1,7 +1,6 @@
 /* What the emulated driver shows to a test: the file named by EMULATOR_STATE. Here a GPU's number
  * is the last byte of its UUID, and not a process's ordinal. */
-#ifndef TESTS_SUPPORT_CUDA_STATE_H
-#define TESTS_SUPPORT_CUDA_STATE_H
+#pragma once
 
 #include <stdint.h>
 #include <sys/types.h>
@@ -61,5 +60,3 @@ static inline int emulator_process_count(const struct emulator *emulator)
     int count = emulator->count;
     return count < EMULATOR_PROCESSES_MAX ? count : EMULATOR_PROCESSES_MAX;
 }
-
-#endif

@@ -4,8 +4,7 @@
  * Each communicator has a thread that finishes its calls a little later, as NCCL does when it must
  * not block. An operation is a download, a wait on the stream, and an upload; in between, the
  * thread meets the other ranks in shared memory. */
-#ifndef TESTS_SUPPORT_NCCL_COMM_H
-#define TESTS_SUPPORT_NCCL_COMM_H
+#pragma once
 
 #include <cuda.h>
 #include <nccl.h>
@@ -72,5 +71,3 @@ size_t element_bytes(ncclDataType_t type);
 void *comm_run(void *argument);
 /* Computes this rank's output from every rank's input. */
 void compute(const struct ncclComm *comm, const struct signature *signature, char *out);
-
-#endif

@@ -1,7 +1,6 @@
 /* What the ranks of collctl selftest run. Each prints what it measures, and complains if it fails.
  */
-#ifndef COLLCTL_SELFTEST_CHECKS_H
-#define COLLCTL_SELFTEST_CHECKS_H
+#pragma once
 
 #include "tools/collctl/bench.h"
 
@@ -22,5 +21,3 @@ bool check_nccl(struct bench *bench, bool quick);
 /* Why that check cannot run here, or NULL. */
 const char *nccl_obstacle(void);
 bool check_speed(struct bench *bench, bool quick);
-
-#endif
