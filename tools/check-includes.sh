@@ -3,31 +3,66 @@
 cd "$(dirname "$0")/.." || exit 1
 status=0
 
+includes() {
+    grep -rnE '^ *# *include *[<"]' --include='*.[ch]' --include='*.cu' --include='*.cc' \
+        --include='*.cpp' "$@"
+}
+
 # Usage: forbid PATTERN FOLDER...
 forbid() {
     pattern=$1
     shift
-    if grep -rnE "^ *# *include *[<\"]($pattern)" --include='*.[ch]' --include='*.cu' \
-        --include='*.cc' --include='*.cpp' "$@"; then
+    if includes "$@" | grep -E "include *[<\"]($pattern)"; then
         echo "^ $* may not include that" >&2
         status=1
     fi
 }
 
-outer='daemon/(loop|net|link|device|service)/|daemon/[a-z_]*\.h'
-io='uv\.h|grpc/|cuda|nccl|ucp/|openssl/|proto/rpc/|proto/clock\.h'
-forbid "daemon/(algo|core)/|$outer|$io" daemon/base
-forbid "daemon/core/|$outer|$io" daemon/algo
-forbid "daemon/diagnosis/|$outer|$io" daemon/core
-forbid "$outer|$io" daemon/diagnosis
-forbid 'daemon/(link|device|service)/' daemon/loop daemon/net
-forbid 'daemon/(device|service)/' daemon/link
-forbid 'daemon/(link|service)/' daemon/device
-forbid 'daemon/(link|device)/' daemon/service
+# Usage: layer FOLDER PATTERN
+# Within daemon/, the folder may include only itself and the folders that match.
+layers=
+layer() {
+    layers="$layers $1"
+    if includes "$1" | grep '"daemon/' | grep -vE "\"($1|daemon/($2))/"; then
+        echo "^ $1 may include only daemon/($2)" >&2
+        status=1
+    fi
+}
+
+seams='base|algo|seam'
+core="$seams|exec|core"
+layer daemon/base base
+layer daemon/algo base
+layer daemon/config 'base|algo'
+layer daemon/forming 'base|algo'
+layer daemon/seam 'base|algo'
+layer daemon/exec "$seams"
+layer daemon/core "$seams|exec"
+layer daemon/diagnosis "$core"
+layer daemon/loop "$core"
+layer daemon/net "$seams|loop"
+layer daemon/link "$core|loop|net"
+layer daemon/device "$core|loop"
+context="$core|config|loop|link|forming|context"
+layer daemon/context "$context"
+layer daemon/clients "$context"
+layer daemon/inspect "$context|diagnosis"
+layer daemon/api "$context|diagnosis|clients|inspect"
+layer daemon/process '[a-z]+'
+for folder in daemon/*/; do
+    case "$layers " in
+    *" ${folder%/} "*) ;;
+    *) echo "$folder has no place in $0" >&2 && status=1 ;;
+    esac
+done
+
+# These are told the time and do no I/O, so that the simulator can run them.
+forbid 'uv\.h|grpc/|cuda|nccl|ucp/|openssl/|proto/cuda/|proto/rpc/rpc\.h|proto/support/clock\.h' \
+    daemon/algo daemon/forming daemon/seam daemon/exec daemon/core daemon/diagnosis
+forbid 'uv\.h|proto/rpc/' client daemon/base
 forbid 'daemon/' client proto
-forbid 'daemon/([d-z]|api|cl|cont|core)' tools
+layer tools 'base|algo|config'
 forbid 'client/|tools/|tests/' daemon proto
 forbid 'tests/' client tools
-forbid 'uv\.h|proto/rpc/' client
-forbid 'grpc/' client daemon tools tests proto/*.[ch]
+forbid 'grpc/' client daemon tools tests proto/*.[ch] proto/support proto/cuda
 exit $status
