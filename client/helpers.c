@@ -18,7 +18,7 @@ static bool all_attended(const void *subject)
 
 static void doze(colld_client *client)
 {
-    uint64_t until = clock_now() + DOZE_NS;
+    uint64_t until = clock_monotonic() + DOZE_NS;
     pthread_cond_clockwait(
         &client->helpers.work, &client->lock, CLOCK_MONOTONIC,
         &(struct timespec){(time_t)(until / 1000000000), (long)(until % 1000000000)});

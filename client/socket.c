@@ -6,6 +6,7 @@
 
 #include "client/client.h"
 #include "proto/support/clock.h"
+#include "proto/support/descriptor.h"
 
 #define REPLY_MAX_BYTES (1U << 20)
 /* How long the rest of a message may take once it has begun, and the daemon to take a request. */
@@ -22,13 +23,17 @@ uint64_t client_next_id(colld_client *client)
 /* Returns what the socket is ready for; zero after the timeout. */
 static int await_socket(const colld_client *client, short events, int timeout_ms)
 {
-    uint64_t deadline = clock_now() + (uint64_t)timeout_ms * 1000000;
     struct pollfd socket = {.fd = client->fd, .events = events};
-    while (poll(&socket, 1, timeout_ms) < 0 && errno == EINTR) {
-        uint64_t now = clock_now();
-        timeout_ms = now < deadline ? (int)((deadline - now) / 1000000) : 0;
+    uint64_t left = (uint64_t)timeout_ms * 1000000;
+    for (;;) {
+        uint64_t step = left < SILENCE_STEP_MAX ? left : SILENCE_STEP_MAX;
+        uint64_t start = clock_now();
+        int ready = poll(&socket, 1, (int)((step + 999999) / 1000000));
+        if (ready > 0 || (ready < 0 && errno != EINTR) || (ready == 0 && !left))
+            return socket.revents;
+        uint64_t elapsed = clock_now() - start;
+        left -= elapsed < step ? elapsed : step;
     }
-    return socket.revents;
 }
 
 static bool write_all(colld_client *client, const uint8_t *data, size_t bytes)
@@ -73,8 +78,11 @@ void client_send(colld_client *client, Request *request, struct question *questi
 static void take_fds(struct msghdr *header, int fds[REPLY_FDS_MAX])
 {
     const struct cmsghdr *control = CMSG_FIRSTHDR(header);
-    if (control && control->cmsg_level == SOL_SOCKET && control->cmsg_type == SCM_RIGHTS)
-        memcpy(fds, CMSG_DATA(control), control->cmsg_len - CMSG_LEN(0));
+    if (!control || control->cmsg_level != SOL_SOCKET || control->cmsg_type != SCM_RIGHTS)
+        return;
+    memcpy(fds, CMSG_DATA(control), control->cmsg_len - CMSG_LEN(0));
+    for (size_t i = 0; i < REPLY_FDS_MAX; i++)
+        fds[i] = descriptor_lift(fds[i]);
 }
 
 static bool read_all(colld_client *client, void *data, size_t bytes, int fds[REPLY_FDS_MAX])

@@ -3,14 +3,19 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/base/util.h"
 #include "daemon/config/print.h"
+#include "daemon/loop/log_writer.h"
 #include "daemon/process/daemon.h"
 #include "daemon/process/ports.h"
 #include "proto/rpc/log.h"
+#include "proto/support/clock.h"
+#include "proto/support/descriptor.h"
 #include "proto/support/sibling.h"
 #include "proto/version.h"
 
 #define EXIT_USAGE 2
+#define PAUSE_COUNTED_MAX (500 * MILLISECOND)
 
 static void print_help(void)
 {
@@ -56,6 +61,22 @@ static int refuse(const char *why)
     return EXIT_USAGE;
 }
 
+static int serve(struct loaded_config *loaded)
+{
+    log_set_level(loaded->config.log_level);
+    rpc_log_errors_only();
+    int error = clock_skip_pauses(min_u64(loaded->config.peer_timeout / 4, PAUSE_COUNTED_MAX))
+                    ?: log_writer_start();
+    if (error) {
+        log_error("cannot start a thread: %s", strerror(error));
+        return EXIT_FAILURE;
+    }
+    rpc_log_to(log_for_grpc);
+    int status = daemon_run(loaded);
+    log_flush();
+    return status;
+}
+
 static int run(const char *path, const struct setting_flags *flags, bool only_checks)
 {
     struct loaded_config loaded;
@@ -68,10 +89,7 @@ static int run(const char *path, const struct setting_flags *flags, bool only_ch
         config_print_values(&loaded);
         status = finish_printing();
     } else {
-        log_set_level(loaded.config.log_level);
-        rpc_log_errors_only();
-        rpc_log_to(log_for_grpc);
-        status = daemon_run(&loaded);
+        status = serve(&loaded);
     }
     config_unload(&loaded);
     return status;
@@ -88,6 +106,7 @@ int main(int argc, char **argv)
                          {NULL}};
     struct setting_flags flags;
     struct text why;
+    descriptor_hold_standard();
     log_detect_journal();
     if (argc > 1 && strcmp(argv[1], "plan") == 0)
         return run_collctl(argv);

@@ -219,7 +219,7 @@ static void pause_watcher(struct cuda_client *cuda, bool briefly)
         pthread_mutex_lock(&cuda->lock);
         return;
     }
-    uint64_t until = clock_now() + NAP_NS;
+    uint64_t until = clock_monotonic() + NAP_NS;
     struct timespec time = {(time_t)(until / 1000000000), (long)(until % 1000000000)};
     pthread_cond_clockwait(&cuda->watch, &cuda->lock, CLOCK_MONOTONIC, &time);
 }

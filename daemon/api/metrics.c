@@ -6,6 +6,7 @@
 #include "daemon/base/util.h"
 #include "daemon/diagnosis/listing.h"
 #include "daemon/inspect/snapshot.h"
+#include "daemon/loop/log_writer.h"
 #include "proto/operator.pb-c.h"
 #include "proto/support/clock.h"
 
@@ -64,6 +65,10 @@ static void print_totals(FILE *out, const struct api *api)
         {"calls_total", "Calls that have ended.", (double)context_calls(api->context)},
         {"quota_refusals_total", "Times that a quota said no.",
          (double)api->context->quotas.refusals},
+        {"log_dropped_lines_total", "Log lines that standard error did not take.",
+         (double)log_writer_dropped()},
+        {"log_suppressed_lines_total", "Log lines past the limit of their kind.",
+         (double)log_writer_suppressed()},
         {"links", "Open data links to other daemons.", (double)links.links},
         {"link_sent_bytes_total", "Sent on data links, with framing.", (double)links.bytes_sent},
         {"link_received_bytes_total", "Received on data links, with framing.",

@@ -10,10 +10,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proto/support/text.h"
-
 static _Atomic enum log_level threshold = LOG_LEVEL_INFO;
 static bool to_journal;
+static const struct log_sink *current_sink;
 
 /* The variable may be inherited by a process whose standard error leads elsewhere. */
 void log_detect_journal(void)
@@ -32,18 +31,47 @@ void log_set_level(enum log_level level)
     threshold = level;
 }
 
-void log_write(enum log_level level, const char *format, ...)
+void log_set_sink(const struct log_sink *sink)
+{
+    current_sink = sink;
+}
+
+void log_format(enum log_level level, char *message, char line[LOG_LINE_MAX])
 {
     static const char *const labels[] = {
         "colld: error: ", "colld: warning: ", "colld: ", "colld: debug: "};
     static const char *const priorities[] = {"<3>", "<4>", "<6>", "<7>"};
+    text_clean(message);
+    snprintf(line, LOG_LINE_MAX, "%s%s\n", (to_journal ? priorities : labels)[level], message);
+}
+
+void log_write_at(const char *place, enum log_level level, const char *format, ...)
+{
     if (level > threshold)
         return;
-    struct text line = {0};
+    struct text message = {0};
     va_list args;
     va_start(args, format);
-    text_vadd(&line, format, args);
+    text_vadd(&message, format, args);
     va_end(args);
-    text_clean(line.chars);
-    fprintf(stderr, "%s%s\n", (to_journal ? priorities : labels)[level], line.chars);
+    if (current_sink) {
+        current_sink->take(level, place, &message);
+        return;
+    }
+    char line[LOG_LINE_MAX];
+    log_format(level, message.chars, line);
+    fputs(line, stderr);
+}
+
+void log_flush(void)
+{
+    if (current_sink)
+        current_sink->flush();
+}
+
+void log_fatal(const char *what)
+{
+    log_error("cannot go on: %s", what);
+    log_flush();
+    abort();
 }

@@ -9,10 +9,8 @@
 
 static void *checked(void *memory)
 {
-    if (!memory) {
-        log_error("out of memory");
-        abort();
-    }
+    if (!memory)
+        log_fatal("out of memory");
     return memory;
 }
 
@@ -62,10 +60,8 @@ void random_bytes(void *out, size_t bytes)
     do
         got = getrandom(out, bytes, 0);
     while (got < 0 && errno == EINTR);
-    if (got != (ssize_t)bytes) {
-        log_error("getrandom: %s", strerror(errno));
-        abort();
-    }
+    if (got != (ssize_t)bytes)
+        log_fatal("the kernel gives no random bytes");
 }
 
 uint64_t hash_bytes(const void *data, size_t bytes)

@@ -126,14 +126,11 @@ static const char *parse_chunk(void *field, const char *value)
 
 static const char *parse_workers(void *field, const char *value)
 {
-    uint64_t count = 1;
-    cpu_set_t allowed;
-    if (strcasecmp(value, "auto") != 0) {
-        if (!parse_number(value, &count) || count < 1 || count > WORKERS_MAX)
-            return "auto, or 1 to 64";
-    } else if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) {
-        count = min_u64((uint64_t)CPU_COUNT(&allowed), AUTO_WORKERS_MAX);
-    }
+    uint64_t count;
+    if (strcasecmp(value, "auto") == 0)
+        count = min_u64(cpu_usable(), AUTO_WORKERS_MAX);
+    else if (!parse_number(value, &count) || count < 1 || count > WORKERS_MAX)
+        return "auto, or 1 to 64";
     *(uint32_t *)field = (uint32_t)count;
     return NULL;
 }
@@ -272,7 +269,8 @@ static const struct setting settings[] = {
     {"stall_warning", "TIME", "30s", AT(stall_warning), parse_stall_warning,
      "How long a call may wait before the daemon logs why. With 0 it never does."},
     {"workers", "N", "auto", AT(workers), parse_workers,
-     "Threads that run collectives. The default is one per usable CPU, up to 8."},
+     "Threads that run collectives. The default is one per usable CPU, within the cgroup's "
+     "limit, up to 8."},
     {"affinity", "LIST", "none", AT(affinity), parse_affinity,
      "CPUs to pin the workers to, one each in turn, such as 0-3,8."},
     {"spin", "TIME", "200us", AT(spin), parse_spin,

@@ -2,7 +2,12 @@
 #include <stdlib.h>
 
 #include "daemon/context/attachment.h"
-#include "proto/support/clock.h"
+#include "proto/support/timer.h"
+
+struct timer_handle {
+    uv_timer_t uv;
+    uint64_t at;
+};
 
 static uint64_t now(struct forming *forming)
 {
@@ -25,6 +30,8 @@ static void stop_timer(struct timer *timer)
 static void on_timer(uv_timer_t *handle)
 {
     struct timer *timer = handle->data;
+    if (timer_is_early(handle, on_timer, container_of(handle, struct timer_handle, uv)->at))
+        return;
     stop_timer(timer);
     timer->fired(timer);
 }
@@ -34,10 +41,11 @@ static void set_timer(struct forming *forming, struct timer *timer, uint64_t at)
     stop_timer(timer);
     if (at == NEVER)
         return;
-    uv_timer_t *handle = timer->handle = xmalloc(sizeof(*handle));
-    uv_timer_init(context_of(forming)->loop, handle);
-    handle->data = timer;
-    uv_timer_start(handle, on_timer, div_up(at - min_u64(at, clock_now()), MILLISECOND), 0);
+    struct timer_handle *handle = timer->handle = xmalloc(sizeof(*handle));
+    uv_timer_init(context_of(forming)->loop, &handle->uv);
+    handle->uv.data = timer;
+    handle->at = at;
+    timer_start_until(&handle->uv, on_timer, at);
 }
 
 static uint64_t draw(struct forming *forming)

@@ -164,5 +164,6 @@ void link_on_arrival(struct task *task)
         connection_attach(&link->connection, &hub->worker->loop, arrival->stream);
         link_open(link);
     }
+    hub->mesh->arriving--;
     free(arrival);
 }

@@ -31,8 +31,11 @@ static const char *check(struct listener *listener, const void *greeting, const 
     link_prove(mesh->self->link_key, greeting, &hello, proof);
     if (CRYPTO_memcmp(proof, hello.proof, sizeof(proof)) != 0)
         return "it does not have this daemon's link key";
-    if (hello.to_worker >= mesh->hub_count || hello.index > CHANNELS_MAX)
+    if (hello.to_worker >= mesh->hub_count || hello.from_worker >= WORKERS_MAX ||
+        hello.index > CHANNELS_MAX)
         return "it asks for a link that does not exist";
+    if (mesh_totals(mesh).links + mesh->arriving >= listener_descriptor_share(2))
+        return "links have half of the descriptors; raise `ulimit -n`";
     return NULL;
 }
 
@@ -42,6 +45,7 @@ static void admit(struct listener *listener, struct stream *stream, const void *
     memcpy(&arrival->hello, answer, sizeof(arrival->hello));
     arrival->hub = &container_of(listener, struct mesh, listener)->hubs[arrival->hello.to_worker];
     arrival->stream = stream;
+    arrival->hub->mesh->arriving++;
     mailbox_post(&arrival->hub->worker->mailbox, &arrival->task, link_on_arrival);
 }
 

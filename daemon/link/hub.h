@@ -9,7 +9,7 @@ struct hub {
     alignas(64) struct network network;
     struct mesh *mesh;
     struct worker *worker;
-    struct list links, dirty; /* the latter have something to write */
+    struct list links, dirty; /* the latter have something to write or to read */
     struct map by_name;
     struct poller flusher;
     uv_timer_t tick;

@@ -12,6 +12,8 @@
 #include "proto/support/clock.h"
 
 #define READS_PER_TURN 4
+/* Enough for all that a socket holds, since a read takes at least a KiB. */
+#define READS_AT_THE_END 65536
 #define PINGS_PER_TIMEOUT 5
 
 static struct link *link_of(struct wire *wire)
@@ -119,9 +121,15 @@ void link_fail(struct link *link)
     hub_links_changed(hub);
 }
 
+/* Polling will not announce it, so the link stays dirty, and each flush reads some more. */
+static bool holds_input(const struct link *link)
+{
+    return link->state >= LINK_OPEN && link->connection.stream->holds_input;
+}
+
 void link_mark_dirty(struct link *link)
 {
-    if (!link->blocked && list_empty(&link->dirty_node))
+    if ((!link->blocked || holds_input(link)) && list_empty(&link->dirty_node))
         list_push(&link->hub->dirty, &link->dirty_node);
 }
 
@@ -129,13 +137,13 @@ void link_mark_dirty(struct link *link)
 static bool read_some(struct link *link, int reads)
 {
     enum wire_result result = WIRE_MORE;
-    while (result == WIRE_MORE && (reads-- > 0 || link->connection.stream->holds_input))
+    while (result == WIRE_MORE && reads-- > 0)
         result = wire_read(&link->wire);
     if (result == WIRE_FAILED) {
         link_fail(link);
         return false;
     }
-    if (wire_has_output(&link->wire))
+    if (wire_has_output(&link->wire) || holds_input(link))
         link_mark_dirty(link);
     return true;
 }
@@ -147,7 +155,7 @@ static void on_event(uv_poll_t *poll, int status, int events)
     if (status < 0) {
         /* What the peer wrote before the error still counts. */
         wire_set_failure(&link->wire, "the connection was reset");
-        if (read_some(link, INT_MAX))
+        if (read_some(link, READS_AT_THE_END))
             link_fail(link);
         return;
     }
@@ -202,20 +210,15 @@ static void say_goodbye(struct link *link)
     }
 }
 
-void link_flush(struct link *link)
+static void write_some(struct link *link)
 {
-    if (link->state != LINK_OPEN) {
-        list_remove(&link->dirty_node);
-        if (link->state == LINK_WAITING)
-            link_dial(link);
-        return;
-    }
     enum wire_result result = wire_write(&link->wire);
     if (result == WIRE_MORE)
         return;
-    list_remove(&link->dirty_node);
+    if (!holds_input(link))
+        list_remove(&link->dirty_node);
     if (result == WIRE_FAILED) {
-        if (read_some(link, INT_MAX))
+        if (read_some(link, READS_AT_THE_END))
             link_fail(link);
     } else if (result == WIRE_BLOCKED) {
         link->blocked = true;
@@ -225,7 +228,20 @@ void link_flush(struct link *link)
     }
 }
 
-/* If this daemon was the one that stood still, the peer's pings are waiting in the socket. */
+void link_flush(struct link *link)
+{
+    if (holds_input(link) && !read_some(link, READS_PER_TURN))
+        return;
+    if (link->state == LINK_OPEN) {
+        write_some(link);
+    } else if (!holds_input(link)) {
+        list_remove(&link->dirty_node);
+        if (link->state == LINK_WAITING)
+            link_dial(link);
+    }
+}
+
+/* If this worker was the one that stood still, the peer's pings are waiting in the socket. */
 static bool has_unread(const struct link *link)
 {
     return link->connection.stream &&

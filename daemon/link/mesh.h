@@ -14,6 +14,7 @@ struct mesh {
     struct listener listener; /* its `tls` serves for dialling too */
     struct ucx *ucx;          /* set before it listens, if links move to UCX once they are open */
 
+    _Atomic uint32_t arriving; /* accepted, and on their way to a hub */
     uint32_t hubs_open;
     void (*closed)(struct mesh *mesh);
     uint32_t hub_count;

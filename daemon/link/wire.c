@@ -9,7 +9,6 @@
 /* Among chunks, read little past a header, because what follows it has to be copied. */
 #define READ_AHEAD_CHUNKS 1024
 #define READ_AHEAD_MESSAGES (64U << 10)
-#define CREDITS_MAX (1U << 22)
 
 struct credit {
     struct map_node by_tag;
@@ -225,7 +224,7 @@ static bool accept_credit(struct wire *wire, const struct frame_tag *tag)
         fair_push(&wire->ready, &send->share, tag->bytes);
         return true;
     }
-    if (wire->credits.count >= CREDITS_MAX)
+    if (wire->credits.count >= WIRE_CREDITS_MAX)
         return false;
     struct credit *credit = list_empty(&wire->spare_credits)
                                 ? xmalloc(sizeof(*credit))
@@ -333,7 +332,12 @@ enum wire_result wire_read(struct wire *wire)
     if (landed)
         chunk_advance(wire, landed);
     wire->in.end += (size_t)got - landed;
+    size_t backlog = buffer_size(&wire->out);
     if (!parse(wire))
         return WIRE_FAILED;
+    if (buffer_size(&wire->out) > max_u64(backlog, WIRE_BACKLOG_MAX)) {
+        wire_set_failure(wire, "it asks for more and more, and does not read the answers");
+        return WIRE_FAILED;
+    }
     return (size_t)got == direct + ahead ? WIRE_MORE : WIRE_IDLE;
 }

@@ -10,6 +10,11 @@
 #include "daemon/base/buffer.h"
 #include "daemon/seam/network.h"
 
+/* What a peer can make a wire hold: credits that no send has used, and answers that it has not
+ * read. Past either, the wire fails. */
+#define WIRE_CREDITS_MAX (1U << 22)
+#define WIRE_BACKLOG_MAX (256U << 20)
+
 struct wire;
 
 struct wire_hooks {

@@ -4,12 +4,15 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "daemon/base/log.h"
 #include "daemon/base/util.h"
 #include "daemon/net/connection.h"
+#include "proto/support/timer.h"
 
-#define COMPLAINTS_PER_MINUTE 100
+/* A limit above this is a container's way of saying none. */
+#define DESCRIPTORS_MAX (1U << 20)
 /* A dialler sends this much of its answer unasked, and may then find that it needs no connection.
  */
 #define OPENING_BYTES 8
@@ -21,6 +24,7 @@ struct handshake {
     struct connection connection;
     struct address from;
     uv_timer_t timer;
+    uint64_t deadline;
     size_t answered;
     alignas(8) uint8_t greeting[LISTENER_MESSAGE_MAX], answer[LISTENER_MESSAGE_MAX];
 };
@@ -39,24 +43,12 @@ static struct stream *handshake_end(struct handshake *handshake)
     return connection_detach(&handshake->connection);
 }
 
-static void complain(const struct handshake *handshake, const char *reason)
-{
-    struct listener *listener = handshake->listener;
-    uint64_t minute = uv_now(handshake->timer.loop) / 60000;
-    listener->complaints = minute == listener->minute ? listener->complaints + 1 : 1;
-    listener->minute = minute;
-    if (listener->complaints > COMPLAINTS_PER_MINUTE)
-        return;
-    log_warning("dropped a connection to the %s port from %s: %s%s", listener->protocol->port,
-                address_endpoint(&handshake->from).host, reason,
-                listener->complaints == COMPLAINTS_PER_MINUTE ? " (the last such line this minute)"
-                                                              : "");
-}
-
 static void refuse(struct handshake *handshake, const char *reason)
 {
     if (reason)
-        complain(handshake, reason);
+        log_warning("dropped a connection to the %s port from %s: %s",
+                    handshake->listener->protocol->port, address_endpoint(&handshake->from).host,
+                    reason);
     stream_free(handshake_end(handshake));
 }
 
@@ -123,13 +115,22 @@ static void on_established(struct connection *connection, bool succeeded)
 
 static void on_timeout(uv_timer_t *timer)
 {
-    refuse(timer->data, "it did not finish the handshake within peer_timeout");
+    struct handshake *handshake = timer->data;
+    if (!timer_is_early(timer, on_timeout, handshake->deadline))
+        refuse(handshake, "it did not finish the handshake within peer_timeout");
+}
+
+uint32_t listener_descriptor_share(uint32_t parts)
+{
+    struct rlimit limit = {DESCRIPTORS_MAX};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return (uint32_t)div_up(min_u64(limit.rlim_cur, DESCRIPTORS_MAX), parts);
 }
 
 static void on_accepted(struct acceptor *acceptor, int fd)
 {
     struct listener *listener = container_of(acceptor, struct listener, acceptor);
-    if (listener->handshake_count == LISTENER_HANDSHAKES_MAX)
+    if (listener->handshake_count >= min_u64(LISTENER_HANDSHAKES_MAX, listener_descriptor_share(8)))
         refuse(list_first(&listener->handshakes, struct handshake, node), "too many are waiting");
     struct handshake *handshake = xcalloc(1, sizeof(*handshake));
     handshake->listener = listener;
@@ -140,7 +141,8 @@ static void on_accepted(struct acceptor *acceptor, int fd)
     listener->handshake_count++;
     uv_timer_init(acceptor->poll.loop, &handshake->timer);
     handshake->timer.data = handshake;
-    uv_timer_start(&handshake->timer, on_timeout, listener->patience_ms, 0);
+    handshake->deadline = clock_now() + listener->patience_ms * MILLISECOND;
+    timer_start_until(&handshake->timer, on_timeout, handshake->deadline);
 }
 
 bool listener_open(struct listener *listener, uv_loop_t *loop, struct address *address,

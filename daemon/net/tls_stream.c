@@ -234,10 +234,8 @@ struct stream *tls_stream_new(struct tls *tls, int fd, bool dialled)
     SSL *session = tls_session_new(tls);
     BIO *source = BIO_new_socket(fd, BIO_NOCLOSE);
     BIO *sink = sink_method ? BIO_new(sink_method) : NULL;
-    if (!session || !source || !sink) {
-        log_error("out of memory");
-        abort();
-    }
+    if (!session || !source || !sink)
+        log_fatal("out of memory");
     struct tls_stream *made = xmalloc(sizeof(*made));
     *made = (struct tls_stream){.stream = {.kind = &kind, .fd = fd}, .session = session};
     BIO_set_data(sink, &made->records);

@@ -8,17 +8,20 @@
 #include "daemon/base/buffer.h"
 #include "daemon/base/util.h"
 #include "daemon/net/connection.h"
+#include "proto/support/timer.h"
 
 #define PREFACE "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 #define PREFACE_BYTES (sizeof(PREFACE) - 1)
 #define RELAY_BYTES (32U << 10)
-#define CANDIDATES_MAX 8
+#define CANDIDATES_MAX (RESOLVER_ADDRESSES_MAX + 1)
+/* Each takes four descriptors, so those that peers open get half of them. */
+#define ACCEPTED_SHARE 8
 
 struct tunnel {
     struct tunnels *tunnels;
     struct list node;
-    unsigned references; /* its handles, and a lookup */
-    bool closed, heard;
+    unsigned references; /* its handles */
+    bool heard;
 
     int inner; /* our end of the core's socket pair */
     uv_poll_t inner_poll;
@@ -28,15 +31,17 @@ struct tunnel {
     /* If this daemon dialled. */
     struct rpc_channel *channel;
     struct endpoint target;
-    uv_getaddrinfo_t lookup;
+    struct resolver_request lookup;
     uv_timer_t timer;
+    uint64_t deadline; /* for the handshake, and then for the next sign of life */
     struct address candidates[CANDIDATES_MAX];
     size_t candidate_count, tried;
     struct text failures;
 };
 
-static void tunnel_release(struct tunnel *tunnel)
+static void on_handle_closed(uv_handle_t *handle)
 {
+    struct tunnel *tunnel = handle->data;
     if (--tunnel->references)
         return;
     buffer_fini(&tunnel->inbound);
@@ -44,15 +49,11 @@ static void tunnel_release(struct tunnel *tunnel)
     free(tunnel);
 }
 
-static void on_handle_closed(uv_handle_t *handle)
-{
-    tunnel_release(handle->data);
-}
-
 static void tunnel_close(struct tunnel *tunnel)
 {
     bool refused = tunnel->outer.stream && tunnel->outer.stream->refused;
-    tunnel->closed = true;
+    tunnel->tunnels->accepted -= !tunnel->channel;
+    list_remove(&tunnel->lookup.node);
     if (tunnel->channel)
         rpc_channel_ended(tunnel->channel, refused ? RPC_UNAUTHENTICATED : RPC_UNAVAILABLE,
                           tunnel->failures.chars);
@@ -94,6 +95,13 @@ static bool is_welcome(struct tunnel *tunnel, uint8_t first)
     return false;
 }
 
+/* The core pings a peer that it has dialled, and a live one answers. */
+static void note_life(struct tunnel *tunnel)
+{
+    uint64_t patience_ms = max_u64(RPC_PING_MS, tunnel->tunnels->listener.patience_ms);
+    tunnel->deadline = clock_now() + (RPC_PING_MS + patience_ms) * MILLISECOND;
+}
+
 /* Both return false once the tunnel is of no more use. */
 static bool relay_inbound(struct tunnel *tunnel)
 {
@@ -107,6 +115,7 @@ static bool relay_inbound(struct tunnel *tunnel)
             if (!got)
                 return true;
             buffer->end += (size_t)got;
+            note_life(tunnel);
         }
         ssize_t sent = send(tunnel->inner, buffer_data(buffer), buffer_size(buffer), MSG_NOSIGNAL);
         if (sent < 0)
@@ -179,9 +188,19 @@ static struct tunnel *tunnel_new(struct tunnels *tunnels, int inner)
     list_push(&tunnels->all, &tunnel->node);
     uv_timer_init(tunnels->loop, &tunnel->timer);
     uv_poll_init(tunnels->loop, &tunnel->inner_poll, inner);
-    tunnel->timer.data = tunnel->inner_poll.data = tunnel->lookup.data = tunnel;
+    tunnel->timer.data = tunnel->inner_poll.data = tunnel;
+    list_init(&tunnel->lookup.node);
     uv_poll_start(&tunnel->inner_poll, UV_DISCONNECT, on_abandoned);
     return tunnel;
+}
+
+static void on_silence(uv_timer_t *timer)
+{
+    struct tunnel *tunnel = timer->data;
+    if (timer_is_early(timer, on_silence, tunnel->deadline))
+        return;
+    note_failure(tunnel, "it does not answer pings, so it is frozen or cut off");
+    tunnel_close(tunnel);
 }
 
 static void try_next(struct tunnel *tunnel);
@@ -190,7 +209,8 @@ static void on_established(struct connection *outer, bool succeeded)
 {
     struct tunnel *tunnel = container_of(outer, struct tunnel, outer);
     if (succeeded) {
-        uv_timer_stop(&tunnel->timer);
+        note_life(tunnel);
+        timer_start_until(&tunnel->timer, on_silence, tunnel->deadline);
         tunnel->failures = (struct text){0};
         relay(tunnel, 0, false);
         return;
@@ -202,10 +222,13 @@ static void on_established(struct connection *outer, bool succeeded)
         try_next(tunnel);
 }
 
-static void on_silence(uv_timer_t *timer)
+static void on_no_answer(uv_timer_t *timer)
 {
-    note_failure(timer->data, "it did not answer within peer_timeout");
-    try_next(timer->data);
+    struct tunnel *tunnel = timer->data;
+    if (timer_is_early(timer, on_no_answer, tunnel->deadline))
+        return;
+    note_failure(tunnel, "it did not answer within peer_timeout");
+    try_next(tunnel);
 }
 
 static void try_next(struct tunnel *tunnel)
@@ -215,7 +238,8 @@ static void try_next(struct tunnel *tunnel)
     while (tunnel->tried < tunnel->candidate_count) {
         if (connection_dial(&tunnel->outer, tunnel->tunnels->loop,
                             &tunnel->candidates[tunnel->tried++], listener->tls, on_established)) {
-            uv_timer_start(&tunnel->timer, on_silence, listener->patience_ms, 0);
+            tunnel->deadline = clock_now() + listener->patience_ms * MILLISECOND;
+            timer_start_until(&tunnel->timer, on_no_answer, tunnel->deadline);
             return;
         }
         note_failure(tunnel, strerror(errno));
@@ -223,40 +247,27 @@ static void try_next(struct tunnel *tunnel)
     tunnel_close(tunnel);
 }
 
-static void add_candidates(struct tunnel *tunnel, const struct addrinfo *found, bool own_family)
-{
-    for (; found && tunnel->candidate_count < CANDIDATES_MAX; found = found->ai_next) {
-        if ((found->ai_family == tunnel->tunnels->own.any.sa_family) != own_family)
-            continue;
-        struct address *address = &tunnel->candidates[tunnel->candidate_count++];
-        *address = address_from(found->ai_addr);
-        address_set_port(address, tunnel->target.port);
-    }
-}
-
 /* A host's own name often resolves to 127.0.1.1 there, while its daemon listens elsewhere. */
 static void add_self(struct tunnel *tunnel)
 {
     const struct address *own = &tunnel->tunnels->own;
-    if (tunnel->candidate_count && tunnel->candidate_count < CANDIDATES_MAX &&
-        address_is_loopback(tunnel->candidates) && !address_is_wildcard(own) &&
-        address_port(own) == tunnel->target.port)
+    if (tunnel->candidate_count && address_is_loopback(tunnel->candidates) &&
+        !address_is_wildcard(own) && address_port(own) == tunnel->target.port)
         tunnel->candidates[tunnel->candidate_count++] = *own;
 }
 
-static void on_resolved(uv_getaddrinfo_t *lookup, int status, struct addrinfo *found)
+static void on_resolved(struct resolver_request *request, const struct resolution *found)
 {
-    struct tunnel *tunnel = lookup->data;
-    if (status)
+    struct tunnel *tunnel = container_of(request, struct tunnel, lookup);
+    if (!found->count)
         text_set(&tunnel->failures, "cannot resolve \"%s\": %s", tunnel->target.host,
-                 uv_strerror(status));
-    add_candidates(tunnel, found, true);
-    add_candidates(tunnel, found, false);
+                 found->failure);
+    for (size_t i = 0; i < found->count; i++) {
+        tunnel->candidates[tunnel->candidate_count++] = found->addresses[i];
+        address_set_port(&tunnel->candidates[i], tunnel->target.port);
+    }
     add_self(tunnel);
-    uv_freeaddrinfo(found);
-    if (!tunnel->closed)
-        try_next(tunnel);
-    tunnel_release(tunnel);
+    try_next(tunnel);
 }
 
 static void dial(struct rpc_dialer *dialer, struct rpc_channel *channel, const char *address,
@@ -272,20 +283,18 @@ static void dial(struct rpc_dialer *dialer, struct rpc_channel *channel, const c
         tunnel->candidate_count = 1;
         try_next(tunnel);
     } else {
-        tunnel->references++;
-        int status =
-            uv_getaddrinfo(tunnel->tunnels->loop, &tunnel->lookup, on_resolved, tunnel->target.host,
-                           NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM});
-        if (status)
-            on_resolved(&tunnel->lookup, status, NULL);
+        tunnel->lookup.done = on_resolved;
+        resolver_ask(&tunnel->tunnels->resolver, tunnel->target.host, &tunnel->lookup);
     }
 }
 
 static const char *check_preface(struct listener *listener, const void *greeting,
                                  const void *answer)
 {
-    (void)listener;
     (void)greeting;
+    if (container_of(listener, struct tunnels, listener)->accepted >=
+        listener_descriptor_share(ACCEPTED_SHARE))
+        return "peers' control connections have half of the descriptors; raise `ulimit -n`";
     return memcmp(answer, PREFACE, PREFACE_BYTES) == 0 ? NULL : "it does not speak gRPC";
 }
 
@@ -298,6 +307,7 @@ static void admit(struct listener *listener, struct stream *stream, const void *
         return;
     }
     struct tunnel *tunnel = tunnel_new(tunnels, inner);
+    tunnels->accepted++;
     connection_attach(&tunnel->outer, tunnels->loop, stream);
     buffer_append(&tunnel->inbound, preface, PREFACE_BYTES);
     relay(tunnel, 0, false);
@@ -315,6 +325,7 @@ bool tunnels_open(struct tunnels *tunnels, uv_loop_t *loop, struct rpc *rpc,
                                 .listener = {&protocol, tls, patience_ms},
                                 .dialer = {dial}};
     list_init(&tunnels->all);
+    resolver_open(&tunnels->resolver, loop, address->any.sa_family);
     rpc_set_dialer(rpc, &tunnels->dialer);
     bool opened = listener_open(&tunnels->listener, loop, address, why);
     tunnels->own = *address;
@@ -328,4 +339,5 @@ void tunnels_close(struct tunnels *tunnels)
     listener_close(&tunnels->listener);
     while (!list_empty(&tunnels->all))
         tunnel_close(list_first(&tunnels->all, struct tunnel, node));
+    resolver_close(&tunnels->resolver);
 }

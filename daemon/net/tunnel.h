@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/net/listener.h"
+#include "daemon/net/resolver.h"
 #include "proto/rpc/rpc.h"
 
 struct tunnels {
@@ -14,7 +15,9 @@ struct tunnels {
     struct listener listener;
     struct address own; /* as it listens */
     struct rpc_dialer dialer;
+    struct resolver resolver;
     struct list all;
+    uint32_t accepted; /* of those */
 };
 
 /* Serves `service` at `address`, and carries `rpc`'s calls to other daemons from now on. */

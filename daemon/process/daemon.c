@@ -63,6 +63,7 @@ static void must(int error, const char *what)
     if (!error)
         return;
     log_error("cannot %s: %s", what, strerror(error));
+    log_flush();
     _exit(EXIT_FAILURE);
 }
 

@@ -13,7 +13,7 @@ static const int caught[] = {SIGINT, SIGTERM, SIGHUP};
 static void reload(struct lifecycle *lifecycle)
 {
     struct text why;
-    sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now() / MICROSECOND);
+    sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_monotonic() / MICROSECOND);
     if (!config_reload(lifecycle->settings, &why))
         log_error("the settings stay as they were: %s", why.chars);
     log_set_level(lifecycle->settings->config.log_level);

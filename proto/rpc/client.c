@@ -1,12 +1,12 @@
 #include <errno.h>
 #include <grpc/support/alloc.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "proto/rpc/runtime.h"
 #include "proto/support/text.h"
-
-#define KEEPALIVE_MS 5000
+#include "proto/support/timer.h"
 
 /* It lasts only while it has calls, so a retry always gets a fresh attempt with no back-off. */
 struct rpc_channel {
@@ -30,6 +30,9 @@ struct rpc_outgoing {
     grpc_status_code code;
     grpc_slice details;
     struct rpc_tag tag;
+    uv_timer_t timer;
+    uint64_t deadline;
+    bool expired;
 };
 
 void rpc_set_dialer(struct rpc *rpc, struct rpc_dialer *dialer)
@@ -54,8 +57,10 @@ static void dial(struct rpc *rpc, struct rpc_channel *channel)
         rpc_integer_argument(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1),
         rpc_integer_argument(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1),
         rpc_integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, RPC_MESSAGE_MAX),
-        rpc_integer_argument(GRPC_ARG_KEEPALIVE_TIME_MS, KEEPALIVE_MS),
-        rpc_integer_argument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, KEEPALIVE_MS),
+        rpc_integer_argument(GRPC_ARG_KEEPALIVE_TIME_MS, RPC_PING_MS),
+        /* The core's clock runs on through a pause, so it judges neither pings nor deadlines. */
+        rpc_integer_argument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, INT_MAX / 4),
+        rpc_integer_argument("grpc.http2.ping_timeout_ms", INT_MAX / 4),
         rpc_integer_argument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0),
     };
     grpc_channel_args all = {sizeof(arguments) / sizeof(arguments[0]), arguments};
@@ -103,6 +108,20 @@ static void channel_release(struct rpc_channel *channel)
         free(channel);
 }
 
+static void on_deadline(uv_timer_t *timer)
+{
+    struct rpc_outgoing *call = timer->data;
+    if (timer_is_early(timer, on_deadline, call->deadline))
+        return;
+    call->expired = true;
+    rpc_cancel(call);
+}
+
+static void on_timer_closed(uv_handle_t *timer)
+{
+    free(timer->data);
+}
+
 static void on_finished(void *owner, bool ok)
 {
     (void)ok;
@@ -112,6 +131,8 @@ static void on_finished(void *owner, bool ok)
     struct rpc_result result = {(enum rpc_code)call->code, error, call->code ? NULL : reply};
     if (!result.code && !reply)
         result = (struct rpc_result){RPC_INTERNAL, "the reply is malformed", NULL};
+    if (call->expired && result.code == RPC_CANCELLED)
+        result = (struct rpc_result){RPC_DEADLINE_EXCEEDED, "Deadline Exceeded", NULL};
     if (call->channel && result.code == RPC_UNAVAILABLE) {
         call->channel->failed = true;
         if (call->channel->reason.length)
@@ -129,7 +150,7 @@ static void on_finished(void *owner, bool ok)
     grpc_byte_buffer_destroy(call->sent);
     grpc_call_unref(call->core);
     channel_release(call->channel);
-    free(call);
+    uv_close((uv_handle_t *)&call->timer, on_timer_closed);
 }
 
 struct rpc_outgoing *rpc_call(struct rpc *rpc, const struct rpc_request *request)
@@ -137,13 +158,16 @@ struct rpc_outgoing *rpc_call(struct rpc *rpc, const struct rpc_request *request
     struct rpc_outgoing *call = rpc_allocate(sizeof(*call));
     call->request = *request;
     call->channel = *request->address ? channel_to(rpc, request->address) : NULL;
-    gpr_timespec deadline = gpr_inf_future(GPR_CLOCK_MONOTONIC);
-    if (request->timeout_ms >= 0)
-        deadline = gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                                gpr_time_from_millis(request->timeout_ms, GPR_TIMESPAN));
-    call->core = grpc_channel_create_call(
-        call->channel ? call->channel->core : rpc->self, NULL, GRPC_PROPAGATE_DEFAULTS, rpc->queue,
-        grpc_slice_from_static_string(request->path), NULL, deadline, NULL);
+    uv_timer_init(rpc->loop, &call->timer);
+    call->timer.data = call;
+    if (request->timeout_ms >= 0) {
+        call->deadline = clock_now() + (uint64_t)request->timeout_ms * 1000000;
+        timer_start_until(&call->timer, on_deadline, call->deadline);
+    }
+    call->core = grpc_channel_create_call(call->channel ? call->channel->core : rpc->self, NULL,
+                                          GRPC_PROPAGATE_DEFAULTS, rpc->queue,
+                                          grpc_slice_from_static_string(request->path), NULL,
+                                          gpr_inf_future(GPR_CLOCK_MONOTONIC), NULL);
     call->sent = rpc_pack(request->message);
     grpc_op ops[] = {
         {.op = GRPC_OP_SEND_INITIAL_METADATA},

@@ -33,6 +33,8 @@ void rpc_serve_connection(struct rpc *rpc, int fd, struct ucred caller, struct r
                           void (*closed)(void *user), void *user);
 /* Makes the address "" lead to this service, with no port involved. */
 bool rpc_serve_self(struct rpc *rpc, struct rpc_service service);
+/* Makes it lead to whatever is behind this connection. Takes `fd` over. */
+void rpc_adopt_connection(struct rpc *rpc, int fd);
 
 void rpc_reply(struct rpc_incoming *call, const void *reply);
 void rpc_refuse(struct rpc_incoming *call, enum rpc_code code, const char *message);
@@ -71,7 +73,10 @@ void rpc_finish(struct rpc_incoming *call, enum rpc_code code, const char *messa
 struct rpc_outgoing *rpc_call(struct rpc *rpc, const struct rpc_request *request);
 void rpc_cancel(struct rpc_outgoing *call);
 
-/* Makes connections in the core's place. */
+/* While a connection has calls, the other end is pinged at this interval. */
+#define RPC_PING_MS 5000
+
+/* Makes connections in the core's place, and ends those that fall silent. */
 struct rpc_dialer {
     /* Takes `fd` over, and relays its bytes to and from `address`. */
     void (*dial)(struct rpc_dialer *dialer, struct rpc_channel *channel, const char *address,

@@ -146,15 +146,21 @@ int rpc_serve_relayed(struct rpc *rpc, int socket, struct rpc_service service)
     return fd;
 }
 
-bool rpc_serve_self(struct rpc *rpc, struct rpc_service service)
+void rpc_adopt_connection(struct rpc *rpc, int fd)
 {
-    int fd;
-    if (!serve_pair(rpc, service, &fd))
-        return false;
+    fcntl(fd, F_SETFL, O_NONBLOCK);
     grpc_arg limit = rpc_integer_argument(GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, RPC_MESSAGE_MAX);
     grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
     rpc->self =
         grpc_channel_create_from_fd("self", fd, credentials, &(grpc_channel_args){1, &limit});
     grpc_channel_credentials_release(credentials);
+}
+
+bool rpc_serve_self(struct rpc *rpc, struct rpc_service service)
+{
+    int fd;
+    if (!serve_pair(rpc, service, &fd))
+        return false;
+    rpc_adopt_connection(rpc, fd);
     return true;
 }

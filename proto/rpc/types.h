@@ -46,7 +46,7 @@ struct rpc_result {
 };
 
 struct rpc_request {
-    const char *address; /* "host:port", "unix:PATH", or "" */
+    const char *address; /* "host:port", or "" */
     const char *path;
     const void *message;
     const ProtobufCMessageDescriptor *reply;

@@ -1,6 +1,7 @@
 #include "tests/support/cluster.h"
 
 #include <check.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -87,6 +88,28 @@ void cluster_free(struct cluster *cluster)
     }
     free(shell("rm -rf %s", cluster->folder).text);
     free(cluster);
+}
+
+static bool is_writing_its_log(pid_t daemon)
+{
+    struct text pattern;
+    glob_t threads = {0};
+    bool writing = false;
+    text_set(&pattern, "/proc/%d/task/*/stat", daemon);
+    glob(pattern.chars, GLOB_NOSORT, NULL, &threads);
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        char *stat = read_file(threads.gl_pathv[i]);
+        writing |= strstr(stat, "(colld-log) R") || strstr(stat, "(colld-log) D");
+        free(stat);
+    }
+    globfree(&threads);
+    return writing;
+}
+
+char *daemon_log(const struct test_daemon *daemon)
+{
+    AWAIT(!is_writing_its_log(daemon->pid));
+    return read_file(daemon->log);
 }
 
 long long cluster_status(const struct cluster *cluster, int daemon, const char *field)

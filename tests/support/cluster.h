@@ -30,6 +30,8 @@ void cluster_free(struct cluster *cluster);
 int cluster_end_daemon(struct cluster *cluster, int daemon, int signal);
 /* On the same socket, and a new port. */
 void cluster_restart_daemon(struct cluster *cluster, int daemon);
+/* With every line that the daemon has logged so far. The caller frees it. */
+char *daemon_log(const struct test_daemon *daemon);
 /* A number from `collctl status --json`. */
 long long cluster_status(const struct cluster *cluster, int daemon, const char *field);
 

@@ -53,7 +53,7 @@ struct text hosts_tls_flags(const struct cluster *cluster, const char *authority
 
 bool hosts_log_has(const struct cluster *cluster, int daemon, const char *part)
 {
-    char *log = read_file(cluster->daemons[daemon].log);
+    char *log = daemon_log(&cluster->daemons[daemon]);
     bool found = strstr(log, part);
     free(log);
     return found;

@@ -188,6 +188,7 @@ static int count_in_file(const char *path, const char *part)
 
 int count_in_log(const struct cluster *cluster, int daemon, const char *part)
 {
+    free(daemon_log(&cluster->daemons[daemon])); /* which waits for it to be written */
     return count_in_file(cluster->daemons[daemon].log, part);
 }
 

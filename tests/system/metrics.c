@@ -30,7 +30,7 @@ static struct scenario scenario_new(const char *flags)
     EXPECT_OK(colld_join(scenario.client, AWKWARD_NAME, 0, 1, NULL, &group));
     for (int i = 0; i < 3; i++)
         EXPECT_OK(colld_all_reduce(group, values, values, 1000, COLLD_F32, COLLD_SUM, NULL));
-    char *log = read_file(scenario.daemon->log);
+    char *log = daemon_log(scenario.daemon);
     const char *url = strstr(log, "http://");
     ck_assert(!url || sscanf(url, "http://%99[^/]", scenario.port) == 1);
     free(log);

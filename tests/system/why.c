@@ -145,7 +145,7 @@ END_TEST
 
 static bool log_has(int daemon, const char *const *parts)
 {
-    char *log = read_file(cluster->daemons[daemon].log);
+    char *log = daemon_log(&cluster->daemons[daemon]);
     bool found = has_all(log, parts);
     free(log);
     return found;

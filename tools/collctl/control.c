@@ -44,26 +44,37 @@ static const ProtobufCMethodDescriptor *method_named(const char *name)
     return protobuf_c_service_descriptor_get_method_by_name(&colld__v1__control__descriptor, name);
 }
 
+/* gRPC would read a path as a URI, or as a list of them, so it gets a connection. */
+static int connect_to_control(const char *wanted, char socket[SOCKET_PATH_MAX], struct text *why)
+{
+    int fd = socket_connect(wanted, socket, why);
+    if (fd < 0)
+        return fd;
+    close(fd);
+    struct text control;
+    text_set(&control, "%s" CONTROL_SOCKET_SUFFIX, socket);
+    return socket_connect(control.chars, (char[SOCKET_PATH_MAX]){0}, why);
+}
+
 void *control_call(const struct globals *globals, const char *method, const void *request)
 {
     char socket[SOCKET_PATH_MAX];
-    struct text address;
+    struct text why;
     struct text path;
-    int fd = socket_connect(globals->socket, socket, &address);
+    int fd = connect_to_control(globals->socket, socket, &why);
     if (fd < 0) {
-        complain(0, "%s", address.chars);
+        complain(0, "%s", why.chars);
         return NULL;
     }
-    close(fd);
-    text_set(&address, "unix:%s" CONTROL_SOCKET_SUFFIX, socket);
     text_set(&path, "/colld.v1.Control/%s", method);
 
     uv_loop_t loop;
     uv_loop_init(&loop);
     rpc_log_errors_only();
     struct exchange exchange = {rpc_open(&loop), socket, NULL};
+    rpc_adopt_connection(exchange.rpc, fd);
     rpc_call(exchange.rpc,
-             &(struct rpc_request){address.chars, path.chars, request, method_named(method)->output,
+             &(struct rpc_request){"", path.chars, request, method_named(method)->output,
                                    TIMEOUT_MS, on_done, &exchange});
     uv_run(&loop, UV_RUN_DEFAULT);
     rpc_free(exchange.rpc);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/support/descriptor.h"
 #include "proto/version.h"
 #include "tools/collctl/collctl.h"
 
@@ -64,6 +65,7 @@ static int take_globals(struct globals *globals, int argc, char **argv)
 int main(int argc, char **argv)
 {
     struct globals globals = {0};
+    descriptor_hold_standard();
     argc = take_globals(&globals, argc, argv);
     if (argc == 1)
         return command_status(&globals, 1, argv);

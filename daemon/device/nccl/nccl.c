@@ -72,7 +72,7 @@ static void pause_polling(struct nccl_engine *engine, uint64_t idle)
         pthread_mutex_lock(&engine->lock);
         return;
     }
-    uint64_t until = clock_now() + min_u64(idle / 8, POLL_PERIOD_MAX);
+    uint64_t until = clock_monotonic() + min_u64(idle / 8, POLL_PERIOD_MAX);
     pthread_cond_clockwait(&engine->news, &engine->lock, CLOCK_MONOTONIC,
                            &(struct timespec){(time_t)(until / SECOND), (long)(until % SECOND)});
 }
