@@ -9,5 +9,6 @@ $(BUNDLE): $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD) tools/bundle.sh
 	$(Q)sh tools/bundle.sh $(BUILD) $@
 
 TEST_TARGETS += $(if $(SANITIZE),,test-bundle)
-test-bundle: $(BUNDLE) $(if $(CUDA_TOOLKIT),emulator)
+.SECONDEXPANSION:
+test-bundle: $(BUNDLE) $$(if $$(CUDA_TOOLKIT),emulator)
 	sh tests/packaging/bundle.sh $(BUILD) $(if $(CUDA_TOOLKIT),cuda)
