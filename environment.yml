@@ -19,6 +19,7 @@ dependencies:
   - libsystemd0
   # for the tests
   - check
+  - patchelf
   - python >=3.11
   - grpcio
   - protobuf

@@ -7,12 +7,13 @@ PYTHON_NEEDS_compat := 'pytest>=8' 'protobuf>=4'
 
 .PHONY: test-compat
 
-test-compat: all $(RELEASE)/build/rank | python-env-compat
+.SECONDEXPANSION:
+test-compat: all $$(if $$(CUDA_TOOLKIT),emulator) $(RELEASE)/build/rank | python-env-compat
 	COMPAT_OLD=$(RELEASE)/build COMPAT_NEW=$(BUILD) \
 	    $(PYTHON_ENVS)/compat/bin/python $(PYTEST) tests/compat $(PYTEST_FLAGS)
 
-$(RELEASE)/built:
-	$(Q)sh tests/compat/build-release.sh $(RELEASE_COMMIT) $(@D)
+$(RELEASE)/built: tests/compat/build-release.sh
+	$(Q)sh $< $(RELEASE_COMMIT) $(@D) $(if $(CUDA_TOOLKIT),$(CUDA_HOME))
 	$(Q)touch $@
 
 # A program of that time. It has no search path, so LD_LIBRARY_PATH decides which libcolld it gets.

@@ -81,8 +81,9 @@ def job(
     with contextlib.ExitStack() as stack:
         processes = []
         for rank, (library, host) in enumerate(ranks):
+            search = filter(None, [str(BUILDS[library] / "lib"), os.getenv("LD_LIBRARY_PATH")])
             variables = {
-                "LD_LIBRARY_PATH": str(BUILDS[library] / "lib"),
+                "LD_LIBRARY_PATH": os.pathsep.join(search),
                 "COLLD_SOCKET": str(host.socket),
                 "COLLD_COORDINATOR": coordinator.address,
                 "COLLD_GROUP": "compat",

@@ -87,6 +87,19 @@ def test_both_builds_reduce_alike(kind: str, op: str) -> None:
     run_group(BOTH_BUILDS_OF_DAEMON[0], [*bench, "-e", "2M", "-f", "64", "-i", "1"])
 
 
+@pytest.mark.parametrize("memory", [[], ["--heap"], ["--registered"]], ids=str)
+@pytest.mark.parametrize("age", BUILDS)
+def test_both_libraries_share_emulated_gpus(
+    age: str, memory: list[str], monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """An emulator has the kernels of its own build, so it goes with the daemon."""
+    if not all((build / "emulator").exists() for build in BUILDS.values()):
+        pytest.skip("the emulator needs the CUDA Toolkit")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(BUILDS[age] / "emulator"))
+    bench = [BUILDS["old"] / "bin/collctl", "bench", "--cuda", *memory]
+    run_group(f"{age}:old,new", [*bench, "-e", "2M", "-f", "64", "-i", "1"])
+
+
 def test_the_old_demo_runs_on_the_new_library_and_daemon(tmp_path: Path) -> None:
     """collctl takes the daemon that is beside it, and the library from ../lib."""
     for folder in "bin", "examples":
