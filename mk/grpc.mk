@@ -17,7 +17,7 @@ $(STANDARD)/$(OLD_REFLECTION): proto/grpc/reflection/v1/reflection.proto
 	@mkdir -p $(@D)
 	$(Q)sed 's/^package grpc.reflection.v1;/package grpc.reflection.v1alpha;/' $< >$@
 
-$(STANDARD)/descriptors.c: $(PUBLIC_PROTOS) $(STANDARD_PROTOS:%=proto/%) $(STANDARD)/$(OLD_REFLECTION) | packages
+$(STANDARD)/descriptors.c: $(PUBLIC_PROTOS) $(STANDARD_PROTOS:%=proto/%) $(STANDARD)/$(OLD_REFLECTION) mk/grpc.mk | packages
 	$(Q)$(PROTOC) -I. -Iproto -I$(STANDARD) --include_imports --include_source_info \
 	    --descriptor_set_out=$@.set $(PUBLIC_PROTOS) $(STANDARD_PROTOS) $(OLD_REFLECTION)
 	$(Q){ echo '#include "daemon/api/api.h"'; \

@@ -15,6 +15,8 @@
 #include "standard/health.pb-c.h"
 #include "standard/reflection.pb-c.h"
 
+#define OPERATOR_CONNECTIONS 4
+
 static uint32_t count_groups(struct arena *arena, const struct context *context)
 {
     struct map seen = {0};
@@ -131,15 +133,28 @@ static void on_connection_closed(void *charge)
     free(charge);
 }
 
+static bool admit(struct context *context, int fd, uid_t uid, struct charge *charge)
+{
+    struct text why;
+    /* Root is not counted, so that it can always find out what is wrong. */
+    if (!quota_take(&context->quotas, uid, QUOTA_CONTROL, uid != 0, charge, &why))
+        return false;
+    /* Only a user's first few connections may use the reserve, or its gRPC ranks could take it all.
+     */
+    bool few = !charge->account || charge->account->used[QUOTA_CONTROL] <= OPERATOR_CONNECTIONS;
+    if (reserve_allows_descriptor(&context->reserve, fd,
+                                  few ? DESCRIPTOR_FOR_OPERATOR : DESCRIPTOR_FOR_JOB, &why))
+        return true;
+    quota_return(charge);
+    return false;
+}
+
 void api_serve(struct api *api, int fd)
 {
     struct ucred caller;
     struct charge charge;
-    struct text why;
-    /* Root is not counted, so that it can always find out what is wrong. */
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &(socklen_t){sizeof(caller)}) ||
-        !quota_take(&api->context->quotas, caller.uid, QUOTA_CONTROL, caller.uid != 0, &charge,
-                    &why))
+        !admit(api->context, fd, caller.uid, &charge))
         close(fd);
     else
         rpc_serve_connection(api->context->rpc, fd, caller,

@@ -58,12 +58,16 @@ static void attachment_free(struct attachment *attachment)
     free(own);
 }
 
-struct grpc_attachment *grpc_attachment_new(struct context *context, const struct roster *roster)
+struct grpc_attachment *grpc_attachment_new(struct context *context, const struct roster *roster,
+                                            struct text *why)
 {
     /* Calls come by the same mailbox as the departure, so there is nothing to detach. */
     static const struct attachment_ops ops = {attach, NULL, attachment_free};
     struct grpc_attachment *attachment = xcalloc(1, sizeof(*attachment));
-    attachment_init(&attachment->attachment, &ops, context, roster);
+    if (!attachment_init(&attachment->attachment, &ops, context, roster, why)) {
+        free(attachment);
+        return NULL;
+    }
     attachment->ops =
         (struct member_ops){.complete = on_complete, .broken = on_broken, .released = on_released};
     return attachment;

@@ -15,8 +15,9 @@ struct grpc_attachment {
     char *cause;
 };
 
-/* All on the control thread. */
-struct grpc_attachment *grpc_attachment_new(struct context *context, const struct roster *roster);
+/* All on the control thread. Returns NULL and the reason. */
+struct grpc_attachment *grpc_attachment_new(struct context *context, const struct roster *roster,
+                                            struct text *why);
 /* Takes the call over, until `finished`. */
 void grpc_attachment_submit(struct grpc_attachment *attachment, struct grpc_call *call);
 void grpc_attachment_abort(struct grpc_attachment *attachment, const char *reason);

@@ -102,6 +102,7 @@ void grpc_call_free(struct grpc_call *call)
     if (!call)
         return;
     quota_return(&call->charge);
+    quota_return(&call->heap);
     free((void *)call->call.counts);
     free((void *)call->call.key);
     free(call->call.in);

@@ -10,7 +10,7 @@ struct grpc_call {
     uint64_t id;
     uint64_t in_bytes, out_bytes;
     uint64_t moved; /* of the input, and later of the output */
-    struct charge charge;
+    struct charge charge, heap;
     char *error;
 
     struct grpc_attachment *attachment;

@@ -166,8 +166,10 @@ static bool take_call(struct grpc_rank *self, const Colld__V1__Collective *messa
                       "call %" PRIu64 ": a stream may have %d calls pending, with %" PRIu64
                       " MiB of input and output; read results first, or use libcolld",
                       call->id, PENDING_CALLS_MAX, PENDING_BYTES_MAX >> 20);
-    if (!quota_take(&self->api->context->quotas, join->request.uid, QUOTA_HOST_MEMORY,
-                    grpc_call_bytes(call, join->roster), &call->charge, &why))
+    struct quotas *quotas = &self->api->context->quotas;
+    uint64_t bytes = grpc_call_bytes(call, join->roster);
+    if (!quota_take(quotas, join->request.uid, QUOTA_HOST_MEMORY, bytes, &call->charge, &why) ||
+        !quota_take(quotas, join->request.uid, QUOTA_CALL_MEMORY, bytes, &call->heap, &why))
         return refuse(self, RPC_RESOURCE_EXHAUSTED, "call %" PRIu64 ": %s", call->id, why.chars);
     if (!grpc_call_allocate(call))
         return refuse(self, RPC_RESOURCE_EXHAUSTED, "call %" PRIu64 ": the daemon is out of memory",
@@ -219,9 +221,13 @@ static enum rpc_code code_for(colld_status status)
     return (size_t)status < COUNT_OF(codes) && codes[status] ? codes[status] : RPC_INTERNAL;
 }
 
-static struct attachment *make_attachment(struct join *join, const struct roster *roster)
+static struct attachment *make_attachment(struct join *join, const struct roster *roster,
+                                          struct text *why)
 {
-    struct grpc_attachment *attachment = grpc_attachment_new(context_of(join->forming), roster);
+    struct grpc_attachment *attachment =
+        grpc_attachment_new(context_of(join->forming), roster, why);
+    if (!attachment)
+        return NULL;
     attachment->finished = on_call_finished;
     attachment->owner = join->user;
     return &attachment->attachment;

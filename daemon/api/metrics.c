@@ -118,6 +118,7 @@ static void print_users(const struct rendering *rendering)
         [QUOTA_GPU_MEMORY] = {"user_gpu_memory_bytes", "Held against user_max_gpu_memory."},
         [QUOTA_ALLOCATIONS] = {"user_allocations", "Held against user_max_allocations."},
         [QUOTA_CONTROL] = {"user_control_connections", "Held against user_max_control."},
+        [QUOTA_CALL_MEMORY] = {"user_call_memory_bytes", "Held against user_max_call_memory."},
     };
     for (size_t quota = 0; quota < COUNT_OF(figures); quota++) {
         declare(rendering->out, figures[quota].name, figures[quota].help);

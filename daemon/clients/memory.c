@@ -1,41 +1,19 @@
 #include "daemon/clients/memory.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
-#include "daemon/base/list.h"
-#include "daemon/base/util.h"
-#include "proto/support/mapping.h"
+#include "daemon/context/shared_memory.h"
 
-void *shared_map(const char *name, uint64_t bytes, int *fd)
+struct client_memory *client_memory_new(struct context *context, _Atomic uint64_t *total,
+                                        int *bell_fd, struct text *why)
 {
-    *fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (*fd < 0)
-        return NULL;
-    /* If the client could shrink it, the daemon would die of SIGBUS. */
-    if (ftruncate(*fd, (off_t)bytes) == 0 &&
-        fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0) {
-        void *base = mapping_open(*fd, bytes);
-        if (base != MAP_FAILED)
-            return base;
-    }
-    int error = errno;
-    close(*fd);
-    *fd = -1;
-    errno = error;
-    return NULL;
-}
-
-struct client_memory *client_memory_new(_Atomic uint64_t *total, int *bell_fd)
-{
-    struct bell *bell = shared_map("colld-bell", sizeof(*bell), bell_fd);
+    struct bell *bell = shared_map(context, "colld-bell", sizeof(*bell), bell_fd, why);
     if (!bell)
         return NULL;
     struct client_memory *memory = xcalloc(1, sizeof(*memory));
     memory->references = 1;
     memory->bell = bell;
+    memory->context = context;
     memory->total = total;
     memory->last_id = REGION_FIRST_ID - 1;
     pthread_mutex_init(&memory->lock, NULL);
@@ -60,7 +38,7 @@ void client_memory_release(struct client_memory *memory)
     map_clear(&memory->regions, drop_region);
     map_fini(&memory->regions);
     pthread_mutex_destroy(&memory->lock);
-    munmap(memory->bell, sizeof(*memory->bell));
+    shared_unmap(memory->context, memory->bell, sizeof(*memory->bell));
     free(memory);
 }
 
@@ -73,15 +51,16 @@ static struct region *find_locked(struct client_memory *memory, uint32_t id)
 
 static void drop_host_region(struct region *region)
 {
-    munmap(region->base, region->bytes);
+    shared_unmap(region->context, region->base, region->bytes);
     *region->total -= region->bytes;
     quota_return(&region->charge);
     free(region);
 }
 
-uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd)
+uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd,
+                    struct text *why)
 {
-    char *base = shared_map("colld-memory", bytes, fd);
+    char *base = shared_map(memory->context, "colld-memory", bytes, fd, why);
     if (!base) {
         quota_return(&charge);
         return 0;
@@ -90,6 +69,7 @@ uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge 
     *region = (struct region){.references = 1,
                               .base = base,
                               .bytes = bytes,
+                              .context = memory->context,
                               .total = memory->total,
                               .charge = charge,
                               .drop = drop_host_region};

@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #include "daemon/base/map.h"
-#include "daemon/context/quota.h"
+#include "daemon/context/context.h"
 #include "proto/queue.h"
 
 struct region {
@@ -13,6 +13,7 @@ struct region {
     _Atomic uint32_t references;
     char *base;
     uint64_t bytes;
+    struct context *context;
     _Atomic uint64_t *total; /* of the daemon's regions */
     struct charge charge;
     uint8_t place;
@@ -22,23 +23,23 @@ struct region {
 struct client_memory {
     _Atomic uint32_t references;
     struct bell *bell;
+    struct context *context;
     _Atomic uint64_t *total;
     pthread_mutex_t lock;
     struct map regions;
     uint32_t last_id;
 };
 
-/* Maps a new memfd that nobody can resize. Returns NULL with errno set. */
-void *shared_map(const char *name, uint64_t bytes, int *fd);
-
-/* The caller passes `bell_fd` on and closes it. Returns NULL with errno set. */
-struct client_memory *client_memory_new(_Atomic uint64_t *total, int *bell_fd);
+/* The caller passes `bell_fd` on and closes it. Returns NULL and the reason. */
+struct client_memory *client_memory_new(struct context *context, _Atomic uint64_t *total,
+                                        int *bell_fd, struct text *why);
 struct client_memory *client_memory_hold(struct client_memory *memory);
 void client_memory_release(struct client_memory *memory);
 
-/* Returns the id, or 0 with errno set. Takes the charge over. The caller passes `fd` on and closes
+/* Returns the id, or 0 and the reason. Takes the charge over. The caller passes `fd` on and closes
  * it. */
-uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd);
+uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd,
+                    struct text *why);
 /* Takes the reference over, and returns the id. */
 uint32_t region_insert(struct client_memory *memory, struct region *region);
 /* Calls that use the region keep it mapped until they end. */

@@ -1,6 +1,4 @@
 /* What libcolld asks of its daemon. */
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/sysinfo.h>
@@ -37,22 +35,16 @@ static void refuse(struct session *session, uint64_t id, colld_status status, co
     session_reply(session, &reply, NULL, 0);
 }
 
-static void refuse_for_errno(struct session *session, uint64_t id, const char *what)
-{
-    struct text error;
-    text_set(&error, "the daemon cannot %s: %s", what, strerror(errno));
-    refuse(session, id, COLLD_ERR_LIMIT, error.chars);
-}
-
 static const char *on_hello(struct session *session, uint64_t id, const Colld__Client__Hello *hello)
 {
     struct context *context = session->context;
     if (session->memory || hello->protocol < 1)
         return "its hello is not valid";
     int fd;
-    session->memory = client_memory_new(&session->clients->mapped_bytes, &fd);
+    struct text why;
+    session->memory = client_memory_new(context, &session->clients->mapped_bytes, &fd, &why);
     if (!session->memory) {
-        refuse_for_errno(session, id, "take another client");
+        refuse(session, id, COLLD_ERR_LIMIT, why.chars);
         return NULL;
     }
     Colld__Client__Welcome welcome = COLLD__CLIENT__WELCOME__INIT;
@@ -90,9 +82,9 @@ static void on_alloc(struct session *session, uint64_t id, const Colld__Client__
     }
     int fd;
     Colld__Client__Allocated allocated = COLLD__CLIENT__ALLOCATED__INIT;
-    allocated.region = region_add(session->memory, alloc->bytes, charge, &fd);
+    allocated.region = region_add(session->memory, alloc->bytes, charge, &fd, &why);
     if (!allocated.region) {
-        refuse_for_errno(session, id, "map more memory");
+        refuse(session, id, COLLD_ERR_LIMIT, why.chars);
         return;
     }
     Reply reply = reply_to(id);
@@ -134,10 +126,11 @@ static void on_violation(void *owner, const char *how)
     session_drop(owner, how);
 }
 
-static struct attachment *make_attachment(struct join *join, const struct roster *roster)
+static struct attachment *make_attachment(struct join *join, const struct roster *roster,
+                                          struct text *why)
 {
     struct session *session = ((struct membership *)join->user)->session;
-    struct queue *queue = queue_new(session->context, roster, session->memory);
+    struct queue *queue = queue_new(session->context, roster, session->memory, why);
     if (!queue)
         return NULL;
     queue->violated = on_violation;
@@ -154,18 +147,14 @@ static void on_join_finished(struct join *join, colld_status status, const char 
 {
     struct membership *membership = join->user;
     struct session *session = membership->session;
-    int fds[] = {-1, status ? -1 : fcntl(queue_of(join)->doorbell.fd, F_DUPFD_CLOEXEC, 0)};
-    if (fds[1] < 0) {
-        if (status)
-            refuse(session, membership->id, status, error);
-        else
-            refuse_for_errno(session, membership->id, "pass a queue on");
+    if (status) {
+        refuse(session, membership->id, status, error);
         leave(membership, DEPARTURE_DROPPED);
         return;
     }
     struct queue *queue = queue_of(join);
-    fds[0] = queue->fd;
-    queue->fd = -1;
+    int fds[QUEUE_FDS];
+    queue_take_fds(queue, fds);
     Reply reply = reply_to(membership->id);
     reply.body_case = COLLD__CLIENT__REPLY__BODY_JOINED;
     Colld__Client__Joined joined = queue->layout;

@@ -5,6 +5,10 @@
 
 #include "daemon/base/util.h"
 
+#ifndef SO_PEERPIDFD
+#define SO_PEERPIDFD 77 /* Linux 6.5 */
+#endif
+
 #define REQUEST_MAX_BYTES (1U << 20)
 #define READ_BYTES (16U << 10)
 /* Past this many unsent replies, the session's requests wait unread. */
@@ -61,8 +65,10 @@ void session_close(struct session *session, enum departure how)
 
 void session_drop(struct session *session, const char *reason)
 {
-    log_warning("dropped the client with pid %u and uid %u: %s", session->pid, session->uid,
-                reason);
+    struct text pid = {0};
+    if (session->pid)
+        text_set(&pid, "pid %u and ", session->pid);
+    log_warning("dropped the client with %suid %u: %s", pid.chars, session->uid, reason);
     session_close(session, DEPARTURE_DROPPED);
 }
 
@@ -139,39 +145,25 @@ static void flush(struct session *session)
     session->events = events;
 }
 
-void session_reply(struct session *session, const Colld__Client__Reply *reply, const int *fds,
-                   size_t fd_count)
+static struct outgoing *outgoing_new(const Colld__Client__Reply *reply)
 {
     uint32_t bytes = (uint32_t)colld__client__reply__get_packed_size(reply);
     struct outgoing *message = xcalloc(1, sizeof(*message) + sizeof(bytes) + bytes);
     message->bytes = sizeof(bytes) + bytes;
     memcpy(message->data, &bytes, sizeof(bytes));
     colld__client__reply__pack(reply, message->data + sizeof(bytes));
+    return message;
+}
+
+void session_reply(struct session *session, const Colld__Client__Reply *reply, const int *fds,
+                   size_t fd_count)
+{
+    struct outgoing *message = outgoing_new(reply);
     for (; message->fd_count < fd_count; message->fd_count++)
         message->fds[message->fd_count] = fds[message->fd_count];
     list_push(&session->out, &message->node);
     session->out_count++;
     flush(session);
-}
-
-/* A client past its user's quota is kept only to be told so. */
-static bool admit(struct session *session, uint64_t request_id)
-{
-    struct charge charge;
-    struct text why;
-    if (session->charge.quota == QUOTA_CLIENTS)
-        return true;
-    if (quota_take(&session->context->quotas, session->uid, QUOTA_CLIENTS, 1, &charge, &why)) {
-        quota_return(&session->charge);
-        session->charge = charge;
-        return true;
-    }
-    Colld__Client__Reply reply = COLLD__CLIENT__REPLY__INIT;
-    reply.id = request_id;
-    reply.status = COLLD_ERR_LIMIT;
-    reply.error = why.chars;
-    session_reply(session, &reply, NULL, 0);
-    return false;
 }
 
 /* Returns NULL, or how the client has broken the protocol. */
@@ -183,6 +175,9 @@ static const char *handle_requests(struct session *session)
         memcpy(&bytes, data, sizeof(bytes));
         if (bytes > REQUEST_MAX_BYTES)
             return "it sent something other than colld's protocol";
+        if (bytes > READ_BYTES &&
+            !reserve_has_heap(&session->context->reserve, bytes, &(struct text){0}))
+            return "it sent a large request while the daemon was short of memory";
         if (buffer_size(&session->in) < sizeof(bytes) + bytes)
             break;
         Colld__Client__Request *request =
@@ -190,8 +185,7 @@ static const char *handle_requests(struct session *session)
         if (!request)
             return "it sent a malformed message";
         buffer_consume(&session->in, sizeof(bytes) + bytes);
-        const char *wrong =
-            admit(session, request->id) ? session->clients->handle(session, request) : NULL;
+        const char *wrong = session->clients->handle(session, request);
         colld__client__request__free_unpacked(request, NULL);
         if (wrong)
             return wrong;
@@ -239,16 +233,40 @@ static void on_death(uv_poll_t *poll, int status, int events)
         session_close(session, DEPARTURE_DIED);
 }
 
+/* The client finds this in place of its welcome, so the daemon need not keep the connection. */
+static void turn_away(int fd, const struct text *why)
+{
+    Colld__Client__Reply reply = COLLD__CLIENT__REPLY__INIT;
+    reply.status = COLLD_ERR_LIMIT;
+    reply.error = (char *)why->chars;
+    struct outgoing *message = outgoing_new(&reply);
+    send(fd, message->data, message->bytes, MSG_NOSIGNAL);
+    free(message);
+    close(fd);
+}
+
+/* -1 before Linux 5.3, and before 6.5 for a client that is outside the daemon's pid namespace. */
+static int open_pidfd(int fd, pid_t pid)
+{
+    int pidfd;
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERPIDFD, &pidfd, &(socklen_t){sizeof(pidfd)}) == 0)
+        return pidfd;
+    return (int)syscall(SYS_pidfd_open, pid, 0);
+}
+
 void session_open(struct clients *clients, int fd)
 {
     struct context *context = clients->context;
     struct ucred client;
     struct charge charge;
     struct text why;
-    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client, &(socklen_t){sizeof(client)}) ||
-        !(quota_take(&context->quotas, client.uid, QUOTA_CLIENTS, 1, &charge, &why) ||
-          quota_take(&context->quotas, client.uid, QUOTA_REFUSALS, 1, &charge, &why))) {
+    if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &client, &(socklen_t){sizeof(client)})) {
         close(fd);
+        return;
+    }
+    if (!reserve_allows_descriptor(&context->reserve, fd, DESCRIPTOR_FOR_JOB, &why) ||
+        !quota_take(&context->quotas, client.uid, QUOTA_CLIENTS, 1, &charge, &why)) {
+        turn_away(fd, &why);
         return;
     }
     struct session *session = xcalloc(1, sizeof(*session));
@@ -267,8 +285,7 @@ void session_open(struct clients *clients, int fd)
     session->open_handles = 1;
     flush(session);
 
-    /* There is none for a client in a sibling pid namespace, or before Linux 5.3. */
-    session->pidfd = (int)syscall(SYS_pidfd_open, client.pid, 0);
+    session->pidfd = open_pidfd(fd, client.pid);
     if (session->pidfd < 0)
         return;
     uv_poll_init(context->loop, &session->death, session->pidfd);

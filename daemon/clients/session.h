@@ -28,7 +28,7 @@ struct session {
     struct list node;
     int fd, pidfd;
     uint32_t uid, pid;
-    struct charge charge; /* of QUOTA_REFUSALS, until there is room among the user's clients */
+    struct charge charge;
     uv_poll_t poll, death;
     int events; /* that `poll` waits for */
     unsigned open_handles;

@@ -14,7 +14,7 @@
 #define SETTINGS_MAX 48
 
 struct user_limits {
-    uint64_t clients, control, groups, allocations, memory, gpu_memory;
+    uint64_t clients, control, groups, allocations, memory, gpu_memory, call_memory;
 };
 
 struct config {

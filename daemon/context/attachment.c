@@ -4,14 +4,19 @@
 
 #include "proto/support/clock.h"
 
-void attachment_init(struct attachment *attachment, const struct attachment_ops *ops,
-                     struct context *context, const struct roster *roster)
+bool attachment_init(struct attachment *attachment, const struct attachment_ops *ops,
+                     struct context *context, const struct roster *roster, struct text *why)
 {
-    *attachment =
-        (struct attachment){.ops = ops,
-                            .context = context,
-                            .worker = &context->workers[roster_worker(roster, roster->self, 0)]};
+    struct worker *worker = &context->workers[roster_worker(roster, roster->self, 0)];
+    uint32_t members = layout_count(&roster->layout, roster->self);
+    uint64_t bytes =
+        (uint64_t)LANES * worker->engine.executor.limits.scratch_slots * roster->tuning.chunk_bytes;
+    struct need scratch = {.mappings = div_up(LANES, members), .promised = div_up(bytes, members)};
+    if (!reserve_take(&context->reserve, scratch, why))
+        return false;
+    *attachment = (struct attachment){ops, context, worker, scratch};
     context_hold(context);
+    return true;
 }
 
 struct install_request {
@@ -86,6 +91,7 @@ static void on_released(struct task *task)
     struct attachment *attachment = container_of(task, struct attachment, depart);
     struct context *context = attachment->context;
     free(attachment->abandoned);
+    reserve_return(&context->reserve, attachment->scratch);
     attachment->ops->free(attachment);
     context_release(context);
 }

@@ -21,15 +21,16 @@ struct attachment {
     const struct attachment_ops *ops;
     struct context *context;
     struct worker *worker;
+    struct need scratch;   /* its share of what the group may map when it first needs it */
     struct member *member; /* the worker's */
     enum departure departure;
     char *abandoned; /* why, if its join failed after all */
     struct task start, depart;
 };
 
-/* On the control thread. */
-void attachment_init(struct attachment *attachment, const struct attachment_ops *ops,
-                     struct context *context, const struct roster *roster);
+/* On the control thread. False, with the reason, if there is no room for the rank's group. */
+bool attachment_init(struct attachment *attachment, const struct attachment_ops *ops,
+                     struct context *context, const struct roster *roster, struct text *why);
 /* These are for forming/io.h. */
 void attachments_install(struct roster *roster, struct attachment *const *attachments,
                          void (*done)(void *user), void *user);

@@ -8,7 +8,8 @@ void context_init(struct context *context)
 {
     context->started = clock_now();
     context->holds = 1;
-    quotas_init(&context->quotas, &context->config->per_user, context->self->name);
+    reserve_init(&context->reserve, context->self->name);
+    quotas_init(&context->quotas, &context->config->per_user, &context->reserve);
 }
 
 void context_stop(struct context *context)
@@ -21,6 +22,19 @@ void context_fini(struct context *context)
 {
     forming_fini(&context->forming);
     quotas_fini(&context->quotas);
+    reserve_fini(&context->reserve);
+}
+
+static void trim(struct task *task)
+{
+    container_of(task, struct context, trim)->trim_due = false;
+    malloc_trim(0);
+}
+
+void context_trim(struct context *context)
+{
+    if (!atomic_exchange(&context->trim_due, true))
+        task_thread_post(context->background, &context->trim, trim);
 }
 
 void context_hold(struct context *context)
@@ -34,7 +48,7 @@ void context_release(struct context *context)
         context->stopped(context);
     /* The last rank has gone, so what the jobs took can go back to the system. */
     else if (context->holds == 1 && context->phase != PHASE_STOPPING)
-        malloc_trim(0);
+        context_trim(context);
 }
 
 uint64_t context_calls(const struct context *context)

@@ -2,6 +2,7 @@
  * runs on the control thread, but for the functions that say that they run on a worker. */
 #pragma once
 
+#include "daemon/base/task_thread.h"
 #include "daemon/context/quota.h"
 #include "daemon/forming/forming.h"
 #include "daemon/link/mesh.h"
@@ -23,6 +24,7 @@ struct context {
     const struct config *config;
     const struct host *self;
     struct worker *workers;
+    struct task_thread *background; /* for what would hold up a thread that answers */
     struct mesh *mesh;
     struct gpus *gpus;                        /* NULL in a build for host memory only */
     void (*stopped)(struct context *context); /* after context_stop(), once nothing is held */
@@ -30,6 +32,9 @@ struct context {
     uint64_t started;
     _Atomic enum phase phase; /* workers may read it */
     uint32_t holds;
+    struct task trim;
+    _Atomic bool trim_due;
+    struct reserve reserve;
     struct quotas quotas;
     struct forming forming;
 };
@@ -45,6 +50,9 @@ void context_fini(struct context *context);
 /* Round the time that an object spends on another thread, which the daemon must outlast. */
 void context_hold(struct context *context);
 void context_release(struct context *context);
+
+/* On any thread, after freeing much: soon gives the heap's free pages back to the system. */
+void context_trim(struct context *context);
 
 /* The calls that have ended, on all workers. */
 uint64_t context_calls(const struct context *context);

@@ -9,6 +9,9 @@ struct timer_handle {
     uint64_t at;
 };
 
+/* More than one join or claim can take, even in the largest group. */
+#define FORMING_BYTES_MAX (UINT64_C(16) << 20)
+
 static uint64_t now(struct forming *forming)
 {
     (void)forming;
@@ -66,6 +69,11 @@ static bool is_stopping(struct forming *forming)
     return context_of(forming)->phase == PHASE_STOPPING;
 }
 
+static bool has_room(struct forming *forming, struct text *why)
+{
+    return reserve_has_heap(&context_of(forming)->reserve, FORMING_BYTES_MAX, why);
+}
+
 static colld_status admit(struct forming *forming, uint32_t uid, struct charge **held,
                           struct text *why)
 {
@@ -75,7 +83,8 @@ static colld_status admit(struct forming *forming, uint32_t uid, struct charge *
         text_set(why, "the daemon on %s is stopping, and takes no new groups", context->self->name);
         return COLLD_ERR_UNAVAILABLE;
     }
-    if (!quota_take(&context->quotas, uid, QUOTA_GROUPS, 1, &charge, why))
+    if (!has_room(forming, why) ||
+        !quota_take(&context->quotas, uid, QUOTA_GROUPS, 1, &charge, why))
         return COLLD_ERR_LIMIT;
     *held = xmemdup(&charge, sizeof(charge));
     mesh_probe(context->mesh);
@@ -100,6 +109,7 @@ void forming_io_init(struct context *context)
                                          .on_cancel = rpc_on_cancel,
                                          .caller_route = rpc_caller_route,
                                          .is_stopping = is_stopping,
+                                         .has_room = has_room,
                                          .admit = admit,
                                          .dismiss = dismiss,
                                          .install = attachments_install,

@@ -6,7 +6,6 @@
 #include "daemon/base/util.h"
 #include "proto/support/clock.h"
 
-#define REFUSALS_MAX 64
 #define WARNING_INTERVAL (10 * SECOND)
 
 struct rule {
@@ -14,8 +13,12 @@ struct rule {
     uint64_t limit;
 };
 
-static struct rule rule_for(const struct user_limits *limits, enum quota quota)
+static struct rule rule_for(const struct quotas *quotas, enum quota quota)
 {
+    if (quota == QUOTA_CALL_MEMORY)
+        return (struct rule){"user_max_call_memory", "bytes for calls in flight",
+                             quotas->call_memory};
+    const struct user_limits *limits = quotas->limits;
     const struct rule rules[QUOTAS] = {
         [QUOTA_CLIENTS] = {"user_max_clients", "clients", limits->clients},
         [QUOTA_GROUPS] = {"user_max_groups", "ranks in groups", limits->groups},
@@ -23,12 +26,12 @@ static struct rule rule_for(const struct user_limits *limits, enum quota quota)
         [QUOTA_GPU_MEMORY] = {"user_max_gpu_memory", "bytes of GPU memory", limits->gpu_memory},
         [QUOTA_ALLOCATIONS] = {"user_max_allocations", "allocations", limits->allocations},
         [QUOTA_CONTROL] = {"user_max_control", "control connections", limits->control},
-        [QUOTA_REFUSALS] = {"a fixed limit", "refused clients still connected", REFUSALS_MAX},
     };
     return rules[quota];
 }
 
-/* Other threads only lower the counts, so an account seen empty is out of their hands. */
+/* Other threads change only counts that they have a share in, so an account seen empty is out of
+ * their hands. */
 static bool is_empty(const struct account *account)
 {
     for (size_t i = 0; i < QUOTAS; i++)
@@ -50,21 +53,24 @@ static struct account *find_account(struct quotas *quotas, uint32_t uid)
     }
     struct account *account = xcalloc(1, sizeof(*account));
     account->uid = uid;
+    account->quotas = quotas;
     list_push(&quotas->accounts, &account->node);
     return account;
 }
 
-static bool has_room(struct quotas *quotas, struct account *account, enum quota quota,
-                     uint64_t amount, struct text *why)
+static bool has_room(struct account *account, enum quota quota, uint64_t amount, struct text *why)
 {
-    struct rule rule = rule_for(quotas->limits, quota);
+    struct quotas *quotas = account->quotas;
+    struct rule rule = rule_for(quotas, quota);
     uint64_t used = account->used[quota];
     if (amount <= rule.limit && used <= rule.limit - amount)
-        return true;
+        return quota != QUOTA_CALL_MEMORY ||
+               reserve_take(quotas->reserve, (struct need){.heap = amount}, why);
     text_set(why,
              "uid %u has %" PRIu64 " %s and asks for %" PRIu64 " more, but the daemon on %s allows "
              "each user %" PRIu64 " (%s)",
-             account->uid, used, rule.unit, amount, quotas->host, rule.limit, rule.setting);
+             account->uid, used, rule.unit, amount, quotas->reserve->host, rule.limit,
+             rule.setting);
     quotas->refusals++;
     if (clock_now() >= account->next_warning) {
         account->next_warning = clock_now() + WARNING_INTERVAL;
@@ -85,8 +91,8 @@ bool quota_take(struct quotas *quotas, uint32_t uid, enum quota quota, uint64_t 
     *charge = (struct charge){0};
     if (!amount)
         return true;
-    if (!has_room(quotas, account, quota, amount, why) ||
-        (is_memory(quota) && !has_room(quotas, account, QUOTA_ALLOCATIONS, 1, why)))
+    if (!has_room(account, quota, amount, why) ||
+        (is_memory(quota) && !has_room(account, QUOTA_ALLOCATIONS, 1, why)))
         return false;
     account->used[QUOTA_ALLOCATIONS] += is_memory(quota);
     account->used[quota] += amount;
@@ -94,20 +100,39 @@ bool quota_take(struct quotas *quotas, uint32_t uid, enum quota quota, uint64_t 
     return true;
 }
 
+bool quota_resize(struct charge *charge, uint64_t amount, struct text *why)
+{
+    struct account *account = charge->account;
+    if (amount < charge->amount)
+        reserve_return(account->quotas->reserve, (struct need){.heap = charge->amount - amount});
+    else if (!has_room(account, charge->quota, amount - charge->amount, why))
+        return false;
+    account->used[charge->quota] += amount - charge->amount;
+    charge->amount = amount;
+    return true;
+}
+
 void quota_return(struct charge *charge)
 {
     if (!charge->account)
         return;
+    if (charge->quota == QUOTA_CALL_MEMORY)
+        reserve_return(charge->account->quotas->reserve, (struct need){.heap = charge->amount});
     charge->account->used[QUOTA_ALLOCATIONS] -= is_memory(charge->quota);
     /* Last, since the account may be freed once it is empty. */
     charge->account->used[charge->quota] -= charge->amount;
     *charge = (struct charge){0};
 }
 
-void quotas_init(struct quotas *quotas, const struct user_limits *limits, const char *host)
+void quotas_init(struct quotas *quotas, const struct user_limits *limits, struct reserve *reserve)
 {
-    *quotas = (struct quotas){limits, host};
+    *quotas = (struct quotas){limits, limits->call_memory, reserve};
     list_init(&quotas->accounts);
+}
+
+void quotas_reload(struct quotas *quotas)
+{
+    quotas->call_memory = quotas->limits->call_memory;
 }
 
 void quotas_fini(struct quotas *quotas)

@@ -6,7 +6,7 @@
 
 #include "daemon/base/list.h"
 #include "daemon/config/config.h"
-#include "proto/support/text.h"
+#include "daemon/context/reserve.h"
 
 enum quota {
     QUOTA_CLIENTS,
@@ -14,23 +14,25 @@ enum quota {
     QUOTA_HOST_MEMORY, /* both kinds of memory take one of QUOTA_ALLOCATIONS too */
     QUOTA_GPU_MEMORY,
     QUOTA_ALLOCATIONS,
-    QUOTA_CONTROL,  /* connections to the control socket */
-    QUOTA_REFUSALS, /* clients that are connected only to be told no */
+    QUOTA_CONTROL,     /* connections to the control socket */
+    QUOTA_CALL_MEMORY, /* the daemon's heap, for calls in flight; the reserve counts it too */
     QUOTAS,
 };
 
 struct account {
     struct list node;
     uint32_t uid;
-    uint64_t next_warning;
+    struct quotas *quotas;
+    _Atomic uint64_t next_warning;
     _Atomic uint64_t used[QUOTAS];
 };
 
 struct quotas {
     const struct user_limits *limits;
-    const char *host;
+    _Atomic uint64_t call_memory; /* that limit, for the workers to read */
+    struct reserve *reserve;
     struct list accounts;
-    uint64_t refusals;
+    _Atomic uint64_t refusals;
 };
 
 /* Zero is no charge. */
@@ -40,11 +42,16 @@ struct charge {
     uint64_t amount;
 };
 
-void quotas_init(struct quotas *quotas, const struct user_limits *limits, const char *host);
+void quotas_init(struct quotas *quotas, const struct user_limits *limits, struct reserve *reserve);
+/* After the limits have changed. */
+void quotas_reload(struct quotas *quotas);
 /* Past the limit, `why` names the setting, for a COLLD_ERR_LIMIT. */
 bool quota_take(struct quotas *quotas, uint32_t uid, enum quota quota, uint64_t amount,
                 struct charge *charge, struct text *why);
-/* On any thread. Zeroes the charge. */
+/* The rest run on any thread. */
+/* Changes the amount of a charge of QUOTA_CALL_MEMORY, to one that is not zero. */
+bool quota_resize(struct charge *charge, uint64_t amount, struct text *why);
+/* Zeroes the charge. */
 void quota_return(struct charge *charge);
 
 /* Once every charge has been returned. */

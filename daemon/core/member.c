@@ -91,6 +91,16 @@ bool member_copied(struct member *member, uint32_t count)
     return window_copied(&member->window, count);
 }
 
+void member_refuse(struct member *member, const char *why)
+{
+    struct text cause;
+    describe_group(&cause, member->group);
+    text_add(&cause, ": ");
+    describe_rank(&cause, member->group, member->rank);
+    text_add(&cause, " has too many calls in flight: %s", why);
+    fault_raise(member->group, COLLD_ERR_LIMIT, &cause, SPARE_NONE);
+}
+
 void member_abort(struct member *member, const char *reason)
 {
     struct text cause;

@@ -86,6 +86,8 @@ void member_submit(struct member *member, struct call *call);
 void member_ready(struct call *call);
 /* The client has carried out `count` more copies. False if it was not asked for so many. */
 bool member_copied(struct member *member, uint32_t count);
+/* Its user has reached a limit, which `why` describes. Breaks the group. */
+void member_refuse(struct member *member, const char *why);
 void member_abort(struct member *member, const char *reason);
 /* Its join failed after all. Other hosts may have formed the group, so this breaks it for them. */
 void member_fail_join(struct member *member, const char *reason);

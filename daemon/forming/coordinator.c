@@ -387,6 +387,14 @@ void coordinator_on_claim(void *owner, struct rpc_incoming *call, const void *re
         forming->io->refuse(call, RPC_INVALID_ARGUMENT, "the claim is not valid");
         return;
     }
+    struct text why;
+    if (!forming->io->has_room(forming, &why)) {
+        PeerJoinReply reply = COLLD__PEER__JOIN_REPLY__INIT;
+        reply.status = COLLD_ERR_LIMIT;
+        reply.error = why.chars;
+        forming->io->reply(call, &reply);
+        return;
+    }
     struct formation *formation = find_formation(forming, message);
     struct roster *parent = find_parent(forming, formation, message);
     if (!parent && message->parent && (message->parent->at_member || shrinks(message))) {

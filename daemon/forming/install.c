@@ -1,9 +1,7 @@
 #include "daemon/forming/install.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/forming/join.h"
 #include "daemon/forming/parent.h"
@@ -151,13 +149,11 @@ static bool make_attachments(struct installation *installation, struct join **jo
 {
     for (uint32_t slot = 0; slot < count; slot++) {
         join_detach(joins[slot], "the group is forming anew");
-        installation->attachments[slot] =
-            joins[slot]->owner->make_attachment(joins[slot], installation->roster);
+        installation->attachments[slot] = joins[slot]->owner->make_attachment(
+            joins[slot], installation->roster, &installation->error);
         if (installation->attachments[slot])
             continue;
         installation->status = COLLD_ERR_LIMIT;
-        text_set(&installation->error, "the daemon of %s cannot make a queue: %s",
-                 installation->forming->self->name, strerror(errno));
         while (slot--)
             installation->forming->io->discard(installation->attachments[slot]);
         return false;

@@ -33,6 +33,8 @@ struct forming_io {
     /* A daemon that stops cancels all its calls, and makes its ranks depart. */
     bool (*is_stopping)(struct forming *forming);
 
+    /* Whether the daemon has the memory for one more claim. */
+    bool (*has_room)(struct forming *forming, struct text *why);
     /* Whether the user may have one more rank in a group. If so, `dismiss` gets the charge back. */
     colld_status (*admit)(struct forming *forming, uint32_t uid, struct charge **charge,
                           struct text *why);

@@ -8,8 +8,10 @@ struct join;
 
 /* What a kind of client does for a join. */
 struct join_owner {
-    /* Returns NULL with errno set. It may be asked again, if forming starts over. */
-    struct attachment *(*make_attachment)(struct join *join, const struct roster *roster);
+    /* Returns NULL and the sentence for a COLLD_ERR_LIMIT. It may be asked again, if forming starts
+     * over. */
+    struct attachment *(*make_attachment)(struct join *join, const struct roster *roster,
+                                          struct text *why);
     /* The attachment is no longer this join's. */
     void (*lose_attachment)(struct join *join);
     /* Runs once, never from within join_start(). After a failure, join_close() is still due. */

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "daemon/base/util.h"
@@ -12,6 +11,7 @@
 #include "daemon/inspect/stall.h"
 #include "daemon/link/mesh.h"
 #include "daemon/process/lifecycle.h"
+#include "daemon/process/limits.h"
 #include "daemon/process/ports.h"
 #include "daemon/process/sockets.h"
 
@@ -26,6 +26,7 @@ struct daemon {
     struct mailbox mailbox;
     struct lifecycle lifecycle;
     struct worker *workers;
+    struct task_thread background;
     struct host_device *host;
     struct gpus *gpus;
     struct nccl_engine *nccl;
@@ -157,12 +158,14 @@ static void on_pulse(uv_timer_t *timer)
 static void start_control_plane(struct daemon *daemon)
 {
     struct context *context = &daemon->context;
+    must(task_thread_start(&daemon->background, "colld-slow"), "start a thread");
     *context = (struct context){.loop = &daemon->loop,
                                 .mailbox = &daemon->mailbox,
                                 .rpc = rpc_open(&daemon->loop),
                                 .config = daemon->config,
                                 .self = &daemon->self,
                                 .workers = daemon->workers,
+                                .background = &daemon->background,
                                 .mesh = &daemon->mesh,
                                 .gpus = daemon->gpus,
                                 .stopped = on_context_stopped};
@@ -184,18 +187,9 @@ static void reload(struct lifecycle *lifecycle)
 {
     struct daemon *daemon = container_of(lifecycle, struct daemon, lifecycle);
     struct text why;
+    quotas_reload(&daemon->context.quotas);
     if (!ports_reload(&daemon->ports, daemon->config, &why))
         log_error("the certificates stay as they were: %s", why.chars);
-}
-
-/* Every rank takes a few descriptors, and the soft limit is low only for select()'s sake. */
-static void raise_file_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
 }
 
 static void daemon_fini(struct daemon *daemon)
@@ -209,6 +203,7 @@ static void daemon_fini(struct daemon *daemon)
     host_device_free(daemon->host);
     free(daemon->workers);
     rpc_free(daemon->context.rpc);
+    task_thread_stop(&daemon->background);
     context_fini(&daemon->context);
     sockets_unlock(&daemon->sockets);
     uv_loop_close(&daemon->loop);
@@ -218,7 +213,7 @@ int daemon_run(struct loaded_config *settings)
 {
     const struct config *config = &settings->config;
     struct daemon daemon = {.config = config};
-    raise_file_limit();
+    limits_prepare();
     identify(&daemon.self, config);
     must(-uv_loop_init(&daemon.loop), "make a loop");
     mailbox_open(&daemon.mailbox, &daemon.loop);

@@ -29,7 +29,10 @@ void phrase_bytes(struct text *text, uint64_t bytes)
 
 void phrase_rank(struct text *text, uint32_t rank, uint32_t pid, const char *host)
 {
-    text_add(text, "rank %u (pid %u on %.64s)", rank, pid, host);
+    if (pid)
+        text_add(text, "rank %u (pid %u on %.64s)", rank, pid, host);
+    else
+        text_add(text, "rank %u (on %.64s)", rank, host);
 }
 
 void phrase_ranks(struct text *text, const uint32_t *ranks, size_t count)

@@ -99,6 +99,13 @@ bool rig_finish_transfer(const char *error)
     return true;
 }
 
+/* Slow work is done at once, so that an input always takes the same course. */
+void task_thread_post(struct task_thread *thread, struct task *task, void (*run)(struct task *))
+{
+    (void)thread;
+    run(task);
+}
+
 static void start_worker(void)
 {
     struct executor_limits limits = {

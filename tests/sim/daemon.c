@@ -81,6 +81,13 @@ static bool is_stopping(struct forming *forming)
     return daemon_of(forming)->stopping;
 }
 
+static bool has_room(struct forming *forming, struct text *why)
+{
+    (void)forming;
+    (void)why;
+    return true;
+}
+
 static colld_status admit(struct forming *forming, uint32_t uid, struct charge **charge,
                           struct text *why)
 {
@@ -138,8 +145,10 @@ static void on_released(struct member_ops *ops)
     release(container_of(ops, struct attachment, ops));
 }
 
-struct attachment *sim_attachment_new(struct join *join, const struct roster *roster)
+struct attachment *sim_attachment_new(struct join *join, const struct roster *roster,
+                                      struct text *why)
 {
+    (void)why;
     struct sim_daemon *daemon = daemon_of(join->forming);
     struct attachment *attachment = xmalloc(sizeof(*attachment));
     *attachment = (struct attachment){
@@ -244,6 +253,7 @@ void sim_daemons_new(struct sim *sim)
                                    .set_timer = set_timer,
                                    .random = draw_id,
                                    .is_stopping = is_stopping,
+                                   .has_room = has_room,
                                    .admit = admit,
                                    .dismiss = dismiss,
                                    .install = install,

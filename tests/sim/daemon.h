@@ -1,8 +1,7 @@
 /* The control plane of a simulated host: the real forming code, behind a simulated forming/io.h.
  * Its calls are packed and unpacked, and arrive in a seeded order. Its groups are made on the
  * host's real engines, where a rank can call a barrier. */
-#ifndef TESTS_SIM_DAEMON_H
-#define TESTS_SIM_DAEMON_H
+#pragma once
 
 #include "daemon/forming/join.h"
 #include "tests/sim/sim.h"
@@ -32,7 +31,8 @@ void sim_daemon_schedule(struct sim_daemon *daemon, uint64_t delay, void (*run)(
 void sim_daemon_stop(struct sim_daemon *daemon);
 
 /* For a `struct join_owner`. */
-struct attachment *sim_attachment_new(struct join *join, const struct roster *roster);
+struct attachment *sim_attachment_new(struct join *join, const struct roster *roster,
+                                      struct text *why);
 void sim_attachment_lose(struct join *join);
 /* Once for each group. `done` runs later, unless the join has lost its attachment by then. */
 void sim_barrier(struct join *join, int32_t timeout_ms,
@@ -48,5 +48,3 @@ void sim_calls_close(struct sim_daemon *daemon);
 void sim_fail_call(struct sim *sim, uint64_t nth);
 /* Nothing passes between the hosts in the bit mask `side` and the others until the time `until`. */
 void sim_partition(struct sim *sim, uint32_t side, uint64_t until);
-
-#endif

@@ -1,9 +1,10 @@
 #include "daemon/clients/queue/queue.h"
 
-#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
+
+#include "daemon/context/shared_memory.h"
 
 #define PAGE_BYTES 4096
 #define SUBMIT_MIN_BYTES (32U << 10)
@@ -12,6 +13,7 @@
 #define ARENA_CALL_BYTES (128U << 10)
 #define ENTRIES_PER_TURN 64
 #define SPARE_CALLS_MAX 64
+#define SPARE_TAIL_MAX_BYTES 4096
 /* A queue with nothing in flight stops being polled after this long, so idle ones cost nothing. */
 #define IDLE_LIMIT MILLISECOND
 
@@ -34,7 +36,7 @@ static bool has_entries(const struct queue *queue)
 {
     return atomic_load_explicit(&queue->header->submit_tail, memory_order_acquire) !=
                queue->submit_head &&
-           buffer_size(&queue->backlog) <= CALLS_IN_FLIGHT_MAX * sizeof(struct queue_event);
+           buffer_size(&queue->backlog) <= queue->backlog_max;
 }
 
 static void unpark(struct queue *queue)
@@ -157,7 +159,7 @@ static void call_give(struct queue *queue, struct queue_call *call)
         region_release(call->regions[i]);
         call->regions[i] = NULL;
     }
-    if (queue->spare_count == SPARE_CALLS_MAX) {
+    if (queue->spare_count == SPARE_CALLS_MAX || call->tail_capacity > SPARE_TAIL_MAX_BYTES) {
         call_free(call);
         return;
     }
@@ -187,6 +189,7 @@ static void on_complete(struct member_ops *ops, struct call *completed)
                                             .outcome = completed->outcome});
     if (call->slot)
         ready_finish(call);
+    heap_give(queue, call);
     call_give(queue, call);
 }
 
@@ -256,6 +259,7 @@ static const char *take_entry(struct queue *queue)
         queue->just_woken = false;
         if (call->slot)
             ready_watch(queue, call);
+        heap_take(queue, call);
         attachment_submit(&queue->attachment, &call->call);
         return NULL;
     }
@@ -321,10 +325,13 @@ static void queue_free(struct attachment *attachment)
     while (!list_empty(&queue->spare_calls))
         call_free(list_take(&queue->spare_calls, struct queue_call, call.node));
     buffer_fini(&queue->backlog);
-    munmap(queue->base, queue->layout.bytes);
-    if (queue->fd >= 0)
-        close(queue->fd);
-    close(queue->doorbell.fd);
+    heap_fini(queue);
+    if (queue->base)
+        shared_unmap(attachment->context, queue->base, queue->layout.bytes);
+    const int fds[] = {queue->fds[0], queue->fds[1], queue->doorbell.fd};
+    for (size_t i = 0; i < COUNT_OF(fds); i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
     client_memory_release(queue->memory);
     free(queue);
 }
@@ -347,31 +354,49 @@ static void lay_out(struct queue *queue, const struct context *context, const st
         windows_offset(queue) + member_window_bytes(&context->workers->engine, &roster->tuning);
 }
 
+static bool acquire(struct queue *queue, uint32_t uid, struct text *why)
+{
+    struct context *context = queue->attachment.context;
+    queue->doorbell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (!reserve_allows_descriptor(&context->reserve, queue->doorbell.fd, DESCRIPTOR_FOR_JOB, why))
+        return false;
+    queue->fds[1] = fcntl(queue->doorbell.fd, F_DUPFD_CLOEXEC, 0);
+    if (reserve_allows_descriptor(&context->reserve, queue->fds[1], DESCRIPTOR_FOR_JOB, why) &&
+        heap_init(queue, uid, why))
+        queue->base = shared_map(context, "colld-queue", queue->layout.bytes, &queue->fds[0], why);
+    return queue->base;
+}
+
 struct queue *queue_new(struct context *context, const struct roster *roster,
-                        struct client_memory *memory)
+                        struct client_memory *memory, struct text *why)
 {
     static const struct attachment_ops ops = {attach, detach, queue_free};
-    struct queue *queue = xcalloc(1, sizeof(*queue));
-    lay_out(queue, context, roster);
-    queue->doorbell = (struct doorbell){eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), on_doorbell};
-    if (queue->doorbell.fd >= 0)
-        queue->base = shared_map("colld-queue", queue->layout.bytes, &queue->fd);
-    if (!queue->base) {
-        int error = errno;
-        if (queue->doorbell.fd >= 0)
-            close(queue->doorbell.fd);
+    struct queue *queue = xmalloc(sizeof(*queue));
+    *queue = (struct queue){.fds = {-1, -1},
+                            .doorbell = {-1, on_doorbell},
+                            .ops = {on_complete, on_copy, on_broken, on_released},
+                            .poller = {.poll = poll_queue, .park = park},
+                            .backlog_max = CALLS_IN_FLIGHT_MAX * sizeof(struct queue_event)};
+    if (!attachment_init(&queue->attachment, &ops, context, roster, why)) {
         free(queue);
-        errno = error;
         return NULL;
     }
-    attachment_init(&queue->attachment, &ops, context, roster);
     queue->memory = client_memory_hold(memory);
-    queue->header = (struct queue_header *)queue->base;
-    queue->header->parked = 1;
-    queue->ops = (struct member_ops){on_complete, on_copy, on_broken, on_released};
-    queue->poller = (struct poller){.poll = poll_queue, .park = park};
     list_init(&queue->poller.node);
     list_init(&queue->spare_calls);
     ready_init(queue);
+    lay_out(queue, context, roster);
+    if (!acquire(queue, roster->uid, why)) {
+        attachment_discard(&queue->attachment);
+        return NULL;
+    }
+    queue->header = (struct queue_header *)queue->base;
+    queue->header->parked = 1;
     return queue;
+}
+
+void queue_take_fds(struct queue *queue, int fds[QUEUE_FDS])
+{
+    memcpy(fds, queue->fds, sizeof(queue->fds));
+    queue->fds[0] = queue->fds[1] = -1;
 }

@@ -7,13 +7,15 @@
 #include "proto/client.pb-c.h"
 #include "proto/gpu.h"
 
+#define QUEUE_FDS 2 /* the memory's, and the doorbell's */
+
 struct queue {
     struct attachment attachment;
     struct client_memory *memory;
     Colld__Client__Joined layout;
     char *base;
     struct queue_header *header;
-    int fd; /* of the memory, until the client has it */
+    int fds[QUEUE_FDS]; /* until the client has them */
     struct doorbell doorbell;
 
     /* The control thread's: told once if the client breaks the protocol. May be cleared. */
@@ -29,15 +31,20 @@ struct queue {
     uint64_t active_at;
     uint32_t submit_head, copies_asked, copies_done, event_tail, event_head;
     struct buffer backlog; /* events that found the ring full */
+    size_t backlog_max;    /* past this, no entry is taken */
+    struct charge charge;
+    uint64_t heap; /* that its calls hold */
     struct list spare_calls;
     uint32_t spare_count;
     struct list unready; /* calls whose stream has not reached them */
     struct poller ready_poller;
 };
 
-/* On the control thread. Returns NULL with errno set. */
+/* On the control thread. Returns NULL and the reason. */
 struct queue *queue_new(struct context *context, const struct roster *roster,
-                        struct client_memory *memory);
+                        struct client_memory *memory, struct text *why);
+/* The caller passes them to the client. */
+void queue_take_fds(struct queue *queue, int fds[QUEUE_FDS]);
 
 /* A call, as the daemon has copied it out of the queue. */
 struct queue_call {
@@ -46,6 +53,7 @@ struct queue_call {
     struct region *regions[3]; /* of the input, the output and the slot */
     char *tail;                /* its counts and key */
     size_t tail_capacity;
+    uint64_t heap;         /* what it is charged */
     struct gpu_slot *slot; /* NULL unless it follows a CUDA stream */
     uint32_t ticket;
     struct list unready;
@@ -57,6 +65,13 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
                          struct queue_call *into);
 /* The bytes of counts that follow an entry. */
 size_t queue_counts_bytes(const struct queue *queue, const struct queue_entry *entry);
+
+/* heap.c charges the daemon's memory that calls hold to their user. */
+bool heap_init(struct queue *queue, uint32_t uid, struct text *why);
+/* Before member_submit(). Past a limit, this breaks the group. */
+void heap_take(struct queue *queue, struct queue_call *call);
+void heap_give(struct queue *queue, const struct queue_call *call);
+void heap_fini(struct queue *queue);
 
 /* ready.c, for calls that have a slot. */
 void ready_init(struct queue *queue);

@@ -5,6 +5,7 @@
  * starts a job once those before it have finished. */
 #pragma once
 
+#include "daemon/base/task_thread.h"
 #include "daemon/device/cuda/gpus.h"
 #include "daemon/device/cuda/kernel_args.h"
 #include "proto/cuda/driver.h"
@@ -37,12 +38,10 @@ struct gpu_set {
     struct gpus_setup setup;
     struct runner *runners; /* by worker */
 
-    pthread_t thread;
-    pthread_mutex_t lock;
-    pthread_cond_t work;
-    struct task_queue tasks;
-    bool stopping;
+    struct task_thread thread;
+    struct task close;
 
+    pthread_mutex_t lock;
     struct text failure; /* stored before the seam's `failed` */
 
     const struct cuda_driver *cuda; /* NULL until the GPUs are listed */

@@ -123,12 +123,7 @@ static uint32_t report(struct gpus *gpus, struct gpu_report reports[GPUS_MAX], s
 
 static void defer(struct gpus *gpus, struct task *task, void (*run)(struct task *))
 {
-    struct gpu_set *set = gpu_set_of(gpus);
-    task->run = run;
-    pthread_mutex_lock(&set->lock);
-    task_queue_push(&set->tasks, task);
-    pthread_cond_signal(&set->work);
-    pthread_mutex_unlock(&set->lock);
+    task_thread_post(&gpu_set_of(gpus)->thread, task, run);
 }
 
 static struct device *device_of(struct gpus *gpus, uint32_t worker, uint8_t place)
@@ -136,25 +131,11 @@ static struct device *device_of(struct gpus *gpus, uint32_t worker, uint8_t plac
     return &gpu_set_of(gpus)->runners[worker].handles[place - 1].device;
 }
 
-/* NULL once it is stopping, and nothing is left. */
-static struct task *next_task(struct gpu_set *set)
+static void close_all(struct task *task)
 {
-    pthread_mutex_lock(&set->lock);
-    while (!set->tasks.first && !set->stopping)
-        pthread_cond_wait(&set->work, &set->lock);
-    struct task *task = task_queue_pop(&set->tasks);
-    pthread_mutex_unlock(&set->lock);
-    return task;
-}
-
-static void *run_tasks(void *argument)
-{
-    struct gpu_set *set = argument;
-    for (struct task *task; (task = next_task(set));)
-        task->run(task);
+    struct gpu_set *set = container_of(task, struct gpu_set, close);
     for (uint32_t i = 0; i < set->count; i++)
         gpu_close(&set->gpus[i]);
-    return NULL;
 }
 
 struct gpus *gpus_new(struct gpus_setup setup)
@@ -163,18 +144,16 @@ struct gpus *gpus_new(struct gpus_setup setup)
     set->seam = (struct gpus){defer, device_of, gpu_allocate, gpu_import, gpu_release, report};
     set->setup = setup;
     pthread_mutex_init(&set->lock, NULL);
-    pthread_cond_init(&set->work, NULL);
     for (uint32_t i = 0; i < GPUS_MAX; i++) {
         set->gpus[i].set = set;
         set->gpus[i].index = i;
     }
-    int error = pthread_create(&set->thread, NULL, run_tasks, set);
+    int error = task_thread_start(&set->thread, "colld-gpus");
     if (error) {
         log_error("cannot start a thread for the GPUs: %s", strerror(error));
         free(set);
         return NULL;
     }
-    pthread_setname_np(set->thread, "colld-gpus");
     runners_new(set);
     return &set->seam;
 }
@@ -184,13 +163,8 @@ void gpus_free(struct gpus *gpus)
     if (!gpus)
         return;
     struct gpu_set *set = gpu_set_of(gpus);
-    pthread_mutex_lock(&set->lock);
-    set->stopping = true;
-    pthread_cond_signal(&set->work);
-    pthread_mutex_unlock(&set->lock);
-    pthread_join(set->thread, NULL);
-    pthread_cond_destroy(&set->work);
-    pthread_mutex_destroy(&set->lock);
+    task_thread_post(&set->thread, &set->close, close_all);
+    task_thread_stop(&set->thread);
     free(set->runners);
     free(set);
 }

@@ -92,8 +92,10 @@ static void *scratch_new(struct device *device, size_t bytes, struct text *why)
     (void)device;
     void *scratch = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (scratch != MAP_FAILED)
+    if (scratch != MAP_FAILED) {
+        madvise(scratch, bytes, MADV_DONTDUMP); /* it holds the users' data */
         return scratch;
+    }
     text_set(why, "cannot map %zu bytes of scratch memory: %s", bytes, strerror(errno));
     return NULL;
 }
