@@ -51,7 +51,7 @@ test-torch:
 endif
 
 bench-torch: all $(BUILD)/python/installed | python-env-torch
-	$(BUILD)/bin/collctl run -n 2 -- env $(call python_in,torch) tools/bench_torch.py
+	$(call python_in,torch) tools/bench/with_torch.py --build $(BUILD) $(BENCH_FLAGS)
 
 RUFF := $(PYTHON_ENVS)/lint/bin/ruff
 

@@ -1,121 +1,171 @@
-"""Measures colld beside its peers, interleaved in one run, and writes a table and a plot."""
+"""Measures colld beside its peers, interleaved in one run, and writes tables and a plot."""
 
 import argparse
-import statistics
+import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import plot
+import results
 import situations
-from contenders import PEERS, Contender, Layout, Times, colld, limit
-from hosts import LOCAL, two_hosts
+from contenders import PEERS, Cell, Contender, Layout, bare_tcp, colld, race
+from hosts import LOCAL, Host, busy_neighbours, two_hosts, warn_if_disturbed
+from report import ROOT, in_words, publish, size_label, table, with_rounds
+from results import MIB, ORDINARY, SHARED, SIZES, Result
 
-MIB = 1 << 20
-SIZES = [8, 32 << 10, MIB, 16 * MIB, 128 * MIB]
+LAYOUTS = ["1x2", "1x4", "2x1", "2x2"]
+COMPUTING = [0, 100, 1000]
+USUAL_COMPUTING = 100
 OTHERS = ["reduce", "reduce_scatter", "all_gather", "broadcast", "gather", "scatter", "all_to_all"]
-OURS = {"colld": colld(), "colld, heap": colld("BENCH_HEAP")}
-PARTS = ["all_reduce", "others", "situations"]
+ROUNDS = {"all_reduce": 5, "busy": 3, "overlap": 3, "others": 1, "situations": 3}
+QUICK = ["all_reduce", "overlap"]
+TITLES = {
+    "headline": "All-reduce of ordinary buffers, with 100 µs of computing between calls",
+    "all_reduce": "All-reduce: colld against the best peer. † misses its target",
+    "times": "Microseconds a call, or a step where ranks outnumber cores",
+    "all_times": "The same for every peer",
+    "busy": "Beside a busy process on each core: colld against the best peer",
+    "busy_times": "Its means, in microseconds",
+    "overlap": "What an asynchronous 16 MiB call adds to its rank's computing",
+    "others": "The other collectives on one host, on ordinary buffers",
+    "situations": "Other situations",
+}
+Sections = Iterator[tuple[str, str]]
 
 
-def race(
-    build: Path,
-    layout: Layout,
-    arguments: Sequence[str],
-    field: Mapping[str, Contender],
-    rounds: int,
-) -> dict[str, Times]:
-    """Each round runs every contender once. Returns the medians over the rounds."""
-    print(f"measuring {arguments[0]} on {layout}", file=sys.stderr)
-    runs = [
-        {name: run(build, layout, arguments) for name, run in field.items()} for _ in range(rounds)
-    ]
-    return {
-        name: {size: statistics.median(run[name][size] for run in runs) for size in times}
-        for name, times in runs[0].items()
-        if times
-    }
+class Run:
+    """Each part of the benchmark is a method that yields sections of the report."""
+
+    def __init__(self, options: argparse.Namespace, hosts: Sequence[Host]) -> None:
+        self.options = options
+        self.build: Path = options.build.resolve()
+        self.hosts = hosts
+        self.layouts = [
+            Layout(hosts if name[0] == "2" else [LOCAL], int(name[2]))
+            for name in options.layout
+            if hosts or name[0] == "1"
+        ]
+
+    def _field(self, layout: Layout, shared: bool) -> Mapping[str, Contender]:
+        field = {ORDINARY: colld("BENCH_HEAP")}
+        if shared and len(layout.hosts) == 1:
+            field[SHARED] = colld()
+        for other in self.options.against:
+            field[str(other)] = colld("BENCH_HEAP", other=other.resolve())
+        return field | {name: PEERS[name] for name in self.options.peer} | {"bare TCP": bare_tcp}
+
+    def _race(self, layout: Layout, cells: Sequence[Cell], rounds: int, part: str) -> Result:
+        print(f"measuring {part} on {layout}", file=sys.stderr)
+        field = self._field(layout, shared=part == "all_reduce")
+        return Result(layout, race(self.build, layout, cells, field, rounds), part == "busy")
+
+    def _cells(self, sizes: Sequence[int], computing: Sequence[int]) -> list[Cell]:
+        sizes, computing = self.options.size or sizes, self.options.computing or computing
+        return [Cell(size, microseconds) for microseconds in computing for size in sizes]
+
+    def all_reduce(self, rounds: int) -> Sections:
+        cells = self._cells(SIZES, COMPUTING)
+        races = [self._race(layout, cells, rounds, "all_reduce") for layout in self.layouts]
+        panels = {
+            f"{result.layout}{' (whole steps)' if result.layout.crowded else ''}": {
+                computing: {cell.size: result.lead(ORDINARY, cell) for cell in row}
+                for computing, row in result.cell_rows()
+            }
+            for result in races
+        }
+        (self.build / "bench/results.svg").write_text(plot.render(panels))
+        if any(cell.computing == USUAL_COMPUTING for cell in cells):
+            yield "headline", results.headline(races, USUAL_COMPUTING)
+        yield "all_reduce", results.leads(races)
+        yield "times", results.times(races, every_peer=False)
+        yield "all_times", results.times(races, every_peer=True)
+
+    def busy(self, rounds: int) -> Sections:
+        cells = self._cells([size for size in SIZES if size <= MIB], [USUAL_COMPUTING])
+        with busy_neighbours():
+            races = [self._race(layout, cells, rounds, "busy") for layout in self.layouts]
+        yield "busy", results.leads(races)
+        yield "busy_times", results.times(races, every_peer=True)
+
+    def overlap(self, rounds: int) -> Sections:
+        heading = ["buffers", "the call alone", "added to computing", "ratio"]
+        yield "overlap", table(heading, situations.overlap(self.build, rounds))
+
+    def others(self, rounds: int) -> Sections:
+        sizes = self.options.size or [MIB, 16 * MIB]
+        cells = [Cell(size, 0, collective) for collective in OTHERS for size in sizes]
+        layouts = [Layout([LOCAL], 2), Layout([LOCAL], 4)]
+        races = [self._race(layout, cells, rounds, "others") for layout in layouts]
+        columns = [(result, size) for result in races for size in sizes]
+        heading = (f"{result.layout.size} ranks, {size_label(size)}" for result, size in columns)
+        rows = (
+            [name, *(in_words(result.lead(ORDINARY, Cell(n, 0, name))) for result, n in columns)]
+            for name in OTHERS
+        )
+        yield "others", table(["", *heading], rows)
+
+    def situations(self, rounds: int) -> Sections:
+        rows = situations.measure(self.build, self.hosts, rounds)
+        yield "situations", table(["situation", "result"], rows)
 
 
-def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [heading, ["---"] * len(heading), *rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def natural(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError
+    return int(text)
 
 
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+def size(text: str) -> int:
+    shift = {"K": 10, "M": 20, "G": 30}.get(text[-1:], 0)
+    value = natural(text[:-1] if shift else text) << shift
+    if not value or value % 4:
+        raise ValueError
+    return value
 
 
-def lead(series: Mapping[str, Times], ours: str, size: int) -> str:
-    best = min(times[size] for name, times in series.items() if name in PEERS)
-    return figure(best / series[ours][size])
-
-
-def all_reduce_tables(panels: Mapping[str, Mapping[str, Times]]) -> str:
-    sizes = [plot.size_label(size) for size in SIZES]
-    leads = (
-        [layout, ours, *(lead(series, ours, size) for size in SIZES)]
-        for layout, series in panels.items()
-        for ours in OURS
-    )
-    times = (
-        [layout, name, *(figure(times[size]) for size in SIZES)]
-        for layout, series in panels.items()
-        for name, times in series.items()
-    )
-    return (
-        "All-reduce: the best peer's time over colld's.\n\n"
-        + table(["layout", "", *sizes], leads)
-        + "\nMicroseconds a call.\n\n"
-        + table(["layout", "", *sizes], times)
-    )
-
-
-def other_rows(build: Path, rounds: int) -> Iterator[list[str]]:
-    sizes = [MIB, 16 * MIB]
-    for collective in OTHERS:
-        row = [collective]
-        for ranks in (2, 4):
-            arguments = [collective, *map(str, sizes)]
-            series = race(
-                build, Layout([LOCAL], ranks), arguments, {"colld": colld(), **PEERS}, rounds
-            )
-            row += [lead(series, "colld", size) for size in sizes]
-        yield row
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--build", type=Path, default=Path("build"), help="the build folder to measure")
+    add("--against", type=Path, nargs="+", default=[], help="other builds of colld to time too")
+    add("--quick", action="store_true", help=f"one round of {' and '.join(QUICK)}")
+    add("--only", choices=ROUNDS, nargs="+", help="the parts to run")
+    add("--rounds", type=natural)
+    add("--layout", choices=LAYOUTS, nargs="+", default=LAYOUTS, help="hosts x ranks on each")
+    add("--size", type=size, nargs="+", help="such as 8 32K 1M")
+    add("--computing", type=natural, nargs="+", help="microseconds between calls")
+    add("--peer", choices=PEERS, nargs="+", default=list(PEERS), metavar="NAME")
+    add("--publish", action="store_true", help="write the results into the documentation")
+    options = parser.parse_args()
+    for folder in (options.build, *options.against):
+        if not (folder / "bin/colld").exists():
+            parser.error(f"{folder} is no build folder: it has no bin/colld")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"))
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--only", choices=PARTS, action="append")
-    options = parser.parse_args()
-    build, parts = options.build.resolve(), options.only or PARTS
-    sections = []
+    options = parse_options()
+    sections: dict[str, str] = {}
     with two_hosts() as hosts:
-        layouts = [Layout([LOCAL], 2), Layout([LOCAL], 4)]
-        if hosts:
-            layouts += [Layout(hosts, 1), Layout(hosts, 2)]
-        else:
-            sections.append("Two hosts were skipped: network namespaces need root and iproute2.\n")
-        if "all_reduce" in parts:
-            field = {**OURS, **PEERS, "limit": limit}
-            arguments = ["all_reduce", *map(str, SIZES)]
-            panels = {str(on): race(build, on, arguments, field, options.rounds) for on in layouts}
-            (build / "bench/results.svg").write_text(plot.render(panels))
-            sections.append(all_reduce_tables(panels))
-        if "others" in parts:
-            heading = ["", *(f"{n} ranks, {size} MiB" for n in (2, 4) for size in (1, 16))]
-            sections.append(
-                "The other collectives on one host: the best peer's time over colld's.\n\n"
-                + table(heading, other_rows(build, options.rounds))
-            )
-        if "situations" in parts:
-            rows = situations.measure(build, hosts, options.rounds)
-            sections.append(table(["situation", "result"], rows))
-    report = "\n".join(sections)
-    (build / "bench/results.md").write_text(report)
+        run = Run(options, hosts)
+        if len(run.layouts) < len(options.layout):
+            print("SKIPPED two hosts: network namespaces need root and iproute2", file=sys.stderr)
+            if options.publish or not run.layouts:
+                sys.exit(1)
+        for part in options.only or (QUICK if options.quick else ROUNDS):
+            rounds = options.rounds or (1 if options.quick else ROUNDS[part])
+            with warn_if_disturbed():
+                sections.update(getattr(run, part)(rounds))
+            sections[part] = with_rounds(sections[part], rounds)
+    report = "\n".join(f"{TITLES[name]}.\n\n{text}" for name, text in sections.items())
+    (run.build / "bench/results.md").write_text(report)
     print(report)
+    if options.publish:
+        for page in ("README.md", "docs/performance.md"):
+            publish(ROOT / page, sections)
+        if "all_reduce" in sections:
+            shutil.copy(run.build / "bench/results.svg", ROOT / "docs/performance.svg")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,16 @@
 
 import contextlib
 import os
+import signal
+import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from hosts import INTERFACE, Host, write_agent
 
@@ -16,9 +20,28 @@ TIMEOUT_SECONDS = 120
 COLLD_PORT = 7480
 # Without these, the peers' temporary buffers are mapped and faulted in anew at every call.
 KEEP_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
+LIBFABRIC_TCP = {"FI_PROVIDER": "tcp", "FI_TCP_IFACE": INTERFACE}
 
-Times = dict[int, float]
-"""Microseconds a call, by size."""
+Command = tuple[Sequence[str], Mapping[str, str]]
+
+
+class Cell(NamedTuple):
+    size: int
+    computing: int = 0  # microseconds before each call
+    collective: str = "all_reduce"
+
+    def __str__(self) -> str:
+        return f"{self.collective}:{self.size}:{self.computing}"
+
+
+class Time(NamedTuple):
+    """In microseconds."""
+
+    call: float
+    step: float
+
+
+Times = dict[Cell, Time]
 
 
 @dataclass(frozen=True)
@@ -30,6 +53,10 @@ class Layout:
     def size(self) -> int:
         return len(self.hosts) * self.ranks_per_host
 
+    @property
+    def crowded(self) -> bool:
+        return self.size > CORES
+
     def host_of(self, rank: int) -> Host:
         return self.hosts[rank // self.ranks_per_host]
 
@@ -39,11 +66,11 @@ class Layout:
         return f"{len(self.hosts)} hosts of {self.ranks_per_host}"
 
 
-Contender = Callable[[Path, Layout, Sequence[str]], Times]
-"""Takes the build folder, a layout and the harness's arguments."""
+Contender = Callable[[Path, Layout, Sequence[Cell]], Times]
+"""Takes the build folder, a layout and the cells. Leaves out those that it cannot run."""
 
 
-def run_all(commands: Sequence[tuple[Sequence[str], Mapping[str, str]]]) -> str:
+def run_all(commands: Sequence[Command], timeout: float = TIMEOUT_SECONDS) -> str:
     """Runs processes side by side, and returns what they print. One that fails is an error."""
     with contextlib.ExitStack() as stack:
         children = []
@@ -52,22 +79,26 @@ def run_all(commands: Sequence[tuple[Sequence[str], Mapping[str, str]]]) -> str:
             child = subprocess.Popen(words, env=environment, stdout=subprocess.PIPE, text=True)
             children.append(stack.enter_context(child))
             stack.callback(child.terminate)
-        output = "".join(child.communicate(timeout=TIMEOUT_SECONDS)[0] for child in children)
+        output = "".join(child.communicate(timeout=timeout)[0] for child in children)
         if any(child.returncode for child in children):
             raise RuntimeError(f"{' '.join(commands[0][0])} failed, or was wrong:\n{output}")
     return output
 
 
-def _times(commands: Sequence[tuple[Sequence[str], Mapping[str, str]]]) -> Times:
-    rows = (line.split() for line in run_all(commands).splitlines())
-    return {int(row[0]): float(row[1]) for row in rows if len(row) == 3 and row[0].isdigit()}
+def _times(commands: Sequence[Command], cells: Sequence[Cell]) -> Times:
+    named = {str(cell): cell for cell in cells}
+    output = run_all([([*words, *named], variables) for words, variables in commands])
+    rows = (line.split() for line in output.splitlines())
+    return {named[row[0]]: Time(*map(float, row[1:])) for row in rows if row and row[0] in named}
 
 
 @contextlib.contextmanager
 def daemons(
-    build: Path, layout: Layout, flags: Sequence[str] = (), apart: bool = False
+    build: Path, layout: Layout, flags: Sequence[str] = ()
 ) -> Iterator[list[dict[str, str]]]:
-    """Starts a daemon on each host, and yields each rank's variables."""
+    """Starts a daemon on each host, and yields each rank's variables. As a service does, each has a
+    session of its own, which the scheduler treats as a group apart."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # or they would outlive us
     several = len(layout.hosts) > 1
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         for host in layout.hosts:
@@ -76,7 +107,7 @@ def daemons(
             if several:
                 words += [f"--listen={host.address}:{COLLD_PORT}", "--insecure"]
             daemon = stack.enter_context(
-                subprocess.Popen(host.command(words), start_new_session=apart)
+                subprocess.Popen(host.command(words), start_new_session=True)
             )
             stack.callback(daemon.terminate)
             while not socket.exists():
@@ -87,6 +118,7 @@ def daemons(
             {
                 "COLLD_SOCKET": str(Path(folder, layout.host_of(rank).address)),
                 "COLLD_COORDINATOR": f"{layout.hosts[0].address}:{COLLD_PORT}" if several else "",
+                "LD_LIBRARY_PATH": str(build / "lib"),
                 "COLLD_RANK": str(rank),
                 "COLLD_SIZE": str(layout.size),
             }
@@ -95,102 +127,140 @@ def daemons(
 
 
 def with_colld(
-    build: Path, layout: Layout, ranks: Sequence[Mapping[str, str]], arguments: Sequence[str]
+    build: Path, layout: Layout, ranks: Sequence[Mapping[str, str]], cells: Sequence[Cell]
 ) -> Times:
     """Runs the harness on daemons that are up already."""
-    words = [str(build / "bench/with_colld"), *arguments]
-    return _times([(layout.host_of(i).command(words), rank) for i, rank in enumerate(ranks)])
+    words = [str(build / "bench/with_colld")]
+    return _times([(layout.host_of(i).command(words), rank) for i, rank in enumerate(ranks)], cells)
 
 
-def colld(*switches: str, flags: Sequence[str] = (), apart: bool = False) -> Contender:
-    def run(build: Path, layout: Layout, arguments: Sequence[str]) -> Times:
-        with daemons(build, layout, flags, apart) as ranks:
+def colld(*switches: str, flags: Sequence[str] = (), other: Path | None = None) -> Contender:
+    """`other` is a build folder to take the daemon and the library from."""
+
+    def run(build: Path, layout: Layout, cells: Sequence[Cell]) -> Times:
+        with daemons(other or build, layout, flags) as ranks:
             on = dict.fromkeys(switches, "1")
-            return with_colld(build, layout, [rank | on for rank in ranks], arguments)
+            return with_colld(build, layout, [rank | on for rank in ranks], cells)
 
     return run
 
 
+def _slots(layout: Layout) -> str:
+    return ",".join(f"{host.address}:{layout.ranks_per_host}" for host in layout.hosts)
+
+
 def open_mpi(ring: bool) -> Contender:
-    def run(build: Path, layout: Layout, arguments: Sequence[str]) -> Times:
-        if ring and arguments[0] != "all_reduce":
-            return {}
-        settings = {"mpi_yield_when_idle": str(int(layout.size > CORES)), "pml": "ob1"}
+    def run(build: Path, layout: Layout, cells: Sequence[Cell]) -> Times:
+        home = (build / "bench/openmpi").resolve()
+        settings = {"mpi_yield_when_idle": str(int(layout.crowded)), "pml": "ob1", "btl": "self,sm"}
         if ring:
             settings |= {"coll_tuned_use_dynamic_rules": "1", "coll_tuned_allreduce_algorithm": "4"}
-        words = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "-n", str(layout.size)]
+            cells = [cell for cell in cells if cell.collective == "all_reduce" and cell.size > 8]
+        if not cells:
+            return {}
+        words = [str(home / "bin/mpirun"), "--allow-run-as-root", "--oversubscribe"]
         with tempfile.TemporaryDirectory() as folder:
             if len(layout.hosts) > 1:
-                settings |= {
-                    "plm_rsh_agent": str(write_agent(Path(folder), layout.hosts)),
-                    "btl": "self,vader,tcp",
-                    "btl_tcp_if_include": INTERFACE,
-                }
-                slots = (f"{host.address}:{layout.ranks_per_host}" for host in layout.hosts)
-                words += ["--host", ",".join(slots)]
-            if len(layout.hosts) > 1 or layout.size > CORES:
+                settings |= {"btl": "self,sm,tcp", "btl_tcp_if_include": INTERFACE}
+                agent = write_agent(Path(folder), layout.hosts)
+                words += ["--host", _slots(layout), "--prtemca", "plm_ssh_agent", str(agent)]
+            if len(layout.hosts) > 1 or layout.crowded:
                 words += ["--bind-to", "none"]
             for key, value in settings.items():
                 words += ["--mca", key, value]
             for key in KEEP_HEAP:
                 words += ["-x", key]
-            words += [str(build / "bench/with_openmpi"), *arguments]
-            return _times([(layout.hosts[0].command(words), KEEP_HEAP)])
+            words += ["-n", str(layout.size), str(build / "bench/with_openmpi")]
+            path = {"PATH": f"{home}/bin:{os.environ['PATH']}"}
+            return _times([(layout.hosts[0].command(words), KEEP_HEAP | path)], cells)
 
     return run
 
 
-def mpich(build: Path, layout: Layout, arguments: Sequence[str]) -> Times:
-    """It never yields, so it needs a core for each rank. Its UCX sees through namespaces, and would
-    use shared memory between them, so there it is held to TCP."""
-    if layout.size > CORES:
-        return {}
-    words = ["mpiexec.mpich", "-n", str(layout.size), "-bind-to", "core"]
-    variables = dict(KEEP_HEAP)
+def _hydra(
+    build: Path, name: str, layout: Layout, cells: Sequence[Cell], variables: Mapping[str, str]
+) -> Times:
+    """The launcher that MPICH and Intel MPI share."""
+    words = [str((build / "bench" / name).resolve() / "bin/mpiexec.hydra"), "-n", str(layout.size)]
     with tempfile.TemporaryDirectory() as folder:
         if len(layout.hosts) > 1:
-            slots = (f"{host.address}:{layout.ranks_per_host}" for host in layout.hosts)
-            words[3:] = ["-hosts", ",".join(slots), "-iface", INTERFACE, "-launcher", "ssh"]
+            words += ["-hosts", ",".join(host.address for host in layout.hosts)]
+            words += ["-ppn", str(layout.ranks_per_host), "-iface", INTERFACE, "-launcher", "ssh"]
             words += ["-launcher-exec", str(write_agent(Path(folder), layout.hosts))]
-            variables |= {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": INTERFACE}
-        words += [str(build / "bench/with_mpich"), *arguments]
-        return _times([(layout.hosts[0].command(words), variables)])
+        words.append(str(build / f"bench/with_{name}"))
+        return _times([(layout.hosts[0].command(words), {**KEEP_HEAP, **variables})], cells)
 
 
-def gloo(build: Path, layout: Layout, arguments: Sequence[str]) -> Times:
-    words = [str(build / "bench/with_gloo"), *arguments]
+def mpich(build: Path, layout: Layout, cells: Sequence[Cell]) -> Times:
+    """It never yields, so it needs a core for each rank. Its UCX would see through namespaces and
+    use shared memory, so there it gets libfabric."""
+    if layout.crowded:
+        return {}
+    variables = {"UCX_TLS": "sm,self", "HYDRA_BINDING": "core"}
+    if len(layout.hosts) > 1:
+        variables = {"MPIR_CVAR_CH4_NETMOD": "ofi", **LIBFABRIC_TCP}
+    return _hydra(build, "mpich", layout, cells, variables)
+
+
+def intel_mpi(build: Path, layout: Layout, cells: Sequence[Cell]) -> Times:
+    home = (build / "bench/intel").resolve()
+    variables = {"I_MPI_ROOT": str(home), "I_MPI_FABRICS": "shm"}
+    if len(layout.hosts) > 1:
+        variables |= {
+            "I_MPI_FABRICS": "shm:ofi",
+            "I_MPI_PIN": "0",
+            "FI_PROVIDER_PATH": str(home / "lib"),
+            **LIBFABRIC_TCP,
+        }
+    if layout.crowded:
+        variables |= {"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"}
+    return _hydra(build, "intel", layout, cells, variables | {"LD_LIBRARY_PATH": str(home / "lib")})
+
+
+def gloo(build: Path, layout: Layout, cells: Sequence[Cell]) -> Times:
+    words = [str(build / "bench/with_gloo")]
     with tempfile.TemporaryDirectory() as folder:
         shared = {**KEEP_HEAP, "BENCH_SIZE": str(layout.size), "BENCH_STORE": folder}
         hosts = [layout.host_of(rank) for rank in range(layout.size)]
-        return _times(
-            [
-                (
-                    host.command(words),
-                    {**shared, "BENCH_RANK": str(i), "BENCH_ADDRESS": host.address},
-                )
-                for i, host in enumerate(hosts)
-            ]
-        )
-
-
-def limit(build: Path, layout: Layout, arguments: Sequence[str]) -> Times:
-    if len(layout.hosts) == 1:
-        ranks = str(layout.size)
-        handoff = float(run_all([([str(build / "bench/handoff_limit"), ranks], {})]))
-        copies = _times([([str(build / "bench/copy_limit"), ranks, *arguments[1:]], {})])
-        return {size: max(handoff, copy) for size, copy in copies.items()}
-    words = [str(build / "bench/tcp_limit"), *arguments[1:]]
-    return _times(
-        [
-            (host.command(words), {"BENCH_RANK": str(i), "BENCH_ADDRESS": layout.hosts[0].address})
-            for i, host in enumerate(layout.hosts)
+        commands = [
+            (host.command(words), {**shared, "BENCH_RANK": str(i), "BENCH_ADDRESS": host.address})
+            for i, host in enumerate(hosts)
         ]
-    )
+        return _times(commands, cells)
+
+
+def bare_tcp(build: Path, layout: Layout, cells: Sequence[Cell]) -> Times:
+    if len(layout.hosts) != 2 or layout.size != 2:
+        return {}
+    words = [str(build / "bench/with_tcp")]
+    commands = [
+        (host.command(words), {"BENCH_RANK": str(i), "BENCH_ADDRESS": layout.hosts[0].address})
+        for i, host in enumerate(layout.hosts)
+    ]
+    return _times(commands, cells)
 
 
 PEERS: dict[str, Contender] = {
+    "Intel MPI": intel_mpi,
     "Open MPI": open_mpi(ring=False),
     "Open MPI, ring": open_mpi(ring=True),
     "MPICH": mpich,
     "Gloo": gloo,
 }
+
+
+def race(
+    build: Path, layout: Layout, cells: Sequence[Cell], field: Mapping[str, Contender], rounds: int
+) -> dict[str, Times]:
+    """Each round runs every contender once. Returns the medians over the rounds."""
+    runs = [{name: run(build, layout, cells) for name, run in field.items()} for _ in range(rounds)]
+
+    def median(name: str, cell: Cell) -> Time:
+        columns = zip(*(run[name][cell] for run in runs), strict=True)
+        return Time(*map(statistics.median, columns))
+
+    return {
+        name: {cell: median(name, cell) for cell in times}
+        for name, times in runs[0].items()
+        if times
+    }

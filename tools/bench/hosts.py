@@ -3,6 +3,8 @@
 import contextlib
 import os
 import subprocess
+import sys
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +27,7 @@ class Host:
 
 LOCAL = Host("127.0.0.1")
 INTERFACE = "bench0"
+DISTURBED = 0.05
 
 
 def _ip(line: str) -> None:
@@ -56,6 +59,35 @@ def two_hosts() -> Iterator[list[Host]]:
         except (OSError, subprocess.CalledProcessError):
             hosts = []
         yield hosts
+
+
+@contextlib.contextmanager
+def busy_neighbours() -> Iterator[None]:
+    """A process that never sleeps on each CPU. The harness takes means meanwhile."""
+    spin = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: sum(range(10**6))"
+    with contextlib.ExitStack() as stack:
+        for cpu in os.sched_getaffinity(0):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", spin]))
+            stack.callback(process.terminate)
+            os.sched_setaffinity(process.pid, {cpu})
+        os.environ["BENCH_MEAN"] = "1"
+        stack.callback(os.environ.pop, "BENCH_MEAN")
+        yield
+
+
+def _foreign_seconds() -> float:
+    """CPU time that went neither to idleness, nor to this process and its finished children."""
+    ticks = [int(word) for word in Path("/proc/stat").read_text().split()[1:9]]
+    return (sum(ticks) - ticks[3] - ticks[4]) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+
+
+@contextlib.contextmanager
+def warn_if_disturbed() -> Iterator[None]:
+    start, foreign = time.monotonic(), _foreign_seconds()
+    yield
+    share = (_foreign_seconds() - foreign) / (time.monotonic() - start) / (os.cpu_count() or 1)
+    if share > DISTURBED:
+        print(f"WARNING: other work took {share:.0%} of the machine meanwhile", file=sys.stderr)
 
 
 def write_agent(folder: Path, hosts: Sequence[Host]) -> Path:

@@ -1,69 +1,80 @@
-"""An SVG with a panel for each layout: time against size, both on logarithmic axes."""
+"""An SVG with a panel for each layout: colld's lead over the best peer, against the size."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from html import escape
 
-from contenders import Times
+from report import computing_label, size_label
 
-WIDTH, HEIGHT, MARGIN, LEGEND = 420, 300, 56, 30
-COLORS = ["#0b5cad", "#5aa9e6", "#d1495b", "#edae49", "#66a182", "#8d6a9f", "#888888"]
-SIZE_DECADES = (math.log10(8), math.log10(128 << 20))
-TIME_DECADES = (-1, 6)
+WIDTH, HEIGHT, HEADER = 440, 290, 76
+LEFT, RIGHT, TOP, BOTTOM = 100, 16, 28, 50
+COLORS = ["#999999", "#0b5cad", "#d1495b", "#66a182", "#edae49"]
+TITLE = "colld against the fastest of Intel MPI, Open MPI, MPICH and Gloo"
+SUBTITLE = "f32 all-reduce of ordinary buffers, with the daemon as a service"
 
-
-def size_label(size: int) -> str:
-    for unit, shift in (("MiB", 20), ("KiB", 10)):
-        if size >= 1 << shift:
-            return f"{size >> shift} {unit}"
-    return f"{size} B"
+Panel = Mapping[int, Mapping[int, float]]
+"""The best peer's time over colld's, by computing and then by size."""
 
 
-def _share(value: float, decades: tuple[float, float]) -> float:
-    return max(0.0, (math.log10(value) - decades[0]) / (decades[1] - decades[0]))
+def _text(x: float, y: float, words: str, anchor: str = "middle", more: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" {more}>{escape(words)}</text>'
 
 
-def _x(size: int) -> float:
-    return MARGIN + _share(size, SIZE_DECADES) * (WIDTH - MARGIN - 30)
+def _panel(title: str, panel: Panel, doublings: range) -> Sequence[str]:
+    sizes = list(next(iter(panel.values())))
+    middle, floor = (LEFT + WIDTH - RIGHT) / 2, HEIGHT - BOTTOM
+    column = (WIDTH - LEFT - RIGHT) / len(sizes)
+    bar = 0.7 * column / len(panel)
+
+    def y(lead: float) -> float:
+        return floor - (math.log2(lead) - doublings[0]) / (len(doublings) - 1) * (floor - TOP)
+
+    upright = f'transform="rotate(-90 16 {(TOP + floor) // 2})"'
+    parts = [
+        _text(middle, 16, title, more='font-weight="bold"'),
+        _text(middle, floor + 36, "size of the buffer"),
+        _text(16, (TOP + floor) // 2, "colld's speed against the best peer", more=upright),
+    ]
+    for power in doublings:
+        label = f"{2 ** abs(power)}× {'faster' if power > 0 else 'slower'}" if power else "level"
+        color = "#ddd" if power else "#000"
+        parts.append(f'<path d="M{LEFT} {y(2**power):.0f}H{WIDTH - RIGHT}" stroke="{color}"/>')
+        parts.append(_text(LEFT - 6, y(2**power) + 4, label, "end"))
+    for i, size in enumerate(sizes):
+        parts.append(_text(LEFT + (i + 0.5) * column, floor + 16, size_label(size)))
+        for j, leads in enumerate(panel.values()):
+            x = LEFT + (i + 0.15) * column + (j + 0.5) * bar
+            parts.append(
+                f'<path d="M{x:.1f} {y(1):.0f}V{y(leads[size]):.1f}"'
+                f' stroke="{COLORS[j % len(COLORS)]}" stroke-width="{bar - 1:.1f}"/>'
+            )
+    return parts
 
 
-def _y(microseconds: float) -> float:
-    return HEIGHT - 30 - _share(max(microseconds, 1e-3), TIME_DECADES) * (HEIGHT - 60)
-
-
-def _text(x: float, y: float, words: str, attributes: str) -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" {attributes}>{escape(words)}</text>'
-
-
-def _panel(title: str, series: Mapping[str, Times], colors: Mapping[str, str]) -> str:
-    parts = [_text(WIDTH / 2, 18, title, 'text-anchor="middle" font-weight="bold"')]
-    for time, label in ((1, "1 µs"), (100, "100 µs"), (1e4, "10 ms"), (1e6, "1 s")):
-        parts.append(f'<path d="M{MARGIN} {_y(time):.0f}H{WIDTH - 30}" stroke="#ddd"/>')
-        parts.append(_text(MARGIN - 6, _y(time) + 4, label, 'text-anchor="end"'))
-    for size in sorted({size for times in series.values() for size in times}):
-        parts.append(
-            _text(_x(size), HEIGHT - 12, size_label(size), 'text-anchor="middle" font-size="10"')
-        )
-    for name, times in reversed(list(series.items())):
-        points = " ".join(f"{_x(size):.0f},{_y(time):.0f}" for size, time in times.items())
-        parts.append(
-            f'<polyline points="{points}" fill="none" stroke="{colors[name]}" stroke-width="2"/>'
-        )
-    return "\n".join(parts)
-
-
-def render(panels: Mapping[str, Mapping[str, Times]]) -> str:
-    names = dict.fromkeys(name for series in panels.values() for name in series)
-    colors = dict(zip(names, COLORS, strict=False))
-    height = LEGEND + HEIGHT * math.ceil(len(panels) / 2)
+def render(panels: Mapping[str, Panel]) -> str:
+    powers = [
+        math.log2(lead)
+        for panel in panels.values()
+        for leads in panel.values()
+        for lead in leads.values()
+    ]
+    doublings = range(math.floor(min(-1, *powers)), math.ceil(max(1, *powers)) + 1)
+    height = HEADER + HEIGHT * math.ceil(len(panels) / 2)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {2 * WIDTH} {height}"'
         ' font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
+        _text(WIDTH, 22, TITLE, more='font-size="16" font-weight="bold"'),
+        _text(WIDTH, 41, SUBTITLE),
+        _text(WIDTH - 40, 62, "computing between calls:", "end"),
     ]
-    for i, name in enumerate(names):
-        parts.append(_text(MARGIN + 110 * i, 18, name, f'fill="{colors[name]}" font-weight="bold"'))
-    for i, (title, series) in enumerate(panels.items()):
-        parts.append(f'<g transform="translate({i % 2 * WIDTH} {LEGEND + i // 2 * HEIGHT})">')
-        parts += [_panel(title, series, colors), "</g>"]
+    for i, computing in enumerate(next(iter(panels.values()))):
+        x = WIDTH - 28 + 80 * i
+        parts.append(
+            f'<rect x="{x}" y="52" width="12" height="12" fill="{COLORS[i % len(COLORS)]}"/>'
+        )
+        parts.append(_text(x + 17, 62, computing_label(computing), "start"))
+    for i, (title, panel) in enumerate(panels.items()):
+        parts.append(f'<g transform="translate({i % 2 * WIDTH} {HEADER + i // 2 * HEIGHT})">')
+        parts += [*_panel(title, panel, doublings), "</g>"]
     return "\n".join([*parts, "</svg>\n"])

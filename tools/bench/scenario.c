@@ -3,8 +3,11 @@
  *     scenario idle                       an 8-byte all-reduce after 10 ms of idleness
  *     scenario loop BYTES WEIGHT SECONDS  all-reduces for that long, in a group of that weight
  *     scenario stall                      the last rank stops itself within a staged 256 MiB call
+ *     scenario overlap                    what an asynchronous 16 MiB call adds to computing
  *
- * Rank 0 prints "LABEL MEDIAN_MICROSECONDS CALLS", where the label is the size or the weight. */
+ * Rank 0 prints "LABEL MEDIAN_MICROSECONDS CALLS", where the label is the size or the weight.
+ * For overlap it is 0 for the call alone and 1 for what it adds. BENCH_HEAP is as for with_colld.
+ */
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -14,9 +17,12 @@
 
 #include "colld.h"
 #include "proto/support/clock.h"
+#include "tools/bench/harness.h"
 
 #define IDLE_NS UINT64_C(10000000)
 #define IDLE_CALLS 101
+#define OVERLAP_BYTES (16U << 20)
+#define OVERLAP_CALLS 15
 #define CALLS_MAX 1000000
 #define STALL_BYTES ((size_t)256 << 20)
 
@@ -91,28 +97,64 @@ static int compare(const void *a, const void *b)
            (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
+static uint64_t report(colld_group *group, const char *label, size_t calls)
+{
+    qsort(times, calls, sizeof(times[0]), compare);
+    uint64_t median = times[calls / 2];
+    if (colld_rank(group) == 0)
+        printf("%s %.3f %zu\n", label, (double)median / 1e3, calls);
+    return median;
+}
+
+/* The times include submitting, and whatever is left to wait for after the computing. */
+static size_t call_beside(colld_group *group, float *data, uint64_t computing)
+{
+    for (size_t i = 0; i < OVERLAP_CALLS; i++) {
+        colld_request *request;
+        latest(group, 0);
+        uint64_t start = clock_now();
+        check(colld_all_reduce(group, data, data, OVERLAP_BYTES / sizeof(float), COLLD_F32,
+                               COLLD_SUM, &(colld_call){.request = &request}));
+        harness_compute(computing);
+        check(colld_wait(request, -1));
+        times[i] = latest(group, clock_now() - start - computing);
+        colld_release(request);
+    }
+    return OVERLAP_CALLS;
+}
+
+static void overlap(colld_client *client, colld_group *group)
+{
+    void *heap = getenv("BENCH_HEAP") ? harness_heap(OVERLAP_BYTES) : NULL;
+    void *data = heap;
+    if (!heap)
+        check(colld_alloc(client, COLLD_HOST, OVERLAP_BYTES, &data));
+    memset(data, 0, OVERLAP_BYTES);
+    uint64_t alone = report(group, "0", call_beside(group, data, 0));
+    report(group, "1", call_beside(group, data, 3 * alone));
+    free(heap);
+}
+
 int main(int argc, char **argv)
 {
     bool loops = argc == 5 && strcmp(argv[1], "loop") == 0;
-    bool stalls = argc == 2 && strcmp(argv[1], "stall") == 0;
-    if (!loops && !stalls && (argc != 2 || strcmp(argv[1], "idle") != 0))
-        return EXIT_FAILURE;
+    const char *name = argc == 2 ? argv[1] : "";
     colld_client *client;
     colld_group *group;
     colld_join_options options = {.weight = loops ? (int)strtol(argv[3], NULL, 10) : 0};
     check(colld_connect(NULL, &client));
     check(colld_join_env(client, &options, &group));
-    if (stalls) {
-        stall(group);
-        return EXIT_FAILURE; /* it is killed before this */
-    }
-    size_t calls =
-        loops ? call_for(client, group, strtoull(argv[2], NULL, 10), strtoull(argv[4], NULL, 10))
-              : call_after_idling(group);
-    qsort(times, calls, sizeof(times[0]), compare);
-    size_t middle = calls / 2;
-    if (colld_rank(group) == 0)
-        printf("%s %.3f %zu\n", loops ? argv[3] : "8", (double)times[middle] / 1e3, calls);
+    if (loops)
+        report(group, argv[3],
+               call_for(client, group, strtoull(argv[2], NULL, 10), strtoull(argv[4], NULL, 10)));
+    else if (strcmp(name, "idle") == 0)
+        report(group, "8", call_after_idling(group));
+    else if (strcmp(name, "overlap") == 0)
+        overlap(client, group);
+    else if (strcmp(name, "stall") == 0)
+        stall(group); /* which it does not outlive */
+    else
+        return EXIT_FAILURE;
     colld_disconnect(client);
     return EXIT_SUCCESS;
 }

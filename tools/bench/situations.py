@@ -1,40 +1,41 @@
-"""colld away from the tight loop: after idling, on a busy machine, and shared between jobs."""
+"""colld away from the tight loop: after idling, beside computing, and shared between jobs."""
 
 import contextlib
 import json
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from contenders import Contender, Layout, Times, colld, daemons, gloo, run_all, with_colld
+from contenders import Cell, Contender, Layout, Times, colld, daemons, race, run_all, with_colld
 from hosts import LOCAL, Host
-from plot import size_label
+from report import MISSED, size_label
 
 PAIR = Layout([LOCAL], 2)
 MIB = 1 << 20
+OVERLAP_TARGET = 1.2
 Row = tuple[str, str]
 
 
 def _medians(
     build: Path, layout: Layout, size: int, rounds: int, *contenders: Contender
 ) -> list[float]:
-    runs = [
-        [contender(build, layout, ["all_reduce", str(size)])[size] for contender in contenders]
-        for _ in range(rounds)
-    ]
-    return [statistics.median(column) for column in zip(*runs, strict=True)]
+    field = {str(i): contender for i, contender in enumerate(contenders)}
+    series = race(build, layout, [Cell(size)], field, rounds)
+    return [times[Cell(size)].call for times in series.values()]
 
 
-def _jobs(build: Path, jobs: Sequence[Sequence[str]]) -> dict[int, tuple[float, int]]:
+def _jobs(
+    build: Path, jobs: Sequence[Sequence[str]], *switches: str
+) -> dict[int, tuple[float, int]]:
     """Runs jobs of two ranks side by side on one daemon. Returns their medians and call counts."""
+    on = dict.fromkeys(switches, "1")
     with daemons(build, PAIR) as ranks:
         output = run_all(
             [
-                ([str(build / "bench/scenario"), *job], rank | {"COLLD_GROUP": f"job{i}"})
+                ([str(build / "bench/scenario"), *job], rank | on | {"COLLD_GROUP": f"job{i}"})
                 for i, job in enumerate(jobs)
                 for rank in ranks
             ]
@@ -55,18 +56,16 @@ def _narrow_floats(build: Path, rounds: int) -> Iterator[Row]:
         yield f"bf16 and f16 over f32, {size[:-1]} MiB", f"{bf16 / f32:.2f} and {f16 / f32:.2f}"
 
 
-def _latency(build: Path, rounds: int) -> Iterator[Row]:
-    together, apart = _medians(build, PAIR, 8, rounds, colld(), colld(apart=True))
-    idle = statistics.median(_jobs(build, [["idle"]])[8][0] for _ in range(rounds))
-    yield "8 B after 10 ms of idleness", f"{idle:.0f} µs, against {together:.1f} in a loop"
-    yield "8 B with the daemon in its own session", f"{apart:.1f} µs"
-    hog = "import time\nend = time.monotonic() + 120\nwhile time.monotonic() < end: pass"
-    with subprocess.Popen([sys.executable, "-c", hog]) as busy:
-        try:
-            ours, theirs = _medians(build, PAIR, 8, rounds, colld(), gloo)
-        finally:
-            busy.terminate()
-    yield "8 B while another process keeps a core busy", f"{ours:.0f} µs; Gloo {theirs:.0f} µs"
+def _idleness(build: Path) -> Iterator[Row]:
+    yield "8 B after 10 ms of idleness", f"{_jobs(build, [['idle']])[8][0]:.0f} µs"
+
+
+def overlap(build: Path, rounds: int) -> Iterator[Sequence[str]]:
+    for buffers, switches in (("ordinary", ["BENCH_HEAP"]), ("`colld_alloc`", [])):
+        runs = [_jobs(build, [["overlap"]], *switches) for _ in range(rounds)]
+        alone, added = (statistics.median(run[label][0] for run in runs) for label in (0, 1))
+        ratio = f"{added / alone:.2f}" + (MISSED if added > OVERLAP_TARGET * alone else "")
+        yield buffers, f"{alone:,.0f} µs", f"{added:,.0f} µs", ratio
 
 
 def _sharing(build: Path) -> Iterator[Row]:
@@ -80,7 +79,7 @@ def _sharing(build: Path) -> Iterator[Row]:
     yield "Two bulk jobs with weights 30 and 10", f"share {bulk[10][0] / bulk[30][0]:.1f} to 1"
 
 
-def _beside_a_stopped_rank(build: Path, layout: Layout, arguments: Sequence[str]) -> Times:
+def _beside_a_stopped_rank(build: Path, layout: Layout, cells: Sequence[Cell]) -> Times:
     with daemons(build, layout) as ranks, contextlib.ExitStack() as stack:
         for i, rank in enumerate(ranks):
             words = layout.host_of(i).command([str(build / "bench/scenario"), "stall"])
@@ -90,7 +89,7 @@ def _beside_a_stopped_rank(build: Path, layout: Layout, arguments: Sequence[str]
             stack.callback(last.kill)
         if not os.WIFSTOPPED(os.waitpid(last.pid, os.WUNTRACED)[1]):
             raise RuntimeError("the rank that was to stop has ended")
-        return with_colld(build, layout, ranks, arguments)
+        return with_colld(build, layout, ranks, cells)
 
 
 def _isolation(build: Path, hosts: Sequence[Host], rounds: int) -> Iterator[Row]:
@@ -121,7 +120,7 @@ def _options(build: Path, hosts: Sequence[Host], rounds: int) -> Iterator[Row]:
 
 def measure(build: Path, hosts: Sequence[Host], rounds: int) -> Iterator[Row]:
     yield from _narrow_floats(build, rounds)
-    yield from _latency(build, rounds)
+    yield from _idleness(build)
     yield from _sharing(build)
     yield from _isolation(build, hosts, rounds)
     yield from _options(build, hosts, rounds)

@@ -29,7 +29,7 @@ static bool call(enum collective collective, float *in, float *out, size_t count
 {
     switch (collective) {
     case ALL_REDUCE:
-        return check(colld_all_reduce(group, in, out, count, COLLD_F32, COLLD_SUM, NULL));
+        return check(colld_all_reduce(group, out, out, count, COLLD_F32, COLLD_SUM, NULL));
     case REDUCE:
         return check(colld_reduce(group, in, out, count, COLLD_F32, COLLD_SUM, 0, NULL));
     case REDUCE_SCATTER:

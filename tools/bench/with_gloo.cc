@@ -33,7 +33,8 @@ bool call(collective kind, float *in, float *out, size_t count)
 {
     size_t all = count * context->size;
     if (kind == ALL_REDUCE) {
-        auto options = with_buffers<gloo::AllreduceOptions>(in, count, out, count);
+        gloo::AllreduceOptions options(context);
+        options.setOutput(out, count);
         options.setReduceFunction(sum);
         gloo::allreduce(options);
     } else if (kind == REDUCE) {
@@ -82,7 +83,7 @@ int main(int argc, char **argv)
     auto device = gloo::transport::tcp::CreateDevice(gloo::transport::tcp::attr(address));
     context = std::make_shared<gloo::rendezvous::Context>(std::atoi(rank), std::atoi(size));
     context->connectFullMesh(store, device);
-    library gloo = {context->rank, context->size, harness_heap, call, maximum};
+    library gloo = {context->rank, context->size, harness_heap, call, maximum, false};
     int status = harness_run(&gloo, argc, argv);
     context.reset();
     return status;

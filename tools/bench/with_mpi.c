@@ -1,4 +1,4 @@
-/* The harness on Open MPI or MPICH. */
+/* The harness on any MPI. */
 #include <mpi.h>
 
 #include "tools/bench/harness.h"
@@ -8,7 +8,7 @@ static bool call(enum collective collective, float *in, float *out, size_t eleme
     int count = (int)elements;
     switch (collective) {
     case ALL_REDUCE:
-        return !MPI_Allreduce(in, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+        return !MPI_Allreduce(MPI_IN_PLACE, out, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
     case REDUCE:
         return !MPI_Reduce(in, out, count, MPI_FLOAT, MPI_SUM, 0, MPI_COMM_WORLD);
     case REDUCE_SCATTER:

@@ -1,28 +1,19 @@
-/* The machine's limit between two hosts: each sends the other BYTES over one TCP connection, which
- * is what their all-reduce moves, and reduces nothing. BENCH_ADDRESS is the IPv4 address of rank 0.
- *
- *     tcp_limit BYTES...
- */
+/* The harness on bare TCP, which is the machine's limit between two hosts. Each sends the other
+ * what their all-reduce moves, over one connection, and reduces nothing. BENCH_ADDRESS is the IPv4
+ * address of rank 0. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "proto/support/clock.h"
 #include "tools/bench/harness.h"
 
 #define PORT 7490
 #define PIECE_BYTES (256U << 10)
 #define CONNECT_TRIES 500
 
-struct trial {
-    int fd;
-    char *in, *out;
-    size_t bytes;
-};
+static int link_fd;
 
 static size_t progress(ssize_t result)
 {
@@ -43,15 +34,17 @@ static void exchange(int fd, const char *in, char *out, size_t bytes)
     }
 }
 
-static double time_batch(void *context, long calls)
+static bool call(enum collective collective, float *in, float *out, size_t count)
 {
-    const struct trial *t = context;
+    if (collective == ALL_REDUCE)
+        exchange(link_fd, (char *)out, (char *)in, count * sizeof(float));
+    return collective == ALL_REDUCE;
+}
+
+static double maximum(double own)
+{
     double theirs = 0;
-    uint64_t start = clock_now();
-    for (long i = 0; i < calls; i++)
-        exchange(t->fd, t->in, t->out, t->bytes);
-    double own = (double)(clock_now() - start) / 1e9 / (double)calls;
-    exchange(t->fd, (char *)&own, (char *)&theirs, sizeof(own));
+    exchange(link_fd, (char *)&own, (char *)&theirs, sizeof(own));
     return own > theirs ? own : theirs;
 }
 
@@ -80,19 +73,7 @@ int main(int argc, char **argv)
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(PORT)};
     if (!rank || !host || inet_pton(AF_INET, host, &address.sin_addr) != 1)
         return EXIT_FAILURE;
-    struct trial t = {.fd = open_link(*rank == '0', &address)};
-    for (int i = 1; t.fd >= 0 && i < argc; i++) {
-        t.bytes = strtoull(argv[i], NULL, 10);
-        t.in = harness_heap(t.bytes);
-        t.out = harness_heap(t.bytes);
-        if (!t.in || !t.out)
-            return EXIT_FAILURE;
-        memset(t.in, 1, t.bytes);
-        double seconds = harness_median(time_batch, &t);
-        if (*rank == '0')
-            printf("%zu %.3f 0\n", t.bytes, seconds * 1e6);
-        free(t.in);
-        free(t.out);
-    }
-    return t.fd < 0;
+    link_fd = open_link(*rank == '0', &address);
+    struct library library = {*rank != '0', 2, harness_heap, call, maximum, .unchecked = true};
+    return link_fd < 0 ? EXIT_FAILURE : harness_run(&library, argc, argv);
 }
