@@ -126,6 +126,8 @@ colld_status call_internal(colld_group *group, struct shape shape, const void *i
 /* Returns an errno. Takes the doorbell over on success. */
 int queue_open(colld_group *group, const Colld__Client__Joined *layout, int fd, int doorbell);
 void queue_close(struct queue *queue);
+/* Whether the group's worker last ran on the calling thread's CPU. */
+bool queue_shares_cpu(const struct queue *queue);
 void queue_submit(colld_group *group, const struct queue_entry *entry, const struct iovec *tail,
                   size_t parts);
 bool group_has_events(const colld_group *group);

@@ -68,6 +68,7 @@ void queue_submit(colld_group *group, const struct queue_entry *entry, const str
 {
     struct queue *queue = &group->queue;
     struct shortage shortage = {group, entry->bytes};
+    cpu_hint_publish(&queue->header->client_cpu, cpu_hint());
     pthread_mutex_lock(&queue->submitting);
     /* The daemon makes room without ringing, hence the short timeout. */
     while (!has_room(&shortage))
@@ -98,6 +99,11 @@ bool group_has_events(const colld_group *group)
            group->client->dead;
 }
 
+bool queue_shares_cpu(const struct queue *queue)
+{
+    return atomic_load_explicit(&queue->header->worker_cpu, memory_order_relaxed) == cpu_hint();
+}
+
 static void handle_event(colld_group *group, const struct queue_event *event)
 {
     struct queue *queue = &group->queue;
@@ -112,7 +118,6 @@ static void handle_event(colld_group *group, const struct queue_event *event)
     else
         memcpy(request->out + event->copy.buffer_offset, window, event->copy.bytes);
     atomic_store_explicit(&queue->header->copies_done, ++queue->copies_done, memory_order_release);
-    wake_daemon(queue);
 }
 
 static colld_request *oldest_request(colld_group *group)
@@ -132,11 +137,18 @@ static void take_events(colld_group *group)
     /* The daemon saw each request only after its submitter had let go of this lock. Taking it tells
      * the language, and ThreadSanitizer, what the other process has already ensured. */
     oldest_request(group);
-    for (uint32_t head = first; head != tail; head++)
+    uint32_t copies = queue->copies_done;
+    for (uint32_t head = first; head != tail; head++) {
+        /* A worker that sleeps is woken once for many copies: halfway, so that it can work beside
+         * the rest, unless it would do that on this CPU. */
+        if (head - first == (tail - first) / 2 && copies != queue->copies_done &&
+            !queue_shares_cpu(queue))
+            wake_daemon(queue);
         handle_event(group, &queue->events[head & (queue->event_count - 1)]);
+    }
     atomic_store_explicit(&header->event_head, tail, memory_order_release);
     /* A daemon that parked on a full ring has seen it emptied in at most two batches. */
-    if (tail - first >= queue->event_count / 2)
+    if (copies != queue->copies_done || tail - first >= queue->event_count / 2)
         wake_daemon(queue);
 }
 

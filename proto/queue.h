@@ -8,6 +8,7 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -38,12 +39,28 @@ static inline void bell_ring(struct bell *bell)
     syscall(SYS_futex, &bell->word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
+/* The two ends of a queue tell each other where they run, so that neither polls on a core that the
+ * other needs. That is only a hint. Older ones leave it at zero, which is no CPU. */
+static inline uint32_t cpu_hint(void)
+{
+    return (uint32_t)(sched_getcpu() + 1);
+}
+
+/* A store would take the cache line from the other end, so this avoids a needless one. */
+static inline void cpu_hint_publish(_Atomic uint32_t *where, uint32_t cpu)
+{
+    if (atomic_load_explicit(where, memory_order_relaxed) != cpu)
+        atomic_store_explicit(where, cpu, memory_order_relaxed);
+}
+
 /* Each position is stored with release and loaded with acquire, which covers the bytes before it.
  */
 struct queue_header {
     /* Written by the client. */
     alignas(CACHE_LINE) _Atomic uint32_t submit_tail; /* bytes */
     _Atomic uint32_t copies_done;                     /* FETCH and PUT events carried out */
+    _Atomic uint32_t client_cpu;                      /* where it last submitted or waited */
+    _Atomic uint32_t client_sleepers;                 /* its threads that sleep for these calls */
     alignas(CACHE_LINE) _Atomic uint32_t event_head;
     /* Written by the daemon. */
     alignas(CACHE_LINE) _Atomic uint32_t submit_head;
@@ -52,6 +69,7 @@ struct queue_header {
     alignas(CACHE_LINE) _Atomic uint32_t parked;
     _Atomic uint32_t broken; /* the group's first failure, stored after `cause` */
     char cause[TEXT_MAX];
+    _Atomic uint32_t worker_cpu;
 };
 
 /* Other values are the ids of memory from colld_alloc. */

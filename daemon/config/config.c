@@ -274,7 +274,7 @@ static const struct setting settings[] = {
     {"affinity", "LIST", "none", AT(affinity), parse_affinity,
      "CPUs to pin the workers to, one each in turn, such as 0-3,8."},
     {"spin", "TIME", "200us", AT(spin), parse_spin,
-     "How long an idle worker polls before it sleeps."},
+     "The longest that an idle worker polls before it sleeps."},
     {"simd", "NAME", "auto", AT(simd), parse_simd,
      "The kernels' instruction set: avx512, avx2 or portable."},
     {"copy_streams", "N", "4", AT(copy_streams), parse_channels,

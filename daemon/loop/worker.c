@@ -7,14 +7,12 @@
 #include <unistd.h>
 
 #include "daemon/base/util.h"
+#include "proto/queue.h"
 #include "proto/support/clock.h"
 
 /* How often a busy worker looks at its sockets and doorbells when it expects nothing from them. */
 #define IO_INTERVAL (30 * MICROSECOND)
 #define IO_INTERVAL_WITH_NONE MILLISECOND
-/* After work that gave no client anything to do, those on this core would only yield it back, at
- * the price of two context switches. So the worker holds on to it for this long. */
-#define HOLD (10 * MICROSECOND)
 
 void worker_stir(struct worker *worker)
 {
@@ -52,7 +50,7 @@ void worker_remove_doorbell(struct worker *worker, struct doorbell *doorbell)
 int worker_init(struct worker *worker, uint32_t index, uint64_t spin)
 {
     worker->index = index;
-    worker->spin = spin;
+    worker->within_call = worker->between_calls = (struct polling){.limit = spin};
     list_init(&worker->inputs);
     list_init(&worker->outputs);
     worker->doorbells = epoll_create1(EPOLL_CLOEXEC);
@@ -89,6 +87,8 @@ static bool turn(struct worker *worker, uint64_t now)
 {
     struct engine *engine = &worker->engine;
     engine->now = now;
+    if (now >= worker->affinity.due)
+        affinity_look(&worker->affinity, now);
     uint64_t interval = worker->listening ? IO_INTERVAL : IO_INTERVAL_WITH_NONE;
     if (engine->expecting || worker->transfers || now - worker->io_at >= interval) {
         worker->io_at = now;
@@ -96,6 +96,7 @@ static bool turn(struct worker *worker, uint64_t now)
     }
     bool busy = worker->stirred;
     worker->stirred = false;
+    worker->cpu = cpu_hint();
     busy |= mailbox_drain(&worker->mailbox);
     busy |= poll_all(&worker->inputs);
     do {
@@ -134,27 +135,46 @@ static void sleep_until_needed(struct worker *worker, uint64_t now)
     mailbox_wake(&worker->mailbox);
 }
 
-static void *run(void *argument)
+static bool cpu_is_needed(struct worker *worker)
 {
-    struct worker *worker = argument;
-    uint64_t idle_since = 0;
-    bool was_busy = false;
-    while (!worker->stopping) {
-        uint64_t now = clock_now();
-        if (was_busy)
-            idle_since = now;
-        was_busy = turn(worker, now);
-        if (now >= worker->affinity.due)
-            affinity_look(&worker->affinity, now);
-        if (was_busy || (!worker->engine.told_client && now - idle_since < HOLD))
-            continue;
-        worker->engine.told_client = false;
-        if (now - idle_since < HOLD)
-            idle_since -= HOLD;
-        if (now - idle_since < worker->spin)
+    list_each (node, &worker->inputs) {
+        struct poller *poller = container_of(node, struct poller, node);
+        if (poller->needs_cpu && poller->needs_cpu(poller))
+            return true;
+    }
+    return false;
+}
+
+/* Returns when there has been something to do. */
+static void wait_for_work(struct worker *worker, uint64_t now)
+{
+    struct engine *engine = &worker->engine;
+    bool within_call = !engine->told_client || engine->expecting || worker->transfers;
+    struct polling *polling = within_call ? &worker->within_call : &worker->between_calls;
+    engine->told_client = false;
+    /* What is watched cannot wake the worker, so to poll for it always pays. */
+    uint64_t watch_until = worker->watching ? now + polling->limit : 0;
+    bool polls = true;
+    do {
+        polls = polls && !cpu_is_needed(worker) && polling_goes_on(polling, now);
+        if (!polls)
+            polling_give_up(polling, now);
+        if (polls || now < watch_until)
             sched_yield();
         else
             sleep_until_needed(worker, now);
+        now = clock_now();
+    } while (!turn(worker, now) && !worker->stopping);
+    polling_succeed(polling, now);
+}
+
+static void *run(void *argument)
+{
+    struct worker *worker = argument;
+    while (!worker->stopping) {
+        uint64_t now = clock_now();
+        if (!turn(worker, now))
+            wait_for_work(worker, now);
     }
     return NULL;
 }

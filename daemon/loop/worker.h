@@ -1,5 +1,5 @@
-/* A worker is a thread with an engine and a libuv loop. While there is work it polls; when there
- * has been none for a moment, during which it yields its core at every turn, it sleeps. */
+/* A worker is a thread with an engine and a libuv loop. Out of work, it polls for a moment if that
+ * has paid lately and no client needs its core. Otherwise it sleeps. */
 #pragma once
 
 #include <pthread.h>
@@ -7,6 +7,7 @@
 #include "daemon/core/engine.h"
 #include "daemon/loop/affinity.h"
 #include "daemon/loop/mailbox.h"
+#include "proto/support/polling.h"
 
 /* Something that the worker looks at on every turn. */
 struct poller {
@@ -15,6 +16,8 @@ struct poller {
     bool (*poll)(struct poller *poller);
     /* Inputs only: arranges a wake-up and removes itself, or returns false if work has come. */
     bool (*park)(struct poller *poller);
+    /* Inputs only, and optional: whether what feeds it is ready to run on the worker's CPU. */
+    bool (*needs_cpu)(struct poller *poller);
 };
 
 /* An eventfd that a client writes to wake the worker. */
@@ -26,7 +29,9 @@ struct doorbell {
 struct worker {
     struct mailbox mailbox;
     uint32_t index;
-    uint64_t spin; /* how long to poll before sleeping */
+    uint32_t cpu; /* a cpu_hint(), as of this turn */
+    /* Polling for the rest of a call may pay where polling for the next call does not. */
+    struct polling within_call, between_calls;
     pthread_t thread;
     struct affinity affinity;
     uv_loop_t loop;
@@ -49,7 +54,8 @@ struct worker {
     _Atomic uint64_t calls; /* completed; others may read it */
 };
 
-/* The caller sets the engine up, and adds pollers, before worker_start(). Returns an errno. */
+/* The caller sets the engine up, and adds pollers, before worker_start(). `spin` is the longest
+ * that it polls for. Returns an errno. */
 int worker_init(struct worker *worker, uint32_t index, uint64_t spin);
 /* `previous` is the worker started before it, if any. Pins it to one of `cpus`, by its index,
  * unless that is empty. Returns an errno. */

@@ -67,6 +67,38 @@ static bool park(struct poller *poller)
     return true;
 }
 
+static bool shares_cpu(const struct queue *queue)
+{
+    return atomic_load_explicit(&queue->header->client_cpu, memory_order_relaxed) ==
+           queue->attachment.worker->cpu;
+}
+
+static bool needs_cpu(struct poller *poller)
+{
+    const struct queue *queue = container_of(poller, struct queue, poller);
+    const struct queue_header *header = queue->header;
+    return shares_cpu(queue) &&
+           (!atomic_load_explicit(&header->client_sleepers, memory_order_relaxed) ||
+            atomic_load_explicit(&header->event_head, memory_order_relaxed) != queue->event_tail);
+}
+
+static bool ring(struct poller *poller)
+{
+    list_remove(&poller->node);
+    bell_ring(container_of(poller, struct queue, ringer)->memory->bell);
+    return false;
+}
+
+/* A client that wakes on the worker's CPU may take it at once, and keep it. So its bell waits for
+ * the end of the turn, when other ranks and hosts have had their news, and then rings once. */
+static void tell_client(struct queue *queue)
+{
+    if (!shares_cpu(queue))
+        bell_ring(queue->memory->bell);
+    else if (list_empty(&queue->ringer.node))
+        list_push(&queue->attachment.worker->outputs, &queue->ringer.node);
+}
+
 static void on_doorbell(struct doorbell *doorbell)
 {
     struct queue *queue = container_of(doorbell, struct queue, doorbell);
@@ -93,6 +125,7 @@ static void detach(struct attachment *attachment)
     queue->closed = true;
     attachment->worker->listening -= list_empty(&queue->poller.node);
     list_remove(&queue->poller.node);
+    ring(&queue->ringer);
     worker_remove_doorbell(attachment->worker, &queue->doorbell);
 }
 
@@ -132,7 +165,7 @@ static void post_event(struct queue *queue, const struct queue_event *event)
         return;
     }
     publish(queue, event);
-    bell_ring(queue->memory->bell);
+    tell_client(queue);
 }
 
 static bool flush_backlog(struct queue *queue)
@@ -143,7 +176,7 @@ static bool flush_backlog(struct queue *queue)
         buffer_consume(&queue->backlog, sizeof(struct queue_event));
     }
     if (flushed)
-        bell_ring(queue->memory->bell);
+        tell_client(queue);
     return flushed;
 }
 
@@ -273,6 +306,7 @@ static bool poll_queue(struct poller *poller)
     struct member *member = queue->attachment.member;
     const char *wrong = NULL;
     bool busy = flush_backlog(queue);
+    cpu_hint_publish(&queue->header->worker_cpu, queue->attachment.worker->cpu);
 
     uint32_t copies = atomic_load_explicit(&queue->header->copies_done, memory_order_acquire) -
                       queue->copies_done;
@@ -375,13 +409,15 @@ struct queue *queue_new(struct context *context, const struct roster *roster,
     *queue = (struct queue){.fds = {-1, -1},
                             .doorbell = {-1, on_doorbell},
                             .ops = {on_complete, on_copy, on_broken, on_released},
-                            .poller = {.poll = poll_queue, .park = park},
+                            .poller = {.poll = poll_queue, .park = park, .needs_cpu = needs_cpu},
+                            .ringer = {.poll = ring},
                             .backlog_max = CALLS_IN_FLIGHT_MAX * sizeof(struct queue_event)};
     if (!attachment_init(&queue->attachment, &ops, context, roster, why)) {
         free(queue);
         return NULL;
     }
     queue->memory = client_memory_hold(memory);
+    list_init(&queue->ringer.node);
     list_init(&queue->poller.node);
     list_init(&queue->spare_calls);
     ready_init(queue);

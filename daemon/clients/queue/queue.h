@@ -27,6 +27,7 @@ struct queue {
     /* The worker's. */
     struct member_ops ops;
     struct poller poller;
+    struct poller ringer; /* in the outputs while the bell is due */
     bool closed, just_woken;
     uint64_t active_at;
     uint32_t submit_head, copies_asked, copies_done, event_tail, event_head;
