@@ -10,7 +10,6 @@ dependencies:
   - cxx-compiler # for nvcc, and for the PyTorch backend
   - binutils
   - make
-  - pkg-config
   - libgrpc >=1.51
   - protobuf-c
   - libuv
@@ -19,6 +18,7 @@ dependencies:
   - libsystemd0
   # for the tests
   - check
+  - pkg-config
   - patchelf
   - python >=3.11
   - grpcio
