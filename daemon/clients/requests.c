@@ -8,6 +8,7 @@
 #include "daemon/clients/session.h"
 #include "daemon/forming/join.h"
 #include "daemon/forming/parent.h"
+#include "proto/support/this_host.h"
 
 typedef Colld__Client__Reply Reply;
 
@@ -50,6 +51,7 @@ static const char *on_hello(struct session *session, uint64_t id, const Colld__C
     Colld__Client__Welcome welcome = COLLD__CLIENT__WELCOME__INIT;
     welcome.protocol = (uint32_t)min_u64(hello->protocol, CLIENT_PROTOCOL);
     welcome.address = (char *)context->self->address;
+    welcome.network = namespace_id("net");
     welcome.silence_ms = (uint32_t)(context->config->peer_timeout / MILLISECOND);
     Reply reply = reply_to(id);
     reply.body_case = COLLD__CLIENT__REPLY__BODY_WELCOME;

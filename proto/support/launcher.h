@@ -11,7 +11,15 @@ struct launched {
     struct text coordinator; /* empty for this host's daemon */
 };
 
+/* What a rank knows besides its environment. */
+struct launch_site {
+    const char *coordinator; /* the caller's own choice, or NULL */
+    const char *daemon_address;
+    /* Whether it has namespaces apart from its daemon's. A port or a pid may then be another
+     * job's too. */
+    bool has_own_network, has_own_pids;
+};
+
 /* Whether a launcher has started this process, or one of its ancestors. */
 bool launcher_is_present(void);
-/* `coordinator` is the caller's own choice, or NULL. */
-bool launcher_read(struct launched *launched, const char *coordinator, struct text *why);
+bool launcher_read(struct launched *launched, const struct launch_site *site, struct text *why);

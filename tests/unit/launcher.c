@@ -15,6 +15,7 @@
 #define MPIRUN                                                                                     \
     "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=6 OMPI_COMM_WORLD_LOCAL_SIZE=3 "                  \
     "PMIX_NAMESPACE=99 "
+#define UUID "0f8e2c1a-77b3-4c1d-9a55-3e6d0b9f4a21"
 #define MPIEXEC "PMI_RANK=2 PMI_SIZE=3 MPI_LOCALNRANKS=1 "
 
 /* Later settings override earlier ones. */
@@ -35,11 +36,13 @@ static const char *const cases[][2] = {
     {MPIRUN "OMPI_COMM_WORLD_LOCAL_SIZE=6", "1/6 openmpi-99 at "},
     {MPIRUN "COLLD_COORDINATOR=h", "1/6 openmpi-99 at h"},
     {MPIEXEC "MPI_LOCALNRANKS=3", "2/3 mpich at "},
-
-    {SRUN TORCHRUN, "3/4 torch-abc-29500 at head"},
-    {SRUN MPIRUN, "1/6 openmpi-99 at n01"},
-    {SRUN MPIEXEC, "2/3 mpich-77 at n01"},
-    {SRUN TORCHRUN "COLLD_RANK=0 COLLD_SIZE=1", "0/1 default at "},
+    {SRUN TORCHRUN "RANK=5 WORLD_SIZE=8", "5/8 torch-abc-29500 at head"},
+    {TORCHRUN "COLLD_COORDINATOR=head:7", "3/4 torch-abc-29500 at head:7"},
+    {TORCHRUN "COLLD_COORDINATOR=header", "3/4 torch-abc-29500@head at header"},
+    {TORCHRUN "MASTER_ADDR=localhost COLLD_COORDINATOR=head", "3/4 torch-abc-29500 at head"},
+    {TORCHRUN "COLLD_COORDINATOR=h TORCHELASTIC_RUN_ID=" UUID, "3/4 torch-" UUID "-29500 at h"},
+    {"RANK=0 WORLD_SIZE=2 MASTER_ADDR=0.0.0.0 MASTER_PORT=1", "0/2 torch-1 at "},
+    {"RANK=0 WORLD_SIZE=2 MASTER_ADDR=192.0.2.77 MASTER_PORT=1", "0/2 torch-1 at 192.0.2.77"},
 };
 
 static const char *const mistakes[][2] = {
@@ -50,9 +53,12 @@ static const char *const mistakes[][2] = {
     {TORCHRUN "WORLD_SIZE=4294967297", "WORLD_SIZE is \"4294967297\""},
     {MPIRUN, "set COLLD_COORDINATOR"},
     {MPIEXEC, "set COLLD_COORDINATOR"},
+    {SRUN TORCHRUN, "RANK=3 WORLD_SIZE=4 against SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8"},
+    {MPIEXEC "COLLD_RANK=2 COLLD_SIZE=4",
+     "COLLD_RANK=2 COLLD_SIZE=4 against PMI_RANK=2 PMI_SIZE=3"},
 };
 
-static bool read_from(const char *settings, const char *coordinator, struct text *result)
+static bool read_at(const char *settings, struct launch_site site, struct text *result)
 {
     static char *variables[32];
     static struct text words;
@@ -64,13 +70,19 @@ static bool read_from(const char *settings, const char *coordinator, struct text
     variables[count++] = words.chars;
     variables[count] = NULL;
     struct launched launched;
+    site.daemon_address = "";
     environ = variables;
-    bool valid = launcher_read(&launched, coordinator, result);
+    bool valid = launcher_read(&launched, &site, result);
     environ = own;
     if (valid)
         text_set(result, "%d/%d %s at %s", launched.rank, launched.size, launched.name.chars,
                  launched.coordinator.chars);
     return valid;
+}
+
+static bool read_from(const char *settings, const char *coordinator, struct text *result)
+{
+    return read_at(settings, (struct launch_site){.coordinator = coordinator}, result);
 }
 
 START_TEST(each_launcher_gives_rank_size_name_and_coordinator)
@@ -101,8 +113,45 @@ START_TEST(what_is_missing_is_named)
 }
 END_TEST
 
+START_TEST(the_master_may_be_named_by_this_hosts_name)
+{
+    char host[256];
+    struct text settings;
+    struct text result;
+    ck_assert_int_eq(gethostname(host, sizeof(host)), 0);
+    text_set(&settings, "RANK=1 WORLD_SIZE=2 MASTER_ADDR=%s MASTER_PORT=1", host);
+    read_from(settings.chars, NULL, &result);
+    ck_assert_str_eq(result.chars, "1/2 torch-1 at ");
+}
+END_TEST
+
+START_TEST(a_name_says_where_its_port_or_pid_is_if_the_meeting_place_does_not)
+{
+    static const struct {
+        const char *settings;
+        struct launch_site site;
+        const char *start;
+    } placed[] = {
+        {TORCHRUN "LOCAL_WORLD_SIZE=4", {.has_own_network = true}, "3/4 torch-abc-29500@"},
+        {TORCHRUN "LOCAL_WORLD_SIZE=4", {.coordinator = "h"}, "3/4 torch-abc-29500@"},
+        {TORCHRUN "LOCAL_WORLD_SIZE=4", {.has_own_pids = true}, "3/4 torch-abc-29500 at"},
+        {TORCHRUN, {.has_own_network = true}, "3/4 torch-abc-29500 at head"},
+        {MPIRUN "OMPI_COMM_WORLD_LOCAL_SIZE=6 OMPI_MCA_orte_precondition_transports=5e",
+         {.has_own_pids = true},
+         "1/6 openmpi-99@5e at"},
+    };
+    for (size_t i = 0; i < COUNT_OF(placed); i++) {
+        struct text result;
+        read_at(placed[i].settings, placed[i].site, &result);
+        ck_assert_msg(strstr(result.chars, placed[i].start), "case %zu: %s", i, result.chars);
+    }
+}
+END_TEST
+
 SUITE(launcher)
 {
+    tcase_add_test(tests, the_master_may_be_named_by_this_hosts_name);
+    tcase_add_test(tests, a_name_says_where_its_port_or_pid_is_if_the_meeting_place_does_not);
     tcase_add_test(tests, each_launcher_gives_rank_size_name_and_coordinator);
     tcase_add_test(tests, the_callers_coordinator_comes_first);
     tcase_add_test(tests, what_is_missing_is_named);
