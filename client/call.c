@@ -26,9 +26,10 @@ static colld_status refuse(colld_status status, const struct arguments *argument
     return error_set(status, "colld_%s: %s", kind_name(arguments->kind), why);
 }
 
-static colld_status check_options(const struct arguments *arguments, const colld_call *call,
-                                  struct call_spec *spec)
+static colld_status check_options(const colld_group *group, const struct arguments *arguments,
+                                  const colld_call *call, struct call_spec *spec)
 {
+    unsigned label_max = group->own_flags & COLLD_TYPE_LABELS ? COLLD_LABEL_MAX : 0;
     static const uint64_t zeros[8];
     struct text why;
     struct call_options options = {call->algorithm, call->channels, call->key};
@@ -36,7 +37,7 @@ static colld_status check_options(const struct arguments *arguments, const colld
         text_set(&why, "the options' `reserved` must be zero");
     else if (call->flags & ~COLLD_CUDA)
         text_set(&why, "flags 0x%x are unknown", call->flags & ~COLLD_CUDA);
-    else if ((unsigned)arguments->type > UINT8_MAX || (unsigned)arguments->op > UINT8_MAX)
+    else if ((unsigned)arguments->type >> 8 > label_max || (unsigned)arguments->op > UINT8_MAX)
         text_set(&why, "the type (%d) or the op (%d) is not valid", arguments->type, arguments->op);
     else if (spec_set_options(spec, options, &why))
         return COLLD_OK;
@@ -71,12 +72,14 @@ static colld_status check_call(const colld_group *group, const struct arguments 
                                .counts = arguments->counts,
                                .size = (uint32_t)group->size,
                                .reproducible = group->flags & COLLD_REPRODUCIBLE};
+    if (group->compares_labels)
+        spec->shape.label = (unsigned)arguments->type >> 8;
     checked->on_gpu = call->flags & COLLD_CUDA;
     checked->stream = call->stream;
     checked->key = call->key;
     checked->tag = arguments->tag;
     checked->timeout_ms = call->timeout_ms ? call->timeout_ms : group->timeout_ms;
-    colld_status status = check_options(arguments, call, spec);
+    colld_status status = check_options(group, arguments, call, spec);
     if (status)
         return status;
     if (arguments->kind == CALL_ALL_TO_ALL_V && arguments->counts && arguments->out_counts) {
@@ -192,6 +195,8 @@ static colld_status submit(colld_request *request, const struct checked *checked
                                 .shape = spec->shape,
                                 .tag = checked->tag,
                                 .timeout_ms = checked->timeout_ms};
+    if ((group->own_flags & COLLD_TIMEOUT_IN_TURN) && group->client->protocol >= 2)
+        entry.flags |= ENTRY_IN_TURN;
     request->out_bytes = checked->extents.out_bytes;
     struct text why;
     colld_status status = place_buffers(request, checked, &entry, &why);

@@ -73,6 +73,7 @@ static colld_status accept_welcome(colld_client *client, const Reply *reply, int
                          bell_fd < 0 ? "out of file descriptors" : strerror(errno));
     client->bell = bell;
     client->silence_limit = reply->welcome->silence_ms * UINT64_C(1000000);
+    client->protocol = reply->welcome->protocol;
     client->network = reply->welcome->network;
     client->address = strdup(reply->welcome->address);
     return client->address ? COLLD_OK : error_set(COLLD_ERR_LIMIT, "out of memory");

@@ -45,6 +45,7 @@ struct colld_client {
     struct bell *bell;
     char socket[SOCKET_PATH_MAX];
     char *address;
+    uint32_t protocol;
     uint64_t network; /* the id of the daemon's network namespace; zero if it does not say */
 
     _Atomic bool dead; /* stored after `cause` */

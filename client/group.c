@@ -124,13 +124,19 @@ static bool is_broken(const void *subject)
     return group->queue.header->broken || group->client->dead;
 }
 
-static void break_group(colld_group *group, const char *reason)
+static void submit_abort(colld_group *group, const char *reason, const colld_request *expired)
 {
     struct iovec text = {(void *)reason, reason ? strnlen(reason, NAME_MAX_BYTES) : 0};
     struct queue_entry entry = {.bytes = queue_entry_bytes(0, text.iov_len),
                                 .flags = ENTRY_ABORT,
-                                .key_bytes = (uint16_t)text.iov_len};
+                                .key_bytes = (uint16_t)text.iov_len,
+                                .cookie = (uintptr_t)expired};
     queue_submit(group, &entry, &text, 1);
+}
+
+static void break_group(colld_group *group, const char *reason)
+{
+    submit_abort(group, reason, NULL);
     await(group, is_broken);
 }
 
@@ -145,6 +151,18 @@ colld_status colld_abort(colld_group *group, const char *reason)
         break_group(group, reason);
     group_exit(group);
     return COLLD_OK;
+}
+
+colld_status colld_expire(colld_request *request)
+{
+    if (!request)
+        return error_set(COLLD_ERR_INVALID, "colld_expire: the request is NULL");
+    colld_status status = colld_wait(request, 0);
+    if (status == COLLD_PENDING && !(status = group_enter(request->group))) {
+        submit_abort(request->group, "it timed out waiting for a call", request);
+        group_exit(request->group);
+    }
+    return status;
 }
 
 /* Not `calls`, which still counts one for a moment after its caller has seen it end. */

@@ -61,7 +61,8 @@ struct colld_group {
     TAILQ_ENTRY(colld_group) node;
     _Atomic int rank, size;
     int timeout_ms, weight;
-    unsigned flags;
+    unsigned flags, own_flags; /* those that all ranks share, and the others */
+    bool compares_labels;
     char name[256];
     int *parent_ranks;
     int rank_in_parent; /* for a shrink */

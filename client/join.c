@@ -9,15 +9,16 @@
 #define DEFAULT_WEIGHT 10
 #define WEIGHT_MAX 100
 #define COORDINATOR_MAX_BYTES 270
+#define OWN_FLAGS (COLLD_TYPE_LABELS | COLLD_TIMEOUT_IN_TURN)
 
 static colld_status check_options(const colld_join_options *options)
 {
     static const uint64_t zeros[8];
     if (memcmp(options->reserved, zeros, sizeof(zeros)) != 0)
         return error_set(COLLD_ERR_INVALID, "the join options' `reserved` must be zero");
-    if (options->flags & ~COLLD_REPRODUCIBLE)
+    if (options->flags & ~(COLLD_REPRODUCIBLE | OWN_FLAGS))
         return error_set(COLLD_ERR_INVALID, "join flags 0x%x are unknown",
-                         options->flags & ~COLLD_REPRODUCIBLE);
+                         options->flags & ~(COLLD_REPRODUCIBLE | OWN_FLAGS));
     if (options->weight < 0 || options->weight > WEIGHT_MAX)
         return error_set(COLLD_ERR_INVALID, "weight %d is not in 1 to %d", options->weight,
                          WEIGHT_MAX);
@@ -31,13 +32,12 @@ static void apply_options(colld_group *group, const colld_group *parent,
 {
     group->timeout_ms = parent ? parent->timeout_ms : DEFAULT_TIMEOUT_MS;
     group->weight = parent ? parent->weight : DEFAULT_WEIGHT;
-    group->flags = parent ? parent->flags : 0;
+    group->flags = (parent ? parent->flags : 0) | (options->flags & ~OWN_FLAGS);
+    group->own_flags = (parent ? parent->own_flags : 0) | (options->flags & OWN_FLAGS);
     if (options->timeout_ms)
         group->timeout_ms = options->timeout_ms;
     if (options->weight)
         group->weight = options->weight;
-    if (options->flags)
-        group->flags = options->flags;
 }
 
 colld_status group_new(colld_client *client, const colld_group *parent,
@@ -111,6 +111,7 @@ static void on_joined(struct question *question, const Reply *reply, int fds[REP
     }
     if (reply->joined->n_parent_ranks)
         take_survivors(group, reply->joined);
+    group->compares_labels = reply->joined->labels_types;
     int error = queue_open(group, reply->joined, fds[0], fds[1]);
     struct text why;
     text_set(&why, "cannot map the group's queue: %s", strerror(error));
@@ -132,6 +133,7 @@ void join_send(colld_group *group, Colld__Client__Join *message)
     message->timeout_ms = group->timeout_ms;
     message->weight = (uint32_t)group->weight;
     message->flags = group->flags;
+    message->labels_types = (group->own_flags & COLLD_TYPE_LABELS) != 0;
     request.body_case = COLLD__CLIENT__REQUEST__BODY_JOIN;
     request.join = message;
     group->question = (struct question){.id = client_next_id(group->client), .answered = on_joined};

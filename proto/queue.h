@@ -78,7 +78,9 @@ enum { REGION_STAGED, REGION_ARENA, REGION_FIRST_ID };
 enum {
     ENTRY_KEYED = 1,
     ENTRY_IN_PLACE = 2, /* said of staged buffers; the daemon sees it for itself in the others */
-    ENTRY_ABORT = 4,    /* no call: breaks the group, and the key is the reason */
+    ENTRY_ABORT = 4,    /* no call: breaks the group, and the key is the reason. With a cookie,
+                           protocol 2 times that call out instead */
+    ENTRY_IN_TURN = 64, /* since protocol 2: COLLD_TIMEOUT_IN_TURN */
 };
 
 /* The counts follow, then the key, then padding to a whole cache line. Entries wrap freely. */

@@ -73,6 +73,13 @@ const char *algorithm_name(unsigned algorithm)
     return algorithm < ALGORITHM_END ? names[algorithm] : NULL;
 }
 
+void shape_add_type(struct text *text, const struct shape *shape)
+{
+    text_add(text, "%s", type_name(shape->type) ? type_name(shape->type) : "unknown");
+    if (shape->label)
+        text_add(text, " with label %" PRIu32, shape->label);
+}
+
 int value_named(const char *(*name_of)(unsigned), const char *name)
 {
     for (unsigned value = 0; value <= UINT8_MAX; value++)

@@ -49,7 +49,8 @@ struct shape {
     uint64_t count;
     int32_t root; /* or the other rank of a send or receive */
     uint8_t kind, type, op, algorithm, channels;
-    uint8_t reserved[7];
+    uint8_t reserved[3];
+    uint32_t label; /* of COLLD_LABELLED; zero unless the whole group compares labels */
 };
 
 /* A shape in its group. */
@@ -78,6 +79,8 @@ const char *kind_name(unsigned kind);
 const char *type_name(unsigned type);
 const char *op_name(unsigned op);
 const char *algorithm_name(unsigned algorithm);
+/* Adds "u8", or "u8 with label 7". */
+void shape_add_type(struct text *text, const struct shape *shape);
 /* The value that `name_of` calls `name`, in any letter case, or -1. */
 int value_named(const char *(*name_of)(unsigned), const char *name);
 

@@ -3,7 +3,7 @@
 #define COLLD_VERSION_STRING "0.1.0"
 
 /* Client and daemon speak the lower of their versions, and a daemon keeps every older one. */
-#define CLIENT_PROTOCOL 1
+#define CLIENT_PROTOCOL 2
 /* A group speaks the lowest version among its daemons. */
 #define PEER_PROTOCOL 1
 

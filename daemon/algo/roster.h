@@ -25,6 +25,7 @@ struct roster {
     uint64_t id;
     char name[NAME_MAX_BYTES + 1];
     uint32_t uid, flags, weight, slot;
+    bool labels_types; /* every rank does */
     struct tuning tuning;
     struct layout layout;
     uint32_t self; /* this daemon's index in `hosts` */

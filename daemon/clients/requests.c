@@ -161,6 +161,7 @@ static void on_join_finished(struct join *join, colld_status status, const char 
     reply.body_case = COLLD__CLIENT__REPLY__BODY_JOINED;
     Colld__Client__Joined joined = queue->layout;
     joined.parent_ranks = parent_survivors(join->request.parent, &joined.n_parent_ranks);
+    joined.labels_types = join->roster->labels_types;
     reply.joined = &joined;
     session_reply(session, &reply, fds, COUNT_OF(fds));
 }
@@ -191,6 +192,7 @@ static void on_join(struct session *session, uint64_t id, const Colld__Client__J
                                    .size = message->size,
                                    .flags = message->flags,
                                    .weight = message->weight,
+                                   .labels_types = message->labels_types,
                                    .timeout_ms = message->timeout_ms};
     struct text why;
     colld_status status = message->parent ? inherit(session, message, &request, &why) : COLLD_OK;

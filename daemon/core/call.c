@@ -19,6 +19,8 @@ static void complete(struct call *call)
     struct member *member = call->member;
     list_remove(&call->node);
     member->pending--;
+    if (call->in_turn)
+        member->turn_began = member->group->engine->now;
     history_record(call);
     member->group->engine->told_client = true;
     member->ops->complete(member->ops, call);

@@ -27,6 +27,19 @@ void deadline_arm(struct call *call)
     wake_at(call->member->group, call->deadline);
 }
 
+void member_expire(struct call *call)
+{
+    call->in_turn = false;
+    call->deadline = call->member->group->engine->now;
+    wake_at(call->member->group, call->deadline);
+}
+
+/* When the call's timeout began. */
+static uint64_t timed_from(const struct call *call)
+{
+    return max_u64(call->submitted, call->in_turn ? call->member->turn_began : 0);
+}
+
 static bool has_called(const struct member *member, struct op_name name)
 {
     if (!name.key)
@@ -116,7 +129,7 @@ static void start_probe(struct group *group, const struct call *call)
                             .any_sender = message.peer == COLLD_ANY_RANK};
     describe_call(probe->sentence, call);
     text_add(probe->sentence, "timed out after ");
-    phrase_duration(probe->sentence, call->deadline - call->submitted);
+    phrase_duration(probe->sentence, call->deadline - timed_from(call));
     text_add(probe->sentence, ": ");
 
     struct text own = {0};
@@ -138,7 +151,9 @@ static const struct call *earliest_call(const struct group *group)
     const struct call *earliest = NULL;
     for (uint32_t slot = 0; slot < group->member_count; slot++) {
         list_each (node, &group->members[slot].calls) {
-            const struct call *call = container_of(node, struct call, node);
+            struct call *call = container_of(node, struct call, node);
+            if (call->in_turn && call->timeout_ms >= 0)
+                call->deadline = timed_from(call) + (uint64_t)call->timeout_ms * MILLISECOND;
             if (!earliest || call->deadline < earliest->deadline)
                 earliest = call;
         }

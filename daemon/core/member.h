@@ -23,6 +23,7 @@ struct call {
     uint32_t key_bytes;
     uint64_t tag;
     int32_t timeout_ms;
+    bool in_turn; /* its timeout starts again whenever one of its rank's collectives ends */
     struct party party;
     char *in, *out;   /* unless staged */
     uint64_t bytes;   /* of both */
@@ -68,6 +69,7 @@ struct member {
     uint32_t pending;
     uint64_t ordered_made, keyed_made;
     struct last_call last;
+    uint64_t turn_began; /* when a call with `in_turn` last ended */
     struct map gates;
 
     struct window window;
@@ -88,6 +90,8 @@ void member_ready(struct call *call);
 bool member_copied(struct member *member, uint32_t count);
 /* Its user has reached a limit, which `why` describes. Breaks the group. */
 void member_refuse(struct member *member, const char *why);
+/* Makes the call's timeout run out now. */
+void member_expire(struct call *call);
 void member_abort(struct member *member, const char *reason);
 /* Its join failed after all. Other hosts may have formed the group, so this breaks it for them. */
 void member_fail_join(struct member *member, const char *reason);

@@ -43,8 +43,10 @@ static void describe_side(struct text *text, const struct group *group, struct s
     text_add(text, " passed");
     if (own->count != theirs->count)
         text_add(text, "%scount %" PRIu64, separator(&fields), own->count);
-    if (own->type != theirs->type)
-        text_add(text, "%stype %s", separator(&fields), or_unknown(type_name(own->type)));
+    if (own->type != theirs->type || own->label != theirs->label) {
+        text_add(text, "%stype ", separator(&fields));
+        shape_add_type(text, own);
+    }
     if (own->op != theirs->op)
         text_add(text, "%sop %s", separator(&fields), or_unknown(op_name(own->op)));
     if (own->root != theirs->root)
@@ -125,16 +127,19 @@ bool mismatch_check_send(const struct call *receive, uint32_t sender, const stru
 {
     struct group *group = receive->member->group;
     const struct shape *expected = &receive->shape;
-    if (sent->count == expected->count && sent->type == expected->type)
+    if (sent->count == expected->count && sent->type == expected->type &&
+        sent->label == expected->label)
         return true;
     struct text cause;
     describe_call(&cause, receive);
     text_add(&cause, "ranks disagree: ");
     describe_rank(&cause, group, sender);
-    text_add(&cause, " sends count %" PRIu64 ", type %s, but ", sent->count, type_name(sent->type));
+    text_add(&cause, " sends count %" PRIu64 ", type ", sent->count);
+    shape_add_type(&cause, sent);
+    text_add(&cause, ", but ");
     describe_rank(&cause, group, receive->member->rank);
-    text_add(&cause, " receives count %" PRIu64 ", type %s", expected->count,
-             type_name(expected->type));
+    text_add(&cause, " receives count %" PRIu64 ", type ", expected->count);
+    shape_add_type(&cause, expected);
     return report(group, &cause);
 }
 

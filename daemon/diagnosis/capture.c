@@ -44,8 +44,10 @@ static char *shape_in_words(const struct capture *capture, const struct shape *s
     struct text words = {0};
     if (shape->type && !kind_count_arrays(shape->kind))
         text_add(&words, "count %" PRIu64 ", ", shape->count);
-    if (shape->type)
-        text_add(&words, "type %s", type_name(shape->type));
+    if (shape->type) {
+        text_add(&words, "type ");
+        shape_add_type(&words, shape);
+    }
     if (kind_reduces(shape->kind))
         text_add(&words, ", op %s", op_name(shape->op));
     if (kind_has_root(shape->kind) && !kind_is_p2p(shape->kind))

@@ -112,6 +112,7 @@ static void list_hosts(struct claim *const *claims, uint32_t size, PeerRoster *r
             roster->protocol = (uint32_t)min_u64(roster->protocol, claim->host->protocol);
         }
         roster->host_of[rank] = (uint32_t)(node - nodes);
+        roster->labels_types &= claim->labels_types;
         roster->pids[rank] = claim->pid;
         roster->tickets[rank] = claim->ticket;
         roster->claimed[rank] = claim->rank;
@@ -133,6 +134,7 @@ static void install(struct formation *formation)
     roster.name = formation->name;
     roster.uid = formation->uid;
     roster.flags = first->flags;
+    roster.labels_types = true;
     roster.weight = first->weight;
     roster.slot = forming->slots++;
     roster.protocol = PEER_PROTOCOL;

@@ -168,6 +168,7 @@ static void claim(struct join *join)
     message.rank = request->rank;
     message.size = request->size;
     message.flags = request->flags;
+    message.labels_types = request->labels_types;
     message.weight = request->weight;
     message.timeout_ms = request->timeout_ms < 0 ? -1 : (int32_t)div_up(left, MILLISECOND);
     message.host = &host;

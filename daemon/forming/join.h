@@ -24,6 +24,7 @@ struct join_request {
     uint64_t scope;
     uint32_t uid, pid, rank, size, flags, weight;
     int32_t timeout_ms;
+    bool labels_types;
     struct parent *parent; /* for a split or a shrink; join_start() takes it over */
 };
 

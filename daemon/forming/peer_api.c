@@ -99,6 +99,7 @@ struct roster *roster_from(const PeerRoster *message, uint32_t self)
     copy_name(roster->name, sizeof(roster->name), message->name);
     roster->uid = message->uid;
     roster->flags = message->flags;
+    roster->labels_types = message->labels_types;
     roster->weight = message->weight;
     roster->slot = message->slot;
     roster->self = self;

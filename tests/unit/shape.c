@@ -96,7 +96,7 @@ START_TEST(fields_that_a_kind_does_not_use_must_be_zero)
         specs[i] = spec_of(CALL_ALL_GATHER);
     specs[0].shape.op = COLLD_SUM;
     specs[1].shape.root = 1;
-    specs[2].shape.reserved[6] = 1;
+    specs[2].shape.reserved[2] = 1;
     specs[3].counts = counts;
     specs[4].shape.kind = CALL_BARRIER;
     specs[5].shape.kind = CALL_KIND_END;

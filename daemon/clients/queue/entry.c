@@ -95,7 +95,8 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
     struct call *call = &into->call;
     size_t counts_bytes = queue_counts_bytes(queue, entry);
     bool keyed = entry->flags & ENTRY_KEYED;
-    if ((entry->flags & ~(ENTRY_KEYED | ENTRY_IN_PLACE)) || (!keyed && entry->key_bytes))
+    if ((entry->flags & ~(ENTRY_KEYED | ENTRY_IN_PLACE | ENTRY_IN_TURN)) ||
+        (!keyed && entry->key_bytes))
         return "it submitted a call with invalid flags";
     into->slot = NULL;
     call->stream_busy = false;
@@ -108,6 +109,7 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
     call->key = keyed ? into->tail + counts_bytes : NULL;
     call->key_bytes = entry->key_bytes;
     call->tag = entry->tag;
+    call->in_turn = (entry->flags & ENTRY_IN_TURN) && !kind_is_p2p(entry->shape.kind);
     call->timeout_ms = entry->timeout_ms;
     struct call_spec spec = call_spec_of(call);
     return decode_buffers(queue, entry, &spec, into);

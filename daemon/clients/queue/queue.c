@@ -261,6 +261,17 @@ static struct queue_call *call_take(struct queue *queue)
     return list_take(&queue->spare_calls, struct queue_call, call.node);
 }
 
+/* Only once for each queue, as it searches. */
+static void expire(struct queue *queue, uint64_t cookie)
+{
+    queue->has_expired = true;
+    list_each (node, &queue->attachment.member->calls) {
+        struct queue_call *call = container_of(node, struct queue_call, call.node);
+        if (call->cookie == cookie)
+            member_expire(&call->call);
+    }
+}
+
 /* Copies the next entry out before looking at it, since the client can change it at any moment. */
 static const char *take_entry(struct queue *queue)
 {
@@ -284,7 +295,9 @@ static const char *take_entry(struct queue *queue)
     queue->submit_head += entry.bytes;
 
     const char *wrong = NULL;
-    if (entry.flags == ENTRY_ABORT) {
+    if (entry.flags == ENTRY_ABORT && entry.cookie && !queue->has_expired) {
+        expire(queue, entry.cookie);
+    } else if (entry.flags == ENTRY_ABORT) {
         member_abort(queue->attachment.member, call->tail + counts_bytes);
     } else if (!(wrong = queue_decode(queue, &entry, call))) {
         if (queue->just_woken && !kind_is_p2p(entry.shape.kind))

@@ -28,7 +28,7 @@ struct queue {
     struct member_ops ops;
     struct poller poller;
     struct poller ringer; /* in the outputs while the bell is due */
-    bool closed, just_woken;
+    bool closed, just_woken, has_expired;
     uint64_t active_at;
     uint32_t submit_head, copies_asked, copies_done, event_tail, event_head;
     struct buffer backlog; /* events that found the ring full */
