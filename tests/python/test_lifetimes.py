@@ -215,3 +215,37 @@ def test_the_interpreter_exits_with_calls_in_flight():
     command = ["collctl", "run", "-n", "1", "--daemons", "1", "--", sys.executable, "-c", program]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     assert (result.returncode, result.stdout, result.stderr) == (0, "7\n", "")
+
+
+FORKS_AND_EXITS = """
+import atexit, os, signal, sys, threading
+atexit.register(lambda: os.getpid() == parent and print(group.all_reduce(7)))
+import colld
+parent, group = os.getpid(), colld.join_env()
+held, forked = threading.Event(), threading.Event()
+
+def hold():
+    with colld._client._shared._get()._connection._lock, group._membership.handle():
+        held.set()
+        forked.wait()
+
+threading.Thread(target=hold).start()
+held.wait()
+for action in (sys.exit, group.close, lambda: colld.join_env().barrier()):
+    if os.fork() == 0:
+        signal.alarm(60)
+        sys.exit(action())
+    print(os.wait()[1], flush=True)
+forked.set()
+"""
+
+
+def test_children_exit_whatever_locks_were_held_and_exit_handlers_may_communicate(sockets):
+    result = subprocess.run(
+        [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORKS_AND_EXITS],
+        env={**os.environ, "COLLD_SOCKET": str(sockets[0]), "COLLD_RANK": "0", "COLLD_SIZE": "1"},
+        capture_output=True,
+        text=True,
+        timeout=2 * PATIENCE,
+    )
+    assert (result.returncode, result.stdout, result.stderr) == (0, "0\n0\n0\n7\n", "")

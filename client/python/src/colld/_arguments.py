@@ -97,6 +97,6 @@ def join(options: JoinOptions, request: ctypes.c_void_p) -> _library.JoinOptions
         coordinator=text("the coordinator", options.get("coordinator")),
         timeout_ms=_milliseconds(options.get("timeout")),
         weight=integer("the weight", options.get("weight", 0)),
-        flags=_library.REPRODUCIBLE if options.get("reproducible") else 0,
+        flags=_library.TYPE_LABELS | (_library.REPRODUCIBLE if options.get("reproducible") else 0),
         request=ctypes.pointer(request),
     )

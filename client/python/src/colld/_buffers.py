@@ -8,23 +8,54 @@ from typing import Any
 import numpy as np
 
 from colld import _arguments
+from colld._elements import elements_of
 from colld._errors import InvalidError
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
-# By name, in the order of colld_type, which also covers the narrow floats of ml_dtypes.
-_NAMES = "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 float8_e4m3fn float8_e5m2"
-_NAMES += " float16 bfloat16 float32 float64"
-_TYPES = {name: code for code, name in enumerate(_NAMES.split(), start=1)}
-_PARTS_OF_COMPLEX = {"complex64": "float32", "complex128": "float64"}
+
+def _has_mask(data: object) -> bool:
+    if isinstance(data, list | tuple):
+        may_have = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, data)))
+        return may_have and any(map(_has_mask, data))
+    # Other libraries have masked arrays too. A record array may have a field of that name.
+    return isinstance(data, np.ndarray) and hasattr(type(data), "mask")
+
+
+def _refuse_masks(data: object) -> None:
+    if type(data) is not np.ndarray and _has_mask(data):
+        raise TypeError(
+            "colld cannot carry a masked array's mask; pass `array.filled(value)`, or `array.data` "
+            "and the mask in a call each"
+        )
+
+
+def _overlaps_itself(array: Array) -> bool:
+    """Whether its strides leave too little room for its elements, as a broadcast's do."""
+    room = needed = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        room += stride * (length - 1)
+        needed *= length
+        if room < needed:
+            return True
+    return False
+
+
+def _copy_fields(target: Array, source: Array) -> None:
+    if target.dtype.names is None:
+        np.copyto(target, source)
+    for name in target.dtype.names or ():
+        _copy_fields(target[name], source[name])
 
 
 def as_array(data: object) -> Array:
     """A view of `data` if it is a buffer, and otherwise whatever NumPy makes of it."""
+    _refuse_masks(data)
     return np.asarray(memoryview(data) if isinstance(data, bytes) else data)
 
 
 def as_output(data: object) -> Array:
+    _refuse_masks(data)
     if isinstance(data, np.ndarray):
         array = data
     else:
@@ -36,33 +67,29 @@ def as_output(data: object) -> Array:
             ) from None
     if not array.flags.writeable:
         raise InvalidError("the output is read-only")
+    if not array.flags.c_contiguous and _overlaps_itself(array):
+        raise InvalidError("some of the output's elements share their memory")
     return array
 
 
 class Buffers:
-    """The memory of one call. It has to be kept until the call ends.
-
-    A complex number counts as two reals, and an element of a type that colld lacks as its bytes.
-    """
+    """The memory of one call. It has to be kept until the call ends."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
-        if dtype.hasobject:
-            raise TypeError("colld cannot send Python objects; pass an array of numbers or bytes")
-        name = dtype.name if dtype.isnative else ""
+        self._elements = elements_of(dtype)
+        self.type, self.parts = self._elements.type, self._elements.parts
         self._dtype = dtype
         self._kept: list[Array] = []
         self._copy_back: tuple[Array, Array] | None = None
-        self._is_opaque = name not in _TYPES and name not in _PARTS_OF_COMPLEX
-        if self._is_opaque:
-            self.type, self.parts = _TYPES["uint8"], dtype.itemsize
-        elif name in _TYPES:
-            self.type, self.parts = _TYPES[name], 1
-        else:
-            self.type, self.parts = _TYPES[_PARTS_OF_COMPLEX[name]], 2
+
+    def explain(self, error: str) -> str:
+        """Says what this rank's label stands for, where libcolld's sentence has it."""
+        label = f"label {self._elements.label}"
+        return f"{error} ({label} is {self._dtype})" if label in error else error
 
     def op(self, op: _arguments.Op) -> int:
         code = _arguments.op_code(op)
-        if self._is_opaque:
+        if self._elements.is_opaque:
             raise TypeError(f"colld can copy arrays of {self._dtype}, but not reduce them")
         if self.parts == 2 and op not in ("sum", "avg"):
             raise InvalidError("complex numbers can only be summed or averaged")
@@ -82,8 +109,8 @@ class Buffers:
         return array.ctypes.data
 
     def write(self, array: Array) -> int:
-        if not (array.flags.c_contiguous and array.flags.aligned):
-            self._copy_back = (array, np.empty(array.shape, array.dtype))
+        if self._elements.has_gaps or not (array.flags.c_contiguous and array.flags.aligned):
+            self._copy_back = (np.asarray(array), np.empty(array.shape, array.dtype))
             array = self._copy_back[1]
         return self.read(array)
 
@@ -108,4 +135,4 @@ class Buffers:
 
     def deliver(self) -> None:
         if self._copy_back:
-            np.copyto(*self._copy_back)
+            _copy_fields(*self._copy_back)

@@ -11,7 +11,7 @@ from typing import Self, TypeVar, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from colld import _arguments, _library
+from colld import _arguments, _library, _process
 from colld._arguments import JoinOptions
 from colld._buffers import Array
 from colld._errors import InvalidError, UnavailableError
@@ -21,10 +21,44 @@ from colld._membership import Membership
 T = TypeVar("T")
 
 
-def _disconnect(handle: ctypes.c_void_p, memberships: "weakref.WeakSet[Membership]") -> None:
-    for membership in list(memberships):
-        membership.leave("it disconnected with calls in flight")
-    _library.load().colld_disconnect(handle)
+class _Connection(_process.Locked):
+    """What has to outlive a client, to close it when it is collected."""
+
+    def __init__(self, socket: bytes | None) -> None:
+        super().__init__()
+        self._library = _library.load()
+        self._handle = ctypes.c_void_p()
+        self._memberships: weakref.WeakSet[Membership] = weakref.WeakSet()
+        _library.check(self._library.colld_connect(socket, self._handle))
+        self.address: str = self._library.colld_daemon_address(self._handle).decode()
+        _open.add(self)
+        _process.at_end(_close_all)
+
+    def call(self, name: str, *arguments: object) -> int:
+        with self._lock:
+            if not self._handle:
+                raise InvalidError("the client has been closed")
+            return int(getattr(self._library, name)(self._handle, *arguments))
+
+    def adopt(self, membership: Membership) -> None:
+        with self._lock:
+            self._memberships.add(membership)
+
+    def close(self) -> None:
+        with self._lock:
+            for membership in list(self._memberships):
+                membership.leave("it disconnected with calls in flight")
+            handle, self._handle = self._handle, ctypes.c_void_p()
+            self._library.colld_disconnect(handle)
+            _open.discard(self)
+
+
+_open: set[_Connection] = set()
+
+
+def _close_all() -> None:
+    for connection in list(_open):
+        connection.close()
 
 
 class Client:
@@ -32,13 +66,9 @@ class Client:
 
     def __init__(self, socket: str | os.PathLike[str] | None = None) -> None:
         self._library = _library.load()
-        self._handle = ctypes.c_void_p()
-        self._lock = threading.RLock()
-        self._memberships: weakref.WeakSet[Membership] = weakref.WeakSet()
         path = _arguments.text("the socket", None if socket is None else os.fspath(socket))
-        _library.check(self._library.colld_connect(path, self._handle))
-        self._address: str = self._library.colld_daemon_address(self._handle).decode()
-        self._disconnect = weakref.finalize(self, _disconnect, self._handle, self._memberships)
+        self._connection = _Connection(path)
+        weakref.finalize(self, self._connection.close).atexit = False
 
     def __enter__(self) -> Self:
         return self
@@ -46,26 +76,19 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _call(self, name: str, *arguments: object) -> int:
-        with self._lock:
-            if not self._disconnect.alive:
-                raise InvalidError("the client has been closed")
-            return int(getattr(self._library, name)(self._handle, *arguments))
-
     def _adopt(self, membership: Membership) -> None:
-        with self._lock:
-            self._memberships.add(membership)
+        self._connection.adopt(membership)
 
     def _join(self, options: JoinOptions, name: str, *arguments: object) -> Group:
         membership = Membership()
         self._adopt(membership)
-        membership.form(lambda *rest: self._call(name, *arguments, *rest), options)
+        membership.form(lambda *rest: self._connection.call(name, *arguments, *rest), options)
         return Group(membership, self._adopt)
 
     @property
     def daemon_address(self) -> str:
         """What ranks on other hosts pass as `coordinator` to meet here; "" if there is no port."""
-        return self._address
+        return self._connection.address
 
     def join(self, name: str, rank: int, size: int, **options: Unpack[JoinOptions]) -> Group:
         """Waits for all `size` ranks."""
@@ -85,15 +108,14 @@ class Client:
         lengths = [_arguments.unsigned("a dimension", length) for length in lengths]
         size = _arguments.integer("the size", math.prod(lengths) * element.itemsize, 0, 2**63 - 1)
         pointer = ctypes.c_void_p()
-        _library.check(self._call("colld_alloc", _library.HOST, size, pointer))
+        _library.check(self._connection.call("colld_alloc", _library.HOST, size, pointer))
         memory = (ctypes.c_char * size).from_address(pointer.value or 0)
         weakref.finalize(memory, self._library.colld_free, pointer).atexit = False
         return np.ndarray(lengths, element, memoryview(memory))
 
     def close(self) -> None:
         """Leaves its groups, and aborts those with calls in flight. Arrays stay valid."""
-        with self._lock:
-            self._disconnect()
+        self._connection.close()
 
 
 class _SharedClient:
@@ -104,7 +126,7 @@ class _SharedClient:
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._client: Client | None = None
 
     def _get(self, other_than: Client | None = None) -> Client:

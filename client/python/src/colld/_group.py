@@ -46,7 +46,7 @@ class Group(Calls[Array, Array | None, None]):
             super().__init__(membership, library.colld_rank(handle), library.colld_size(handle))
         self._owner = owner
         owner(membership)
-        weakref.finalize(self, membership.leave)
+        weakref.finalize(self, membership.leave).atexit = False
 
     def __repr__(self) -> str:
         return f"<colld.Group rank {self.rank} of {self.size}>"

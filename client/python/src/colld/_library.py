@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
 from ctypes import POINTER, c_char, c_char_p, c_int, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
@@ -12,6 +13,8 @@ PENDING = 1
 HOST = -1
 ANY_RANK = -1
 REPRODUCIBLE = 0x1
+TYPE_LABELS = 0x2
+LABEL_MAX = 0x7FFFFF
 INT_MAX = 2**31 - 1
 
 _SONAME = "libcolld.so.1"
@@ -121,7 +124,7 @@ def load() -> ctypes.CDLL:
     return library
 
 
-def check(status: int) -> None:
+def check(status: int, explain: Callable[[str], str] = str) -> None:
     """Raises this thread's last failure."""
     if status != OK:
-        raise error_for(status)(load().colld_last_error().decode(errors="replace"))
+        raise error_for(status)(explain(load().colld_last_error().decode(errors="replace")))

@@ -2,11 +2,10 @@
 
 import contextlib
 import ctypes
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from colld import _arguments, _library
+from colld import _arguments, _library, _process
 from colld._errors import InvalidError
 from colld._request import Request
 
@@ -14,11 +13,13 @@ from colld._request import Request
 Former = Callable[[_library.JoinOptions, ctypes.c_void_p], int]
 
 
-class Membership:
+class Membership(_process.Locked):
+    """Its lock is held only over calls that wait for no other rank."""
+
     def __init__(self) -> None:
+        super().__init__()
         self._library = _library.load()
         self._handle = ctypes.c_void_p()
-        self._lock = threading.RLock()  # held only over calls that wait for no other rank
         # What keeps the buffers of a call whose request the user has dropped.
         self._requests: set[Request[Any]] = set()
         self._prune_at = 0

@@ -42,7 +42,7 @@ class Request(Generic[T]):
         self._stats = _library.Stats()
         self._result = result
         self._buffers = buffers
-        self._delivering = threading.Lock()
+        self._delivering = threading.RLock()  # a signal handler may wait too
         self._group: object = None  # a group with a call in flight is not garbage
 
     def __del__(self) -> None:
@@ -80,7 +80,7 @@ class Request(Generic[T]):
         status = self._await(math.inf if timeout is None else timeout)
         if status == _library.PENDING:
             raise TimeoutError(f"the call is still in flight after {timeout} s")
-        _library.check(status)
+        _library.check(status, self._buffers.explain if self._buffers else str)
         return self._result
 
     @property
