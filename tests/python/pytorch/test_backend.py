@@ -3,6 +3,7 @@
 import gc
 import os
 import threading
+import time
 import weakref
 from datetime import timedelta
 from pathlib import Path
@@ -133,7 +134,6 @@ def test_bad_arguments_leave_the_group_intact(one_daemon):
         "invalid tensor type": lambda: dist.reduce_scatter_tensor(two, two.int()),
         "Split sizes": lambda: dist.all_to_all_single(two, two, [3], [2]),
         "not defined on f32": lambda: dist.all_reduce(two, dist.ReduceOp.BAND, async_op=True),
-        "overlap": lambda: dist.all_gather_into_tensor(three[1:], three[:2]),
         "only be summed": lambda: dist.all_reduce(torch.eye(2).to_sparse(), dist.ReduceOp.MAX),
     }
 
@@ -149,6 +149,9 @@ def test_bad_arguments_leave_the_group_intact(one_daemon):
 MISMATCHES = {
     "count 4": lambda odd: dist.all_reduce(torch.ones(4 if odd else 3)),
     "type i32": lambda odd: dist.all_reduce(torch.ones(3, dtype=torch.int if odd else None)),
+    "type u8 with label": lambda odd: dist.broadcast(
+        torch.ones(3).to(torch.float8_e5m2fnuz if odd else torch.float8_e4m3fnuz), 0
+    ),
     "op MAX": lambda odd: (
         dist.all_reduce(torch.ones(3), [dist.ReduceOp.SUM, dist.ReduceOp.MAX][odd], async_op=True)
         .get_future()
@@ -297,6 +300,9 @@ def test_the_pool_reuses_memory_stays_bounded_and_outlives_the_group(one_daemon)
         assert first.data_ptr() == address != second.data_ptr()
         assert is_colld_memory(first)
         assert not is_colld_memory(torch.ones(1000))
+        assert second.fill_(3).resize_(1 << 20)[999] == 3
+        pairs = backend().allocate_tensor(5, dtype=torch.cfloat, device=torch.device("cpu"))
+        assert (pairs.shape, pairs.dtype) == ((5,), torch.cfloat)
         dist.destroy_process_group()
         assert first.fill_(1).sum() == 1000
 
@@ -330,14 +336,21 @@ def test_ddp_and_fsdp_communicate_in_colld_memory(one_daemon):
     run_job(one_daemon, 2, check)
 
 
-def test_reproducible_groups_sum_in_rank_order(two_daemons):
-    def check(rank):
-        tensor = torch.full([1000], [1e8, 1.0, -1e8, 1.0][rank])
-        dist.all_reduce(tensor)
-        return tensor.unique().tolist()
+def test_reproducible_groups_and_their_subgroups_sum_in_rank_order(two_daemons):
+    Options = colld.pytorch.Options
 
-    options = colld.pytorch.Options(reproducible=True)
-    assert run_job(two_daemons, 4, check, pg_options=options) == [[1]] * 4
+    def check(rank):
+        sums = []
+        choices = [None, Options(weight=5), Options(reproducible=False)]
+        for group in [dist.group.WORLD, *(dist.new_group(pg_options=o) for o in choices)]:
+            tensor = torch.full([1000], [1e8, 1.0, -1e8, 1.0][rank])
+            dist.all_reduce(tensor, group=group)
+            sums.append((tensor.eq(1).all().item(), group._get_backend(tensor.device).weight))
+        return sums
+
+    expected = [(True, 20), (True, 20), (True, 5), (False, 20)]
+    options = Options(reproducible=True, weight=20)
+    assert run_job(two_daemons, 4, check, pg_options=options) == [expected] * 4
 
 
 def test_a_rank_that_reads_an_old_invitation_follows_the_new_one(two_daemons):
@@ -350,6 +363,8 @@ def test_a_rank_that_reads_an_old_invitation_follows_the_new_one(two_daemons):
         if rank == 0:
             read_old.wait()
         else:
+            _rendezvous._joined.clear()  # as after a restart, with rank 0 dead before its mark
+            _rendezvous._formed_key = lambda invitation: "never set"
             _rendezvous._is_current = lambda *arguments: read_old.set() or is_current(*arguments)
         dist.init_process_group("colld", store=store.underlying_store, rank=rank, world_size=2)
         tensor = torch.ones(1)
@@ -357,6 +372,80 @@ def test_a_rank_that_reads_an_old_invitation_follows_the_new_one(two_daemons):
         return tensor.item()
 
     assert run_job(two_daemons, 2, check) == [2, 2]
+
+
+def test_a_rank_that_looks_late_keeps_the_group_that_has_formed(cluster):
+    looking, moved_on = signal_between_ranks(), signal_between_ranks()
+    is_current = _rendezvous._is_current
+
+    def look_late(*arguments):
+        looking.set()
+        moved_on.wait()
+        return is_current(*arguments)
+
+    def check(rank):
+        store = dist.FileStore(f"{cluster.sockets[0]}.{os.environ['COLLD_GROUP']}", 3)
+        if rank == 1:
+            _rendezvous._is_current = look_late
+        if rank == 2:
+            looking.wait()
+        sums = []
+        for turn in range(12):
+            dist.init_process_group("colld", store=store, rank=rank, world_size=3)
+            if turn == 0 and rank == 0:
+                _rendezvous._is_current = lambda *rest: moved_on.set() or is_current(*rest)
+            if turn % 2:
+                sums.append(torch.tensor(turn))
+                dist.all_reduce(sums[-1])
+            dist.destroy_process_group()
+        return [total.item() for total in sums]
+
+    assert cluster.run(3, check) == [[3, 9, 15, 21, 27, 33]] * 3
+
+
+def test_a_receive_times_out_only_while_it_is_waited_for(cluster):
+    outlasted, timed_out = signal_between_ranks(), signal_between_ranks()
+
+    def check(rank):
+        dist.group.WORLD.set_timeout(timedelta(milliseconds=50))
+        if rank == 0:
+            outlasted.wait()
+            dist.isend(torch.ones(1), 1).wait(timedelta(seconds=60))
+            timed_out.wait()
+            return
+        tensor = torch.zeros(1)
+        work = dist.irecv(tensor, 0)
+        with pytest.raises(dist.DistBackendError, match="still in flight"):
+            work.wait(timedelta(seconds=0.8))
+        outlasted.set()
+        work.wait(timedelta(seconds=60))
+        assert tensor == 1
+        with pytest.raises(dist.DistBackendError, match=r"TIMEOUT.*rank 0 \(pid.*no matching call"):
+            dist.recv(tensor, 0)
+        timed_out.set()
+
+    run_job(cluster, 2, check)
+
+
+def test_a_queued_collective_has_its_whole_timeout_once_its_turn_comes(two_daemons):
+    timed_out = signal_between_ranks()
+
+    def check(rank):
+        if rank == 1:
+            for _ in range(20):
+                time.sleep(0.2)
+                dist.all_reduce(torch.ones(1))
+            timed_out.wait()
+            return
+        backend()._set_default_timeout(timedelta(seconds=2))
+        assert backend().options._timeout == timedelta(seconds=2)
+        *answered, last = [dist.all_reduce(torch.ones(1), async_op=True) for _ in range(21)]
+        assert [work.get_future().wait()[0] for work in answered] == [2] * 20
+        with pytest.raises(RuntimeError, match=r"all_reduce 21: timed out after 2.*rank 1 \(pid"):
+            last.get_future().wait()
+        timed_out.set()
+
+    run_job(two_daemons, 2, check)
 
 
 @pytest.mark.parametrize("address", ["", "127.0.0.1:7470", "[::1]:7470"])

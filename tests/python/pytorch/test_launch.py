@@ -1,6 +1,7 @@
 """Real interpreters, started as a user would: what a forked rank cannot show."""
 
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -87,3 +88,54 @@ def test_survivors_exit_with_a_traceback_whatever_they_have_in_flight(tmp_path):
     }, result.stderr
     for rank in (0, 2):
         assert re.search(rf"\[rank{rank}\]: .*COLLD_ERR_LOST.*rank 1 \(pid", result.stderr)
+
+
+def test_workers_have_torchruns_ranks_under_collctl_run():
+    example = Path(shutil.which("collctl")).parents[1] / "examples/all_reduce"
+    result = collctl_run(
+        *("-n", 1, "--daemons", 1, "--", *TORCHRUN, "--master-port", free_port()),
+        *("--nproc-per-node", 2, "--no-python", example),
+    )
+    assert sorted(result.stdout.splitlines()) == [f"rank {r}: the sum is 2" for r in (0, 1)]
+
+
+FORKS_AND_EXITS = """
+import atexit, os, signal, sys, threading
+
+def finish():
+    if os.getpid() == parent:
+        dist.send(torch.ones(1), 0) if rank else listener.wait()
+        dist.all_reduce(total)
+        os.write(1, f"{total}\\n".encode())
+    dist.destroy_process_group()
+
+atexit.register(finish)
+import torch, torch.distributed as dist
+parent, rank, total = os.getpid(), int(os.environ["COLLD_RANK"]), torch.tensor(1)
+dist.init_process_group("colld", init_method=f"file://{sys.argv[1]}", rank=rank, world_size=2)
+listener = None if rank else dist.irecv(torch.ones(1), 1)
+stop = rank
+
+def steps():
+    stopped = 0
+    while stopped != 2:
+        stopped = torch.tensor(stop)
+        dist.all_reduce(stopped, async_op=True).wait()
+
+thread = threading.Thread(target=steps)
+thread.start()
+for _ in range(0 if rank else 3):
+    if os.fork() == 0:
+        signal.alarm(60)
+        sys.exit()
+    total += os.wait()[1]
+stop = 1
+"""
+
+
+def test_forked_children_exit_and_the_first_exit_handler_may_communicate(tmp_path):
+    result = collctl_run(
+        *("-n", 2, "--daemons", 1, "--", sys.executable, "-c", FORKS_AND_EXITS, tmp_path / "store")
+    )
+    assert (result.returncode, result.stdout) == (0, "2\n2\n"), result.stderr
+    assert "Traceback" not in result.stderr

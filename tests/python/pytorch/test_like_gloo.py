@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from jobs import run_job
 from torch import nn
+from torch.distributed._shard import sharded_tensor as sharded
+from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.distributed.algorithms.ddp_comm_hooks import powerSGD_hook
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
@@ -91,6 +93,34 @@ def dtensor(rank):
     return [tensor.redistribute(placements=[to]).to_local().numpy() for tensor, to in changes]
 
 
+def ddp_complex(rank):
+    results = []
+    for as_view in (False, True):
+        torch.manual_seed(rank)
+        layers = nn.Sequential(*(nn.Linear(5, 5, dtype=torch.cfloat) for _ in range(2)))
+        model = DistributedDataParallel(layers, gradient_as_bucket_view=as_view)
+        for _ in range(3):
+            model(torch.randn(5, dtype=torch.cfloat)).abs().sum().backward()
+        results += [parameter.grad.numpy().copy() for parameter in model.parameters()]
+    return results
+
+
+def shared_memory(rank):
+    expanded = torch.full([2, 1], rank + 1.0).expand(2, 3)
+    dist.all_reduce(expanded)
+    gathered, scattered = (torch.arange(4.0) + 10 * rank for _ in range(2))
+    dist.all_gather_into_tensor(gathered, gathered[:2])
+    dist.reduce_scatter_tensor(scattered[:2], scattered)
+    return [tensor.numpy().copy() for tensor in (expanded, gathered, scattered[:2])]
+
+
+def sharded_tensor(rank):
+    spec = ChunkShardingSpec(0, ["rank:0/cpu", "rank:1/cpu"])
+    whole = torch.zeros(4, 2)
+    sharded.ones(spec, 4, 2).gather(0, None if rank else whole)
+    return whole.numpy()
+
+
 def objects(rank):
     size = dist.get_world_size()
     own = {"rank": [rank] * (1 + 1000 * rank)}
@@ -104,12 +134,15 @@ def objects(rank):
     return repr([everyone, at_root, sent, scattered])
 
 
+RECIPES = [ddp, ddp_sparse, ddp_power_sgd, zero, fsdp, fsdp_bf16, dtensor]
+
+
 @functools.cache
 def on_gloo(cluster, size, recipe):
     return run_job(cluster, size, recipe, backend="gloo")
 
 
-@pytest.mark.parametrize("recipe", [ddp, ddp_sparse, ddp_power_sgd, zero, fsdp, fsdp_bf16, dtensor])
+@pytest.mark.parametrize("recipe", [*RECIPES, ddp_complex, shared_memory, sharded_tensor])
 def test_two_ranks_end_with_gloos_bits(cluster, one_daemon, recipe):
     assert_close(run_job(cluster, 2, recipe), on_gloo(one_daemon, 2, recipe), rtol=0, atol=0)
 

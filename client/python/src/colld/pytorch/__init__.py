@@ -3,13 +3,14 @@
 Nothing here may fail or be slow on import, since that happens within everyone's `import torch`.
 """
 
-import atexit
 import dataclasses
 import os
 import sys
 import time
 from types import ModuleType
 from typing import Any
+
+from colld import _process
 
 __all__ = ["Options", "register"]
 
@@ -18,11 +19,14 @@ _native: ModuleType | None = None
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
-    """The `pg_options` of `init_process_group` and `new_group`."""
+    """The `pg_options` of `init_process_group` and `new_group`.
 
-    reproducible: bool = False
+    What a subgroup leaves as None it has from the world, whose defaults are False and 10.
+    """
+
+    reproducible: bool | None = None
     """Every reduction equals a loop over the ranks, bit for bit, wherever they run."""
-    weight: int = 10
+    weight: int | None = None
     """The group's share of a busy daemon, 1 to 100."""
 
 
@@ -32,11 +36,24 @@ def register() -> None:
 
     if dist.is_available() and "colld" not in dist.Backend.backend_list:
         dist.Backend.register_backend("colld", _create, extended_api=True, devices=["cpu", "cuda"])
-        # This early, so that it runs after the program's own handlers, which may still communicate.
-        atexit.register(_close_all)
+
+
+def _completed(native: ModuleType, options: Options) -> Options:
+    import torch.distributed as dist
+
+    inherited: Any = Options(reproducible=False, weight=10)
+    for device in dist.group.WORLD._device_types if dist.is_initialized() else ():
+        backend = dist.group.WORLD._get_backend(device)
+        backend = getattr(backend, "wrapped_pg", backend)  # with TORCH_DISTRIBUTED_DEBUG=DETAIL
+        if isinstance(backend, native.Backend):
+            inherited = backend
+    given = {name: value for name, value in vars(options).items() if value is not None}
+    return Options(**{"reproducible": inherited.reproducible, "weight": inherited.weight} | given)
 
 
 def _create(group: Any, options: object) -> object:
+    import torch
+
     from colld.pytorch import _build, _rendezvous
 
     global _native
@@ -46,14 +63,17 @@ def _create(group: Any, options: object) -> object:
         raise TypeError(f"pg_options must be a colld.pytorch.Options, not {type(options).__name__}")
     if _native is None:
         _native = _build.load()
+    _process.at_end(_close_all)
+    # ShardedTensor communicates on a GPU if the backend lists one. Counting does not start CUDA.
+    if not torch.cuda.device_count():
+        torch.distributed.Backend.backend_capability["colld"] = ["cpu"]
     # DDP asks a backend for its buckets only if this is set.
     os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
-    return _rendezvous.join(_native, group, options)
+    return _rendezvous.join(_native, group, _completed(_native, options))
 
 
 def _close_all() -> None:
-    if _native is not None:
-        _native.close_all()
+    if _native is not None and _native.close_all():
         _let_woken_threads_return()
 
 

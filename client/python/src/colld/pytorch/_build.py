@@ -3,21 +3,22 @@
 PyTorch has no stable C++ interface for backends, so no binary could be shipped that fits it.
 """
 
-import fcntl
 import hashlib
 import importlib.util
 import os
+import platform
 import shlex
 import shutil
 import subprocess
-import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 from types import ModuleType
 
 import torch
 
 from colld import _library
+from colld.pytorch import _cache
 
 _MODULE = "colld_backend"
 _SOURCES = Path(__file__).parent / "native"
@@ -28,10 +29,6 @@ class BuildError(RuntimeError):
     """The backend could not be compiled."""
 
 
-def _cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "colld" / "pytorch"
-
-
 def _flags() -> list[str]:
     abi = int(torch.compiled_with_cxx11_abi())
     return [
@@ -40,9 +37,9 @@ def _flags() -> list[str]:
     ]
 
 
-def _fingerprint() -> str:
+def _fingerprint(variant: str) -> str:
     facts = [torch.__version__, torch.version.git_version, sysconfig.get_config_var("SOABI")]
-    digest = hashlib.sha256(repr([facts, _flags()]).encode())
+    digest = hashlib.sha256(repr([facts, _flags(), variant]).encode())
     for source in sorted(_SOURCES.iterdir()):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:20]
@@ -74,46 +71,49 @@ def _command(output: Path) -> list[str]:
     ]
 
 
-def _compile(target: Path) -> None:
-    partial = target.with_suffix(".partial")
-    command = _command(partial)
-    print(f"colld: compiling the backend for PyTorch {torch.__version__}, once", file=sys.stderr)
-    # As one unit, since nearly all the time goes to PyTorch's headers.
-    unit = "".join(f'#include "{source.name}"\n' for source in sorted(_SOURCES.glob("*.cpp")))
-    result = subprocess.run(command, input=unit, text=True, capture_output=True, check=False)
-    if result.returncode:
-        raise BuildError(
-            f"colld's backend does not compile against PyTorch {torch.__version__}; it is tested "
-            f"with 2.13 and g++ 12.\n{shlex.join(command)}\n{result.stderr[:8000]}"
+def _compile() -> bytes:
+    with tempfile.TemporaryDirectory(prefix="colld-") as folder:
+        output = Path(folder, "backend.so")
+        command = _command(output)
+        _cache.say(f"compiling the backend for PyTorch {torch.__version__}, once")
+        # As one unit, since nearly all the time goes to PyTorch's headers.
+        unit = "".join(f'#include "{source.name}"\n' for source in sorted(_SOURCES.glob("*.cpp")))
+        result = subprocess.run(
+            command, input=unit, text=True, errors="replace", capture_output=True, check=False
         )
-    partial.replace(target)
+        # A program that ignores SIGCHLD sees every status as zero.
+        if result.returncode or not output.exists():
+            raise BuildError(
+                f"colld's backend does not compile against PyTorch {torch.__version__}; it is "
+                f"tested with 2.13 and g++ 12.\n{shlex.join(command)}\n{result.stderr[:8000]}"
+            )
+        return output.read_bytes()
 
 
-def build() -> Path:
+def build(variant: str = "") -> Path:
     """Returns the compiled module. Of ranks that start together, one compiles and the rest wait."""
-    target = _cache() / f"{_fingerprint()}.so"
-    if target.exists():
-        return target
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        lock = target.with_suffix(".lock").open("w")
+        return _cache.fetch(f"{_fingerprint(variant)}.so", _compile)
     except OSError as error:
         raise BuildError(
-            f"colld cannot keep its PyTorch backend in {target.parent}: {error.strerror}; "
-            "set XDG_CACHE_HOME to a folder that you can write to"
+            f"colld has nowhere to keep its PyTorch backend: {error}; set XDG_CACHE_HOME to a "
+            "folder that you can write to and run programs from"
         ) from error
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not target.exists():
-            _compile(target)
-    return target
 
 
-def load() -> ModuleType:
-    _library.load()
-    spec = importlib.util.spec_from_file_location(_MODULE, build())
+def _import(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(_MODULE, path)
     assert spec is not None
     assert spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def load() -> ModuleType:
+    _library.load()
+    try:
+        return _import(build())
+    except ImportError:
+        # A host with a newer system may have compiled it, into a home that this one shares.
+        return _import(build(variant=platform.platform()))

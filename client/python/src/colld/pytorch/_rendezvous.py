@@ -2,6 +2,9 @@
 
 A store can outlive its ranks, as when torchrun restarts them, so the invitation that a rank reads
 may be an old one. Rank 0 never comes to that name; the rank sees the invitation change and follows.
+
+But the invitation also changes when rank 0 has gone on to its next init_process_group, perhaps
+before this rank has heard that the last one succeeded. So rank 0 first marks that name as formed.
 """
 
 import dataclasses
@@ -20,6 +23,9 @@ from colld.pytorch import Options
 
 _KEY = "colld/invitation"
 _LOOPBACK = ("127.", "[::1]", "localhost:")
+
+# The names that this process has joined, and as which rank: it may read one before it is marked.
+_joined: set[tuple[str, int]] = set()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,18 +47,31 @@ def _read(store: dist.Store) -> Invitation:
     return Invitation(**json.loads(store.get(_KEY)))
 
 
-def _await_invitation(store: dist.Store, timeout: timedelta) -> Invitation:
+def _formed_key(invitation: Invitation) -> str:
+    return f"colld/formed/{invitation.name}"
+
+
+def _open_invitation(store: dist.Store, rank: int) -> Invitation | None:
+    """No group can have formed without this rank, so one that has is from an earlier round."""
+    if not store.check([_KEY]):
+        return None
+    invitation = _read(store)
+    is_spent = (invitation.name, rank) in _joined or store.check([_formed_key(invitation)])
+    return None if is_spent else invitation
+
+
+def _await_invitation(store: dist.Store, rank: int, timeout: timedelta) -> Invitation:
     """Polls, because a store's own wait is deaf to Ctrl-C."""
     deadline = time.monotonic() + timeout.total_seconds()
     pause = 0.001
-    while not store.check([_KEY]):
+    while (invitation := _open_invitation(store, rank)) is None:
         if time.monotonic() > deadline:
             raise dist.DistBackendError(
                 f"COLLD_ERR_TIMEOUT: rank 0 has not joined in {timeout.total_seconds():g} s"
             )
         time.sleep(pause)
         pause = min(2 * pause, 0.25)
-    return _read(store)
+    return invitation
 
 
 def coordinator_for(invitation: Invitation, own_address: str) -> str:
@@ -87,13 +106,18 @@ def join(native: ModuleType, group: Any, options: Options) -> object:
         )
         return native.join(connection, identity, lambda: _is_current(group.store, invitation))
 
-    while (backend := accept(_await_invitation(group.store, group.timeout))) is None:
-        pass
+    backend = None
+    while backend is None:
+        invitation = _await_invitation(group.store, group.group_rank, group.timeout)
+        backend = accept(invitation)
+    _joined.add((invitation.name, group.group_rank))
+    if group.group_rank == 0:
+        group.store.set(_formed_key(invitation), "1")
     return backend
 
 
 def _is_current(store: dist.Store, invitation: Invitation) -> bool:
     try:
-        return _read(store) == invitation
+        return _read(store) == invitation or bool(store.check([_formed_key(invitation)]))
     except dist.DistError:
         return True  # the store has gone with rank 0, and the join will tell what became of that

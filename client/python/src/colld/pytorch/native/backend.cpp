@@ -4,8 +4,8 @@ namespace colld
 {
 
 Backend::Backend(std::shared_ptr<Group> group, const Identity &identity)
-    : c10d::Backend(identity.rank, identity.size), group_(std::move(group)),
-      timeout_(identity.timeout)
+    : c10d::Backend(identity.rank, identity.size), reproducible(identity.reproducible),
+      weight(identity.weight), group_(std::move(group)), timeout_(identity.timeout)
 {
     init();
 }
@@ -49,6 +49,11 @@ uint64_t Backend::getSequenceNumberForGroup()
     return collectives_;
 }
 
+/* As on Gloo, there is nothing to turn on. */
+void Backend::enableCollectivesTiming()
+{
+}
+
 c10d::ErrorType Backend::getError()
 {
     switch (colld_group_status(group_->membership()->group)) {
@@ -68,7 +73,15 @@ bool Backend::supportsTensorAlloc(c10::DeviceIndex)
     return true;
 }
 
+/* Only DDP calls this. It takes a complex bucket for pairs of reals, but converts only those that
+ * it has allocated itself. */
 at::Tensor Backend::allocateTensor(long count, at::TensorOptions options)
+{
+    at::Tensor bucket = allocate(count, options);
+    return bucket.is_complex() ? at::view_as_real(bucket).view({-1}) : bucket;
+}
+
+at::Tensor Backend::allocate(int64_t count, const at::TensorOptions &options)
 {
     return group_->membership()->connection->allocate(count, options);
 }

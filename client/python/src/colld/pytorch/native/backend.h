@@ -54,12 +54,19 @@ class Backend : public c10d::Backend
     void setTimeout(milliseconds timeout) override;
     void setSequenceNumberForGroup() override;
     uint64_t getSequenceNumberForGroup() override;
+    void enableCollectivesTiming() override;
     c10d::ErrorType getError() override;
     bool supportsTensorAlloc(c10::DeviceIndex device) override;
     at::Tensor allocateTensor(long count, at::TensorOptions options) override;
     void waitForPendingWorks() override;
     void abort() override;
     void shutdown() override;
+
+    at::Tensor allocate(int64_t count, const at::TensorOptions &options);
+
+    /* For subgroups to inherit. */
+    const bool reproducible;
+    const int weight;
 
   private:
     Result run(Description description, const Tensors &inputs, Tensors outputs,

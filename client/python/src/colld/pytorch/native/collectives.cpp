@@ -42,6 +42,11 @@ static void expect_pairs(const Tensors &outputs, const Tensors &inputs)
                       outputs.size(), " outputs");
 }
 
+static int64_t bytes_of(const at::Tensor &tensor)
+{
+    return tensor.numel() * tensor.element_size();
+}
+
 static bool are_equal(const std::vector<size_t> &counts)
 {
     return std::ranges::adjacent_find(counts, std::not_equal_to()) == counts.end();
@@ -169,8 +174,9 @@ Backend::Result Backend::allgather_into_tensor_coalesced(Tensors &outputs, Tenso
     return run(description, inputs, outputs, [&](Work &work) {
         for (size_t i = 0; i < inputs.size(); i++) {
             Elements elements(inputs[i]);
+            const void *in = work.read(inputs[i], outputs[i], rank_ * bytes_of(inputs[i]));
             work.submit([&](auto group, auto call) {
-                return colld_all_gather(group, work.read(inputs[i]), work.write(outputs[i]),
+                return colld_all_gather(group, in, work.write(outputs[i]),
                                         elements.count(inputs[i]), elements.type, call);
             });
         }
@@ -250,7 +256,8 @@ Backend::Result Backend::reduce_scatter_tensor_coalesced(Tensors &outputs, Tenso
     return run(description, inputs, outputs, [&](Work &work) {
         for (size_t i = 0; i < inputs.size(); i++) {
             Elements elements(outputs[i]);
-            const void *in = work.read(premultiplied(inputs[i], options.reduceOp));
+            const void *in = work.read(premultiplied(inputs[i], options.reduceOp), outputs[i],
+                                       -rank_ * bytes_of(outputs[i]));
             work.submit([&](auto group, auto call) {
                 return colld_reduce_scatter(group, in, work.write(outputs[i]),
                                             elements.count(outputs[i]), elements.type,
@@ -293,8 +300,9 @@ Backend::Result Backend::alltoall_base(at::Tensor &output, at::Tensor &input, Sp
     auto out_counts = split_counts(elements, output, output_splits, size_);
     auto description = describe(OpType::ALLTOALL_BASE, "colld:all_to_all", options);
     return run(description, {input}, {output}, [&](Work &work) {
-        all_to_all(work, work.read(input), in_counts, work.write(output), out_counts,
-                   elements.type);
+        auto in_place = in_counts == out_counts ? std::optional<int64_t>(0) : std::nullopt;
+        all_to_all(work, work.read(input, output, in_place), in_counts, work.write(output),
+                   out_counts, elements.type);
     });
 }
 

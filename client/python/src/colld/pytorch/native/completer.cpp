@@ -4,6 +4,8 @@
 #include <c10/util/thread_name.h>
 #include <unistd.h>
 
+#include "waiting.h"
+
 namespace colld
 {
 
@@ -11,9 +13,8 @@ static thread_local bool on_completer = false;
 
 Completer &Completer::get()
 {
-    static std::mutex mutex;
     static Completer *instance; /* never destroyed: callbacks may come until the process ends */
-    std::lock_guard lock(mutex);
+    std::lock_guard lock(process_mutex());
     if (!instance || instance->process_ != getpid())
         instance = new Completer;
     return *instance;

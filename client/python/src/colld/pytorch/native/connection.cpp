@@ -119,8 +119,13 @@ at::Tensor Connection::allocate(int64_t count, const at::TensorOptions &options)
         else
             discard(block);
     };
-    return at::from_blob(block.data, {count}, release, options.device(stream.device()),
-                         stream.device());
+    at::TensorOptions placed = options.device(stream.device());
+    at::Tensor tensor = at::from_blob(block.data, {count}, release, placed, stream.device());
+    /* It can be resized like any other, which moves it to ordinary memory. */
+    c10::StorageImpl *storage = tensor.storage().unsafeGetStorageImpl();
+    storage->set_allocator(at::empty({0}, placed).storage().allocator());
+    storage->set_resizable(true);
+    return tensor;
 }
 
 } // namespace colld

@@ -23,7 +23,7 @@ static std::optional<colld_type> type_of(at::ScalarType dtype)
 Elements::Elements(const at::Tensor &model) : dtype_(model.scalar_type())
 {
     auto known = type_of(c10::toRealValueType(dtype_));
-    type = known.value_or(COLLD_U8);
+    type = known.value_or(COLLD_LABELLED(COLLD_U8, dtype_));
     is_opaque_ = !known;
     parts_ = is_opaque_ ? c10::elementSize(dtype_) : c10::isComplexType(dtype_) ? 2 : 1;
 }

@@ -8,7 +8,8 @@
 namespace colld
 {
 
-/* A complex number counts as two reals, and an element of a type that colld lacks as its bytes. */
+/* A complex number counts as two reals, and an element of a type that colld lacks as its bytes,
+ * labelled with its dtype. */
 class Elements
 {
   public:

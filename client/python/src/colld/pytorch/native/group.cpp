@@ -1,5 +1,7 @@
 #include "group.h"
 
+#include <unistd.h>
+
 #include <thread>
 
 #include "work.h"
@@ -10,8 +12,7 @@ namespace colld
 static constexpr milliseconds first_join_poll{20}, longest_join_poll{1000};
 static constexpr milliseconds closing_grace{1000};
 
-static std::mutex open_groups_mutex;
-static std::vector<std::weak_ptr<Group>> open_groups;
+static std::vector<std::weak_ptr<Group>> open_groups; /* under process_mutex() */
 
 Membership::~Membership()
 {
@@ -27,7 +28,8 @@ std::shared_ptr<Group> Group::join(std::shared_ptr<Connection> connection, const
     colld_join_options options{.coordinator = identity.coordinator.c_str(),
                                .timeout_ms = to_timeout(identity.timeout),
                                .weight = identity.weight,
-                               .flags = identity.reproducible ? COLLD_REPRODUCIBLE : 0,
+                               .flags = COLLD_TYPE_LABELS | COLLD_TIMEOUT_IN_TURN |
+                                        (identity.reproducible ? COLLD_REPRODUCIBLE : 0),
                                .request = &request};
     check(colld_join(membership->connection->client(), identity.name.c_str(), identity.rank,
                      identity.size, &options, &membership->group));
@@ -41,23 +43,26 @@ std::shared_ptr<Group> Group::join(std::shared_ptr<Connection> connection, const
     joining.check_all();
 
     auto group = std::make_shared<Group>(std::move(membership));
-    std::lock_guard lock(open_groups_mutex);
+    std::lock_guard lock(process_mutex());
     std::erase_if(open_groups, [](const auto &other) { return other.expired(); });
     open_groups.push_back(group);
     return group;
 }
 
-void Group::close_all()
+bool Group::close_all()
 {
-    std::unique_lock lock(open_groups_mutex);
+    std::unique_lock lock(process_mutex());
     auto groups = std::exchange(open_groups, {});
     lock.unlock();
+    bool was_busy = false;
     for (const auto &open : groups)
         if (auto group = open.lock())
-            group->close();
+            was_busy |= group->close();
+    return was_busy;
 }
 
-Group::Group(std::shared_ptr<Membership> membership) : membership_(std::move(membership))
+Group::Group(std::shared_ptr<Membership> membership)
+    : process_(getpid()), membership_(std::move(membership))
 {
 }
 
@@ -66,8 +71,16 @@ Group::~Group()
     close();
 }
 
+bool Group::is_inherited() const
+{
+    return process_ != getpid();
+}
+
 std::shared_ptr<Membership> Group::membership()
 {
+    TORCH_CHECK_WITH(
+        DistBackendError, !is_inherited(),
+        "this colld process group was inherited through fork(); only the parent can use it");
     std::lock_guard lock(mutex_);
     TORCH_CHECK_WITH(DistBackendError, membership_, "this colld process group has been shut down");
     return membership_;
@@ -85,6 +98,8 @@ void Group::track(const c10::intrusive_ptr<Work> &work)
 
 Group::Calls Group::in_flight()
 {
+    if (is_inherited())
+        return {};
     std::unique_lock lock(mutex_);
     auto tracked = tracked_;
     lock.unlock(); /* what follows may need the GIL */
@@ -104,6 +119,8 @@ Group::Calls Group::collectives_in_flight()
 
 void Group::abort()
 {
+    if (is_inherited())
+        return;
     std::unique_lock lock(mutex_);
     auto membership = membership_;
     lock.unlock();
@@ -111,19 +128,23 @@ void Group::abort()
         colld_abort(membership->group, "its process group was aborted");
 }
 
-void Group::close()
+bool Group::close()
 {
+    if (is_inherited())
+        return false;
     std::unique_lock lock(mutex_);
     auto membership = std::move(membership_);
     lock.unlock();
     if (!membership)
-        return;
+        return false;
     /* Another user of the membership is a thread in a blocking call. */
     auto is_busy = [&] { return membership.use_count() > 1 || !in_flight().empty(); };
+    bool was_busy = is_busy();
     for (auto deadline = Clock::now() + closing_grace; is_busy() && Clock::now() < deadline;)
         std::this_thread::sleep_for(milliseconds(1));
     if (is_busy())
         colld_abort(membership->group, "it shut down with calls in flight");
+    return was_busy;
 }
 
 } // namespace colld

@@ -39,22 +39,27 @@ class Group
     static std::shared_ptr<Group> join(std::shared_ptr<Connection> connection,
                                        const Identity &identity,
                                        const std::function<bool()> &still_wanted);
-    static void close_all();
+    /* Returns whether any had calls in flight. */
+    static bool close_all();
 
     explicit Group(std::shared_ptr<Membership> membership);
     ~Group();
 
+    /* A forked child must leave its parent's groups alone, and may have got their locks held. */
+    bool is_inherited() const;
     /* Throws once the group is closed. */
     std::shared_ptr<Membership> membership();
     void track(const c10::intrusive_ptr<Work> &work);
     Calls collectives_in_flight();
     void abort();
-    /* Gives what is in flight a moment to end, aborts the group if it does not, and leaves. */
-    void close();
+    /* Gives what is in flight a moment to end, aborts the group if it does not, and leaves.
+     * Returns whether there was anything. */
+    bool close();
 
   private:
     Calls in_flight();
 
+    const pid_t process_;
     std::mutex mutex_;
     std::shared_ptr<Membership> membership_;
     std::vector<c10::weak_intrusive_ptr<Work>> tracked_;

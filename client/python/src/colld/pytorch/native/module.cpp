@@ -22,11 +22,18 @@ static pybind11::object join(std::shared_ptr<Connection> connection, const Ident
     return pybind11::cast(c10::make_intrusive<Backend>(std::move(group), identity));
 }
 
-static void close_all()
+static at::Tensor allocate(Backend &backend, int64_t count, at::ScalarType dtype,
+                           c10::Device device)
+{
+    return backend.allocate(count, at::dtype(dtype).device(device));
+}
+
+static bool close_all()
 {
     WithoutGil released;
-    Group::close_all();
+    bool was_busy = Group::close_all();
     Completer::get().stop();
+    return was_busy;
 }
 
 } // namespace colld
@@ -42,7 +49,13 @@ PYBIND11_MODULE(colld_backend, module)
         .def(pybind11::init<std::string, std::string, int, int, milliseconds, int, bool>(),
              "name"_a, "coordinator"_a, "rank"_a, "size"_a, "timeout"_a, "weight"_a,
              "reproducible"_a);
-    pybind11::class_<Backend, c10::intrusive_ptr<Backend>, c10d::Backend>(module, "Backend");
+    pybind11::class_<Backend, c10::intrusive_ptr<Backend>, c10d::Backend>(module, "Backend")
+        .def_readonly("reproducible", &Backend::reproducible)
+        .def_readonly("weight", &Backend::weight)
+        .def_property_readonly("options", &Backend::getBackendOptions)
+        .def("_set_default_timeout", &Backend::setTimeout, "timeout"_a)
+        .def("allocate_tensor", &allocate, "size"_a, pybind11::kw_only(), "dtype"_a, "device"_a,
+             pybind11::call_guard<pybind11::gil_scoped_release>());
     module.def("connect", &Connection::shared);
     module.def("join", &join);
     module.def("close_all", &close_all);

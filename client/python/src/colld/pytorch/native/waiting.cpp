@@ -1,6 +1,7 @@
 #include "waiting.h"
 
 #include <c10/util/Exception.h>
+#include <pthread.h>
 #include <pybind11/pybind11.h>
 #include <unistd.h>
 
@@ -26,6 +27,15 @@ void check(colld_status status)
 int to_timeout(milliseconds timeout)
 {
     return timeout.count() > INT_MAX ? -1 : std::max(static_cast<int>(timeout.count()), 0);
+}
+
+static std::mutex for_process;
+[[maybe_unused]] static const int watching_forks = pthread_atfork(
+    [] { for_process.lock(); }, [] { for_process.unlock(); }, [] { for_process.unlock(); });
+
+std::mutex &process_mutex()
+{
+    return for_process;
 }
 
 WithoutGil::WithoutGil()
@@ -79,6 +89,12 @@ void Requests::drain() const
 {
     for (colld_request *request : requests_)
         colld_wait(request, -1);
+}
+
+void Requests::expire() const
+{
+    for (colld_request *request : requests_)
+        colld_expire(request);
 }
 
 bool Requests::ended() const

@@ -4,6 +4,7 @@
 #include <Python.h>
 
 #include <chrono>
+#include <mutex>
 #include <vector>
 
 #include "colld.h"
@@ -21,6 +22,9 @@ void check(colld_status status);
 
 /* A PyTorch timeout as colld takes it. One that is not positive selects the default. */
 int to_timeout(milliseconds timeout);
+
+/* Guards what is kept for the whole process. It is free in a forked child. */
+std::mutex &process_mutex();
 
 /* Lets go of the GIL if this thread has it: PyTorch calls in both ways. */
 class WithoutGil
@@ -47,6 +51,8 @@ class Requests
     bool wait(Clock::time_point deadline) const;
     /* For when their buffers are about to go: nothing interrupts it. */
     void drain() const;
+    /* Times out those that have not ended. They then end soon. */
+    void expire() const;
     bool ended() const;
     /* Throws the first failure so far. */
     void check_all() const;

@@ -57,6 +57,18 @@ static void for_each_part(const at::Tensor &flat, const Tensors &tensors, Visit 
     }
 }
 
+/* Of the places that an expanded tensor has for one element, the last is copied. */
+static void copy_into(at::Tensor target, at::Tensor source)
+{
+    for (int64_t dim = 0; dim < target.dim(); dim++) {
+        if (target.stride(dim) == 0 && target.size(dim) > 1) {
+            target = target.narrow(dim, -1, 1);
+            source = source.narrow(dim, -1, 1);
+        }
+    }
+    target.copy_(source);
+}
+
 Work::Work(int rank, const Description &description, const Tensors &inputs, Tensors outputs)
     : c10d::Work(rank, description.type, description.title, inputs.empty() ? outputs : inputs),
       outputs_(std::move(outputs)), stream_(current_stream(device_of(inputs, outputs_))),
@@ -77,6 +89,13 @@ bool Work::on_gpu() const
     return !stream_.device().is_cpu();
 }
 
+/* As on Gloo, a send or a receive may stay posted for any time while nobody waits for it. But
+ * wait() does not block for one on a GPU. */
+bool Work::is_timed_in_wait() const
+{
+    return c10d::isP2POp(opType_) && !on_gpu();
+}
+
 const void *Work::read(const at::Tensor &tensor)
 {
     return is_plain(tensor) ? buffers_.emplace_back(tensor).const_data_ptr()
@@ -90,6 +109,18 @@ const void *Work::read(const Tensors &tensors)
     return read(flat);
 }
 
+const void *Work::read(const at::Tensor &tensor, const at::Tensor &output,
+                       std::optional<int64_t> in_place)
+{
+    if (!is_plain(tensor) || !is_plain(output))
+        return read(tensor);
+    intptr_t offset = reinterpret_cast<intptr_t>(tensor.const_data_ptr()) -
+                      reinterpret_cast<intptr_t>(output.const_data_ptr());
+    bool overlap =
+        offset < 0 ? size_t(-offset) < tensor.nbytes() : size_t(offset) < output.nbytes();
+    return overlap && offset != in_place ? read(Tensors{tensor}) : read(tensor);
+}
+
 void *Work::write(const at::Tensor &tensor)
 {
     return is_plain(tensor) ? buffers_.emplace_back(tensor).mutable_data_ptr()
@@ -99,10 +130,7 @@ void *Work::write(const at::Tensor &tensor)
 void *Work::write(const Tensors &tensors)
 {
     at::Tensor flat = room_for(tensors);
-    afterwards([flat, tensors] {
-        for_each_part(flat, tensors,
-                      [](const auto &tensor, const auto &part) { tensor.copy_(part); });
-    });
+    afterwards([flat, tensors] { for_each_part(flat, tensors, copy_into); });
     return write(flat);
 }
 
@@ -117,7 +145,7 @@ void Work::submit(Call call)
     colld_call options{.request = &request,
                        .done = blocking_ ? nullptr : on_done,
                        .user = this,
-                       .timeout_ms = timeout_ms_,
+                       .timeout_ms = is_timed_in_wait() ? -1 : timeout_ms_,
                        .stats = &stats_};
     if (on_gpu()) {
         options.flags = COLLD_CUDA;
@@ -255,17 +283,27 @@ void Work::settle()
     conclude();
 }
 
+/* A limit of the caller's replaces the group's timeout for a send or a receive, and ends no call.
+ */
+void Work::await(milliseconds limit)
+{
+    if (limit > milliseconds::zero()) {
+        TORCH_CHECK_WITH(DistBackendError,
+                         requests_.wait(to_timeout(limit) > 0 ? Clock::now() + limit : never),
+                         "colld: ", c10d::opTypeToString(opType_), " has not ended within the ",
+                         limit.count(), " ms given to wait(); it is still in flight");
+    } else if (is_timed_in_wait() && timeout_ms_ > 0 &&
+               !requests_.wait(Clock::now() + milliseconds(timeout_ms_))) {
+        requests_.expire();
+    }
+    settle();
+}
+
 bool Work::wait(milliseconds timeout)
 {
     WithoutGil released;
-    bool has_limit = to_timeout(timeout) > 0;
-    if (!concluded_ && (has_limit || !on_gpu() || requests_.ended())) {
-        TORCH_CHECK_WITH(DistBackendError,
-                         requests_.wait(has_limit ? Clock::now() + timeout : never),
-                         "colld: ", c10d::opTypeToString(opType_), " has not ended within the ",
-                         timeout.count(), " ms given to wait(); it is still in flight");
-        conclude();
-    }
+    if (!concluded_ && (to_timeout(timeout) > 0 || !on_gpu() || requests_.ended()))
+        await(timeout);
     if (concluded_)
         announce();
     if (auto failure = exception())

@@ -34,6 +34,9 @@ class Work : public c10d::Work
     /* Contiguous memory that stands for tensors until the call ends: their own where possible. */
     const void *read(const at::Tensor &tensor);
     const void *read(const Tensors &tensors);
+    /* A copy if it overlaps `output`, unless it starts `in_place` bytes after that does. */
+    const void *read(const at::Tensor &tensor, const at::Tensor &output,
+                     std::optional<int64_t> in_place);
     void *write(const at::Tensor &tensor);
     void *write(const Tensors &tensors);
     void submit(Call call);
@@ -55,6 +58,8 @@ class Work : public c10d::Work
   private:
     static void on_done(void *user, colld_status status);
     bool on_gpu() const;
+    bool is_timed_in_wait() const;
+    void await(milliseconds limit);
     void seal();
     void await_blocking();
     void unpack();
