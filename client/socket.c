@@ -160,6 +160,13 @@ bool client_retract(colld_client *client, struct question *question)
     return unanswered;
 }
 
+static void note_dropped(colld_client *client, const char *reason)
+{
+    struct text what;
+    text_set(&what, "has dropped this client: %s", reason);
+    client_fail(client, what.chars);
+}
+
 static bool read_replies(colld_client *client)
 {
     bool answered = false;
@@ -169,6 +176,8 @@ static bool read_replies(colld_client *client)
         struct question *question = reply->id ? take_question(client, reply->id) : NULL;
         if (question)
             question->answered(question, reply, fds);
+        else if (!reply->id && reply->status)
+            note_dropped(client, reply->error);
         reply_free(reply, fds);
         answered = true;
     }

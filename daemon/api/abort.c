@@ -66,7 +66,9 @@ static void on_snapshot(void *user, struct arena *arena, const Snapshot *snapsho
         each_worker_start(&request->each, request->context);
         return;
     }
-    if (subjects->n_groups || subjects->n_joins || subjects->n_formations)
+    if (*snapshot->stuck)
+        rpc_refuse(request->call, RPC_FAILED_PRECONDITION, snapshot->stuck);
+    else if (subjects->n_groups || subjects->n_joins || subjects->n_formations)
         rpc_refuse(request->call, RPC_INVALID_ARGUMENT, why.chars);
     else
         diagnose_refuse_unknown(request->call, request->message->group);

@@ -12,7 +12,7 @@ struct api {
     uint64_t (*drain)(struct api *api, const char *cause);
 
     const struct rpc_method *methods;
-    struct list health_watches;
+    struct list health_watches, grpc_ranks;
     struct scrape_port *scrape;
     int streams_owing; /* gRPC ranks whose results are still on their way out */
 };
@@ -35,6 +35,8 @@ api_method devices_on_request, health_on_check, diagnose_on_groups, diagnose_on_
 typedef void api_stream(void *owner, struct rpc_incoming *call);
 api_stream grpc_rank_open, health_open_watch, reflection_open;
 
+/* Ends every rank that is a gRPC stream. */
+void grpc_ranks_drop(struct api *api, const char *reason);
 /* Tells those who watch the daemon's health. */
 void health_changed(struct api *api);
 /* The same for a group that does not exist and for one that is another user's. */

@@ -117,6 +117,7 @@ void api_init(struct api *api)
 {
     api->methods = control_methods;
     list_init(&api->health_watches);
+    list_init(&api->grpc_ranks);
 }
 
 bool api_open(struct api *api, struct text *why)

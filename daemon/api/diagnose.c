@@ -9,14 +9,24 @@
 #include "daemon/inspect/inquiry.h"
 #include "daemon/inspect/snapshot.h"
 
+/* An answer that left a stuck worker's groups out would mislead. */
+static void reply_unless_stuck(struct rpc_incoming *call, const Snapshot *snapshot,
+                               const void *reply)
+{
+    if (*snapshot->stuck)
+        rpc_refuse(call, RPC_FAILED_PRECONDITION, snapshot->stuck);
+    else
+        rpc_reply(call, reply);
+}
+
 static void reply_with_groups(void *call, struct arena *arena, const Snapshot *snapshot)
 {
-    rpc_reply(call, list_groups(arena, snapshot, false));
+    reply_unless_stuck(call, snapshot, list_groups(arena, snapshot, false));
 }
 
 static void reply_with_all_groups(void *call, struct arena *arena, const Snapshot *snapshot)
 {
-    rpc_reply(call, list_groups(arena, snapshot, true));
+    reply_unless_stuck(call, snapshot, list_groups(arena, snapshot, true));
 }
 
 void diagnose_on_groups(void *owner, struct rpc_incoming *call, const void *request)
@@ -41,11 +51,28 @@ struct pending {
     report_fn *report;
 };
 
+static const void *verdicts_of(struct arena *arena, const struct findings *findings)
+{
+    if (!*findings->subjects->stuck)
+        return judge(arena, findings);
+    Colld__V1__WhyReply *reply = message_new(arena, &colld__v1__why_reply__descriptor);
+    Colld__V1__Verdict *verdict = message_new(arena, &colld__v1__verdict__descriptor);
+    verdict->kind = COLLD__V1__VERDICT_KIND__VERDICT_KIND_STUCK_DAEMON;
+    APPEND(arena, verdict, lines) = findings->subjects->stuck;
+    APPEND(arena, verdict, lines) =
+        "no rank is at fault; restart the daemon if it does not recover";
+    APPEND(arena, reply, verdicts) = verdict;
+    return reply;
+}
+
 static void reply_with_report(void *user, struct arena *arena, const struct findings *findings)
 {
     struct pending *pending = user;
     const Snapshot *subjects = findings->subjects;
-    if (*pending->group && !subjects->n_groups && !subjects->n_joins && !subjects->n_formations)
+    if (*subjects->stuck && pending->report != verdicts_of)
+        reply_unless_stuck(pending->call, subjects, NULL);
+    else if (!*subjects->stuck && *pending->group && !subjects->n_groups && !subjects->n_joins &&
+             !subjects->n_formations)
         diagnose_refuse_unknown(pending->call, pending->group);
     else
         rpc_reply(pending->call, pending->report(arena, findings));
@@ -72,11 +99,6 @@ void diagnose_on_peers(void *owner, struct rpc_incoming *call, const void *reque
 {
     (void)request;
     inquire(owner, call, (struct inquiry_request){.group = ""}, report_peers);
-}
-
-static const void *verdicts_of(struct arena *arena, const struct findings *findings)
-{
-    return judge(arena, findings);
 }
 
 void diagnose_on_why(void *owner, struct rpc_incoming *call, const void *request)

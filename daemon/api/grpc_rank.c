@@ -21,6 +21,7 @@ typedef Colld__V1__RankReply Reply;
 
 struct grpc_rank {
     struct api *api;
+    struct list node;
     struct rpc_incoming *stream;
     struct join *join; /* NULL before the first request */
     bool leaving;      /* the client will send nothing more */
@@ -45,6 +46,7 @@ static void set_owing(struct grpc_rank *self, bool owes)
 
 static void grpc_rank_free(struct grpc_rank *self, enum departure how)
 {
+    list_remove(&self->node);
     set_owing(self, false);
     if (self->join)
         join_close(self->join, how);
@@ -68,6 +70,12 @@ __attribute__((format(printf, 3, 4))) static bool refuse(struct grpc_rank *self,
     rpc_finish(self->stream, code, reason.chars);
     grpc_rank_free(self, DEPARTURE_LEFT);
     return false;
+}
+
+void grpc_ranks_drop(struct api *api, const char *reason)
+{
+    list_each (node, &api->grpc_ranks)
+        refuse(container_of(node, struct grpc_rank, node), RPC_UNAVAILABLE, "%s", reason);
 }
 
 /* ---- Results ---- */
@@ -305,6 +313,7 @@ void grpc_rank_open(void *owner, struct rpc_incoming *call)
     static const struct rpc_stream_hooks hooks = {on_received, advance, on_broken};
     struct grpc_rank *self = xmalloc(sizeof(*self));
     *self = (struct grpc_rank){.api = owner, .stream = call};
+    list_push(&self->api->grpc_ranks, &self->node);
     list_init(&self->results);
     rpc_stream(call, &hooks, self);
     rpc_read(call);

@@ -54,12 +54,16 @@ static bool may_see(const struct rendering *rendering, uint32_t uid)
 static void print_totals(FILE *out, const struct api *api)
 {
     struct link_totals links = mesh_totals(api->context->mesh);
+    uint32_t stuck = 0;
+    for (uint32_t i = 0; i < api->context->self->workers; i++)
+        stuck += api->context->stuck_since[i] != 0;
     const struct figure figures[] = {
         {"uptime_seconds", "Time since the daemon started.",
          (double)(clock_now() - api->context->started) / SECOND},
         {"draining", "1 once the daemon takes no new groups.",
          api->context->phase != PHASE_SERVING},
         {"workers", "Threads that run collectives.", api->context->self->workers},
+        {"workers_stuck", "Those that have not moved for two seconds.", stuck},
         {"clients", "Connections from libcolld.", api->clients->session_count},
         {"mapped_bytes", "Host memory from colld_alloc.", (double)api->clients->mapped_bytes},
         {"calls_total", "Calls that have ended.", (double)context_calls(api->context)},

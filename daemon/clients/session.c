@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "daemon/base/util.h"
+#include "proto/support/clock.h"
 
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77 /* Linux 6.5 */
@@ -13,8 +13,6 @@
 #define READ_BYTES (16U << 10)
 /* Past this many unsent replies, the session's requests wait unread. */
 #define OUT_HIGH_WATER 64
-/* Pulses come five to a peer_timeout. */
-#define CLOGGED_PULSES_MAX 5
 
 struct outgoing {
     struct list node;
@@ -69,6 +67,10 @@ void session_drop(struct session *session, const char *reason)
     if (session->pid)
         text_set(&pid, "pid %u and ", session->pid);
     log_warning("dropped the client with %suid %u: %s", pid.chars, session->uid, reason);
+    Colld__Client__Reply notice = COLLD__CLIENT__REPLY__INIT;
+    notice.status = COLLD_ERR_UNAVAILABLE;
+    notice.error = (char *)reason;
+    session_reply(session, &notice, NULL, 0);
     session_close(session, DEPARTURE_DROPPED);
 }
 
@@ -79,8 +81,9 @@ static void pulse(struct session *session)
     bool clogged = session->out_count >= OUT_HIGH_WATER &&
                    (buffer_size(&session->in) ||
                     recv(session->fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0);
-    session->clogged_pulses = clogged ? session->clogged_pulses + 1 : 0;
-    if (session->clogged_pulses > CLOGGED_PULSES_MAX)
+    if (!clogged || !session->clogged_since)
+        session->clogged_since = clogged ? clock_now() : 0;
+    else if (clock_now() - session->clogged_since >= session->context->config->peer_timeout)
         session_drop(session, "it floods the socket with requests, and reads no replies");
 }
 
@@ -88,6 +91,15 @@ void clients_pulse(struct clients *clients)
 {
     list_each (node, &clients->sessions)
         pulse(container_of(node, struct session, node));
+}
+
+void clients_drop_ranks(struct clients *clients, const char *reason)
+{
+    list_each (node, &clients->sessions) {
+        struct session *session = container_of(node, struct session, node);
+        if (!list_empty(&session->memberships))
+            session_drop(session, reason);
+    }
 }
 
 void clients_close(struct clients *clients)
@@ -136,7 +148,7 @@ static void flush(struct session *session)
            send_some(session, list_first(&session->out, struct outgoing, node))) {
         free(list_take(&session->out, struct outgoing, node));
         session->out_count--;
-        session->clogged_pulses = 0;
+        session->clogged_since = 0;
     }
     int events = UV_DISCONNECT | (session->out_count ? UV_WRITABLE : 0) |
                  (session->out_count < OUT_HIGH_WATER ? UV_READABLE : 0);

@@ -36,7 +36,8 @@ struct session {
 
     struct buffer in;
     struct list out; /* replies that the socket has not taken yet */
-    uint32_t out_count, clogged_pulses;
+    uint32_t out_count;
+    uint64_t clogged_since; /* zero unless its requests wait for it to read replies */
 
     struct client_memory *memory; /* NULL before the hello */
     struct list memberships;
@@ -45,12 +46,14 @@ struct session {
 void clients_init(struct clients *clients, struct context *context);
 /* Shows each client that the daemon lives, and drops those that read no replies. */
 void clients_pulse(struct clients *clients);
+/* Drops every client that has a rank. */
+void clients_drop_ranks(struct clients *clients, const char *reason);
 void clients_close(struct clients *clients);
 
 void session_open(struct clients *clients, int fd);
 /* Its ranks depart for this reason. The memory lasts until the loop has run again. */
 void session_close(struct session *session, enum departure how);
-/* Closes it, with one line in the log. */
+/* Closes it, with one line in the log, and tells the client why. */
 void session_drop(struct session *session, const char *reason);
 /* Takes the descriptors over. Never closes the session from within. */
 void session_reply(struct session *session, const Colld__Client__Reply *reply, const int *fds,

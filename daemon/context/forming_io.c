@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/context/attachment.h"
+#include "daemon/context/each_worker.h"
 #include "proto/support/timer.h"
 
 struct timer_handle {
@@ -83,6 +84,8 @@ static colld_status admit(struct forming *forming, uint32_t uid, struct charge *
         text_set(why, "the daemon on %s is stopping, and takes no new groups", context->self->name);
         return COLLD_ERR_UNAVAILABLE;
     }
+    if (each_worker_find_stuck(context, 0, why))
+        return COLLD_ERR_UNAVAILABLE;
     if (!has_room(forming, why) ||
         !quota_take(&context->quotas, uid, QUOTA_GROUPS, 1, &charge, why))
         return COLLD_ERR_LIMIT;

@@ -98,8 +98,9 @@ static void on_own_snapshot(void *user, struct arena *arena, const Snapshot *own
 {
     struct inquiry *inquiry = user;
     SnapshotRequest *request = &inquiry->request;
-    const Snapshot *subjects =
+    Snapshot *subjects =
         message_copy(&inquiry->arena, choose_subjects(arena, own, inquiry->question.group));
+    subjects->stuck = arena_string(&inquiry->arena, own->stuck);
     inquiry->findings.subjects = subjects;
     request->records = inquiry->question.records;
     for (size_t i = 0; i < subjects->n_groups; i++)
@@ -132,7 +133,10 @@ void inquiry_start(struct context *context, const struct inquiry_request *questi
 static void reply_with_snapshot(void *call, struct arena *arena, const Snapshot *snapshot)
 {
     (void)arena;
-    rpc_reply(call, snapshot);
+    if (*snapshot->stuck)
+        rpc_refuse(call, RPC_FAILED_PRECONDITION, snapshot->stuck);
+    else
+        rpc_reply(call, snapshot);
 }
 
 void inquiry_on_inspect(void *owner, struct rpc_incoming *call, const void *request)

@@ -10,6 +10,7 @@
 
 struct pending_snapshot {
     struct each_worker each;
+    struct task task;
     struct arena arena;
     const SnapshotRequest *request;
     Snapshot *snapshot;
@@ -106,14 +107,37 @@ static void visit(struct each_worker *each, struct engine *engine)
     capture_engine(&pending->arena, pending->snapshot, pending->request, engine, pending->moment);
 }
 
-static void finish(struct each_worker *each)
+static void finish(struct task *task)
 {
-    struct pending_snapshot *pending = container_of(each, struct pending_snapshot, each);
-    if (pending->request->detailed)
-        add_process_states(pending->snapshot);
+    struct pending_snapshot *pending = container_of(task, struct pending_snapshot, task);
     pending->done(pending->user, &pending->arena, pending->snapshot);
     arena_fini(&pending->arena);
+    context_release(pending->each.context);
     free(pending);
+}
+
+/* On the background thread, since there is a file to read for each rank. */
+static void look_at_processes(struct task *task)
+{
+    struct pending_snapshot *pending = container_of(task, struct pending_snapshot, task);
+    add_process_states(pending->snapshot);
+    mailbox_post(pending->each.context->mailbox, task, finish);
+}
+
+static void on_visited(struct each_worker *each)
+{
+    struct pending_snapshot *pending = container_of(each, struct pending_snapshot, each);
+    struct text why;
+    if (each->incomplete && !each_worker_find_stuck(each->context, 0, &why))
+        text_set(&why, "a worker of the daemon on %s was stuck for a while",
+                 each->context->self->name);
+    if (each->incomplete)
+        pending->snapshot->stuck = arena_string(&pending->arena, why.chars);
+    context_hold(each->context);
+    if (pending->request->detailed)
+        task_thread_post(each->context->background, &pending->task, look_at_processes);
+    else
+        finish(&pending->task);
 }
 
 void snapshot_take(struct context *context, const SnapshotRequest *request,
@@ -124,7 +148,7 @@ void snapshot_take(struct context *context, const SnapshotRequest *request,
     struct pending_snapshot *pending = xmalloc(sizeof(*pending));
     clock_gettime(CLOCK_REALTIME, &wall);
     *pending = (struct pending_snapshot){
-        .each = {visit, finish}, .moment = clock_now(), .done = done, .user = user};
+        .each = {visit, on_visited}, .moment = clock_now(), .done = done, .user = user};
     pending->request = message_copy(&pending->arena, request);
     pending->snapshot = message_new(&pending->arena, &colld__peer__snapshot__descriptor);
     pending->snapshot->daemon = context->self->id;

@@ -14,8 +14,8 @@
 #include "daemon/process/limits.h"
 #include "daemon/process/ports.h"
 #include "daemon/process/sockets.h"
+#include "daemon/process/watchdog.h"
 
-#define PULSES_PER_TIMEOUT 5
 /* Stopping cancels gRPC calls, so the answer to a request to drain gets this long to leave. */
 #define DRAIN_ANSWER_MS 200
 
@@ -38,7 +38,7 @@ struct daemon {
     struct api api;
     struct sockets sockets;
     struct drain drain;
-    uv_timer_t pulse;
+    struct watchdog watchdog;
 };
 
 static void identify(struct host *self, const struct config *config)
@@ -111,6 +111,7 @@ static void on_links_closed(struct mesh *mesh)
 /* The ranks' departures are on the links by now, so those can be flushed. */
 static void on_context_stopped(struct context *context)
 {
+    watchdog_close(&container_of(context, struct daemon, context)->watchdog);
     mesh_close(context->mesh, on_links_closed);
 }
 
@@ -119,7 +120,7 @@ static void stop(struct daemon *daemon)
     daemon->context.phase = PHASE_STOPPING;
     lifecycle_close(&daemon->lifecycle);
     sockets_close(&daemon->sockets);
-    uv_close((uv_handle_t *)&daemon->pulse, NULL);
+    watchdog_ping(&daemon->watchdog);
     stall_watch_close(&daemon->stall_watch);
     clients_close(&daemon->clients);
     scrape_close(&daemon->api);
@@ -145,10 +146,9 @@ static uint64_t on_drain_request(struct api *api, const char *cause)
     return drain->deadline;
 }
 
-static void on_pulse(uv_timer_t *timer)
+static void on_pulse(struct watchdog *watchdog)
 {
-    struct daemon *daemon = container_of(timer, struct daemon, pulse);
-    clients_pulse(&daemon->clients);
+    struct daemon *daemon = container_of(watchdog, struct daemon, watchdog);
     if (daemon->gpus && daemon->gpus->failed && list_empty(&daemon->context.forming.joins)) {
         log_error("stopping now that no group is left, since only a restart recovers the GPUs");
         stop(daemon);
@@ -178,9 +178,8 @@ static void start_control_plane(struct daemon *daemon)
     daemon->sockets = (struct sockets){&daemon->clients, &daemon->api, .lock = -1};
     daemon->drain = (struct drain){&daemon->api, on_drained};
     drain_open(&daemon->drain);
-    uint64_t period = daemon->config->peer_timeout / MILLISECOND / PULSES_PER_TIMEOUT;
-    uv_timer_init(&daemon->loop, &daemon->pulse);
-    uv_timer_start(&daemon->pulse, on_pulse, period, period);
+    daemon->watchdog = (struct watchdog){&daemon->clients, &daemon->api, on_pulse};
+    watchdog_open(&daemon->watchdog);
 }
 
 static void reload(struct lifecycle *lifecycle)

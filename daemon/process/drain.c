@@ -28,7 +28,7 @@ static void on_counted(struct each_worker *count)
     struct drain *drain = container_of(count, struct drain, count);
     if (count->context->phase == PHASE_STOPPING)
         return;
-    bool busy = drain->calls || drain->api->streams_owing;
+    bool busy = drain->calls || count->incomplete || drain->api->streams_owing;
     bool waiting = drain->settling || (busy && clock_now() < drain->deadline);
     if (drain->settling) {
         drain->settling--;

@@ -1,4 +1,4 @@
-/* The daemon as its supervisor sees it: signals, readiness and the watchdog. */
+/* The daemon as its supervisor sees it: signals and readiness. */
 #pragma once
 
 #include "daemon/config/load.h"
@@ -13,8 +13,6 @@ struct lifecycle {
     void (*stop)(struct lifecycle *lifecycle); /* at once */
 
     uv_signal_t signals[3];
-    uv_timer_t watchdog;
-    struct each_worker ping; /* an answer shows that no worker is stuck */
 };
 
 /* The caller fills in the fields above `signals`. What they point to need not be set up before the
