@@ -5,7 +5,7 @@
 /* Client and daemon speak the lower of their versions, and a daemon keeps every older one. */
 #define CLIENT_PROTOCOL 2
 /* A group speaks the lowest version among its daemons. */
-#define PEER_PROTOCOL 1
+#define PEER_PROTOCOL 2
 
 #define DEFAULT_PORT 7470
 #define SYSTEM_SOCKET "/run/colld/colld.sock"

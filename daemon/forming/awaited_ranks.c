@@ -1,7 +1,9 @@
 #include "daemon/forming/awaited_ranks.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "daemon/base/buffer.h"
 #include "daemon/forming/presence_watch.h"
 #include "proto/support/phrases.h"
 
@@ -11,6 +13,7 @@
 
 struct awaited_rank {
     uint32_t parent_rank;
+    bool missing;         /* it is awaited, and has no claim */
     const char *absence;  /* why it is not awaited; NULL while it is */
     uint32_t excluded_by; /* a rank plus one */
 };
@@ -20,6 +23,9 @@ struct awaited_ranks {
     void (*changed)(struct formation *formation);
     struct roster *parent;
     uint32_t size, min_size;
+    uint32_t missing, listed;        /* `listed` is how many parent ranks are known */
+    uint32_t *rank_of;               /* by rank of the parent: a rank here plus one */
+    struct buffer excluded;          /* ranks that have a claim all the same */
     struct awaited_rank *ranks;      /* by the rank in a claim */
     struct presence_watch **watches; /* by host of the parent */
     struct timer delay;
@@ -32,7 +38,8 @@ bool awaited_accepts(const PeerClaim *message, const struct roster *parent)
         if (terms->ranks[i] >= parent->layout.size)
             return false;
     return message->uid == parent->uid &&
-           message->size == (terms->shrinks ? parent->layout.size : terms->n_ranks);
+           (terms->shrinks ? message->size == parent->layout.size
+                           : terms->n_ranks && terms->n_ranks <= message->size);
 }
 
 static uint32_t host_of(const struct awaited_ranks *awaited, uint32_t rank)
@@ -40,47 +47,81 @@ static uint32_t host_of(const struct awaited_ranks *awaited, uint32_t rank)
     return awaited->parent->layout.host_of[awaited->ranks[rank].parent_rank];
 }
 
-static bool is_awaited(const struct awaited_ranks *awaited, uint32_t rank)
+/* After any change to the rank, so that a verdict need not look at them all. */
+static void recount(struct awaited_ranks *awaited, uint32_t rank)
 {
-    const struct awaited_rank *entry = &awaited->ranks[rank];
-    return !awaited->formation->claims[rank] && !entry->absence && !entry->excluded_by;
+    struct awaited_rank *entry = &awaited->ranks[rank];
+    awaited->missing -= entry->missing;
+    entry->missing = !awaited->formation->claims[rank] && !entry->absence && !entry->excluded_by;
+    awaited->missing += entry->missing;
+}
+
+void awaited_dismiss(struct awaited_ranks *awaited, uint32_t rank)
+{
+    recount(awaited, rank);
 }
 
 void awaited_give_up(struct awaited_ranks *awaited, uint32_t rank, const char *how)
 {
     if (!awaited->ranks[rank].absence)
         awaited->ranks[rank].absence = how;
-}
-
-static bool lists(const PeerPresenceReply *reply, uint32_t parent_rank)
-{
-    for (size_t i = 0; reply && i < reply->n_ranks; i++)
-        if (reply->ranks[i] == parent_rank)
-            return true;
-    return false;
+    recount(awaited, rank);
 }
 
 static void on_heard(void *user, uint32_t host, const PeerPresenceReply *reply, const char *error)
 {
     (void)error;
     struct awaited_ranks *awaited = user;
-    for (uint32_t rank = 0; rank < awaited->size; rank++)
-        if (host_of(awaited, rank) == host && !lists(reply, awaited->ranks[rank].parent_rank))
-            awaited_give_up(awaited, rank,
+    const struct layout *layout = &awaited->parent->layout;
+    bool *present = xcalloc(layout_count(layout, host), sizeof(bool));
+    for (size_t i = 0; reply && i < reply->n_ranks; i++)
+        if (reply->ranks[i] < layout->size && layout->host_of[reply->ranks[i]] == host)
+            present[layout->slot_of[reply->ranks[i]]] = true;
+    for (uint32_t slot = 0; slot < layout_count(layout, host); slot++) {
+        uint32_t rank = awaited->rank_of[layout_rank(layout, host, slot)];
+        if (rank && !present[slot])
+            awaited_give_up(awaited, rank - 1,
                             reply ? "has died, left or gone on to another group"
                                   : "is cut off, as its daemon does not answer");
+    }
+    free(present);
     awaited->changed(awaited->formation);
 }
 
 static void watch_hosts(struct timer *timer)
 {
     struct awaited_ranks *awaited = container_of(timer, struct awaited_ranks, delay);
-    for (uint32_t rank = 0; rank < awaited->size; rank++) {
+    for (uint32_t rank = 0; rank < awaited->listed; rank++) {
         uint32_t host = host_of(awaited, rank);
-        if (is_awaited(awaited, rank) && !awaited->watches[host])
+        if (awaited->ranks[rank].missing && !awaited->watches[host])
             awaited->watches[host] = presence_watch_start(awaited->formation->forming,
                                                           awaited->parent, host, on_heard, awaited);
     }
+}
+
+static void stop_watches(struct awaited_ranks *awaited)
+{
+    for (uint32_t host = 0; host < awaited->parent->layout.hosts; host++) {
+        presence_watch_stop(awaited->watches[host]);
+        awaited->watches[host] = NULL;
+    }
+}
+
+/* In a large split only the first rank's claim lists all the members. The others list the first
+ * few. */
+static void learn_members(struct awaited_ranks *awaited, const PeerParent *terms)
+{
+    uint32_t count = terms->shrinks ? awaited->size : (uint32_t)terms->n_ranks;
+    if (count <= awaited->listed)
+        return;
+    for (uint32_t rank = awaited->listed; rank < count; rank++) {
+        awaited->ranks[rank].parent_rank = terms->shrinks ? rank : terms->ranks[rank];
+        awaited->rank_of[awaited->ranks[rank].parent_rank] = rank + 1;
+    }
+    awaited->listed = count;
+    stop_watches(awaited); /* what they have said did not cover these ranks */
+    struct forming *forming = awaited->formation->forming;
+    forming->io->set_timer(forming, &awaited->delay, forming_now(forming) + WATCH_DELAY);
 }
 
 struct awaited_ranks *awaited_new(struct formation *formation, const struct claim *first,
@@ -95,17 +136,16 @@ struct awaited_ranks *awaited_new(struct formation *formation, const struct clai
         .size = formation->size,
         .min_size = formation->shrinks ? 1 : formation->size,
         .ranks = xcalloc(formation->size, sizeof(struct awaited_rank)),
-        .watches = xcalloc(parent->layout.hosts, sizeof(struct presence_watch *))};
+        .rank_of = xcalloc(parent->layout.size, sizeof(uint32_t)),
+        .watches = xcalloc(parent->layout.hosts, sizeof(struct presence_watch *)),
+        .delay.fired = watch_hosts};
+    learn_members(awaited, first->message->parent);
     for (uint32_t rank = 0; rank < awaited->size; rank++) {
-        awaited->ranks[rank].parent_rank =
-            formation->shrinks ? rank : first->message->parent->ranks[rank];
+        recount(awaited, rank);
         /* A rank never passes its own daemon over, so these cannot come here. */
         if (formation->shrinks && host_of(awaited, rank) < parent->self)
             awaited_give_up(awaited, rank, "has died, or its daemon does not answer");
     }
-    struct forming *forming = formation->forming;
-    awaited->delay.fired = watch_hosts;
-    forming->io->set_timer(forming, &awaited->delay, forming_now(forming) + WATCH_DELAY);
     return awaited;
 }
 
@@ -113,8 +153,9 @@ void awaited_free(struct awaited_ranks *awaited)
 {
     if (!awaited)
         return;
-    for (uint32_t host = 0; host < awaited->parent->layout.hosts; host++)
-        presence_watch_stop(awaited->watches[host]);
+    stop_watches(awaited);
+    buffer_fini(&awaited->excluded);
+    free(awaited->rank_of);
     roster_release(awaited->parent);
     free(awaited->watches);
     free(awaited->ranks);
@@ -128,33 +169,54 @@ struct roster *awaited_parent(const struct awaited_ranks *awaited)
     return awaited->parent;
 }
 
+static void exclude(struct awaited_ranks *awaited, uint32_t rank, uint32_t by)
+{
+    if (!awaited->ranks[rank].excluded_by)
+        awaited->ranks[rank].excluded_by = by + 1;
+    if (awaited->formation->claims[rank])
+        buffer_append(&awaited->excluded, &rank, sizeof(rank));
+    recount(awaited, rank);
+}
+
 void awaited_admit(struct awaited_ranks *awaited, const PeerClaim *message)
 {
-    if (!awaited->formation->shrinks || awaited->ranks[message->rank].excluded_by)
-        return;
     const PeerParent *terms = message->parent;
-    awaited->min_size = (uint32_t)max_u64(awaited->min_size, terms->min_size);
-    for (size_t i = 0; i < terms->n_ranks; i++)
-        if (!awaited->ranks[terms->ranks[i]].excluded_by)
-            awaited->ranks[terms->ranks[i]].excluded_by = message->rank + 1;
+    recount(awaited, message->rank);
+    if (awaited->ranks[message->rank].excluded_by) {
+        exclude(awaited, message->rank, 0);
+    } else if (awaited->formation->shrinks) {
+        awaited->min_size = (uint32_t)max_u64(awaited->min_size, terms->min_size);
+        for (size_t i = 0; i < terms->n_ranks; i++)
+            exclude(awaited, terms->ranks[i], message->rank);
+    } else if (terms && awaited_accepts(message, awaited->parent)) {
+        learn_members(awaited, terms);
+    }
 }
 
 static void describe_rank(struct text *text, const struct awaited_ranks *awaited, uint32_t rank)
 {
     const struct roster *parent = awaited->parent;
     uint32_t parent_rank = awaited->ranks[rank].parent_rank;
-    phrase_rank(text, parent_rank, parent->pids[parent_rank],
-                parent->hosts[host_of(awaited, rank)].name);
+    if (rank < awaited->listed)
+        phrase_rank(text, parent_rank, parent->pids[parent_rank],
+                    parent->hosts[host_of(awaited, rank)].name);
+    else
+        text_add(text, "rank %u of the new group", rank);
 }
 
-bool awaited_excludes(const struct awaited_ranks *awaited, uint32_t rank, struct text *why)
+struct claim *awaited_take_excluded(struct awaited_ranks *awaited, struct text *why)
 {
-    if (!awaited->ranks[rank].excluded_by)
-        return false;
-    text_set(why, "group \"%s\" shrinks without this rank, which ", awaited->parent->name);
-    describe_rank(why, awaited, awaited->ranks[rank].excluded_by - 1);
-    text_add(why, " has excluded");
-    return true;
+    for (uint32_t rank; buffer_size(&awaited->excluded);) {
+        memcpy(&rank, buffer_data(&awaited->excluded), sizeof(rank));
+        buffer_consume(&awaited->excluded, sizeof(rank));
+        if (!awaited->formation->claims[rank])
+            continue;
+        text_set(why, "group \"%s\" shrinks without this rank, which ", awaited->parent->name);
+        describe_rank(why, awaited, awaited->ranks[rank].excluded_by - 1);
+        text_add(why, " has excluded");
+        return awaited->formation->claims[rank];
+    }
+    return NULL;
 }
 
 static void describe_failure(const struct awaited_ranks *awaited, uint32_t left, struct text *why)
@@ -169,7 +231,7 @@ static void describe_failure(const struct awaited_ranks *awaited, uint32_t left,
     uint32_t named = 0;
     for (uint32_t rank = 0; rank < awaited->size && named < RANKS_NAMED_MAX; rank++) {
         const struct awaited_rank *entry = &awaited->ranks[rank];
-        if (formation->claims[rank] || is_awaited(awaited, rank))
+        if (formation->claims[rank] || entry->missing)
             continue;
         text_add(why, "%s", named++ ? "; " : ": ");
         describe_rank(why, awaited, rank);
@@ -181,12 +243,9 @@ static void describe_failure(const struct awaited_ranks *awaited, uint32_t left,
 
 enum awaited_verdict awaited_judge(const struct awaited_ranks *awaited, struct text *why)
 {
-    uint32_t missing = 0;
-    for (uint32_t rank = 0; rank < awaited->size; rank++)
-        missing += is_awaited(awaited, rank);
-    uint32_t left = awaited->formation->count + missing;
+    uint32_t left = awaited->formation->count + awaited->missing;
     if (left >= awaited->min_size)
-        return missing ? AWAITED_WAIT : AWAITED_COMPLETE;
+        return awaited->missing ? AWAITED_WAIT : AWAITED_COMPLETE;
     describe_failure(awaited, left, why);
     return AWAITED_FAILED;
 }

@@ -13,9 +13,12 @@ struct awaited_ranks *awaited_new(struct formation *formation, const struct clai
                                   void (*changed)(struct formation *formation));
 void awaited_free(struct awaited_ranks *awaited);
 struct roster *awaited_parent(const struct awaited_ranks *awaited);
+/* A rank's claim has been answered. */
+void awaited_dismiss(struct awaited_ranks *awaited, uint32_t rank);
 /* A claim has been placed. */
 void awaited_admit(struct awaited_ranks *awaited, const PeerClaim *message);
 /* Stops waiting for a rank, unless it claims again. `how` is a literal that ends a sentence. */
 void awaited_give_up(struct awaited_ranks *awaited, uint32_t rank, const char *how);
-bool awaited_excludes(const struct awaited_ranks *awaited, uint32_t rank, struct text *why);
+/* A placed claim that another rank has excluded, or NULL. The caller must answer it. */
+struct claim *awaited_take_excluded(struct awaited_ranks *awaited, struct text *why);
 enum awaited_verdict awaited_judge(const struct awaited_ranks *awaited, struct text *why);

@@ -23,6 +23,10 @@ static void answer(struct claim *claim, colld_status status, const char *error)
     if (claim->placed) {
         formation->claims[claim->message->rank] = NULL;
         formation->count--;
+        if (formation->awaited)
+            awaited_dismiss(formation->awaited, claim->message->rank);
+    } else {
+        formation->queued--;
     }
     list_remove(&claim->node);
     formation->forming->io->reply(claim->call, &reply);
@@ -44,21 +48,27 @@ static void withdraw(struct claim *claim)
     answer(claim, COLLD_ERR_LOST, "the coordinator has lost touch with this rank's daemon");
 }
 
+static void mark_withdrawn(struct claim *claim)
+{
+    if (claim->placed && !claim->withdrawn)
+        list_push(&claim->formation->withdrawn, &claim->node);
+    claim->withdrawn = true;
+}
+
 /* Returns whether there were any. */
 static bool withdraw_marked(struct formation *formation)
 {
-    uint32_t before = formation->count;
-    for (uint32_t rank = 0; rank < formation->size; rank++)
-        if (formation->claims[rank] && formation->claims[rank]->withdrawn)
-            withdraw(formation->claims[rank]);
-    return formation->count < before;
+    bool any = !list_empty(&formation->withdrawn);
+    while (!list_empty(&formation->withdrawn))
+        withdraw(list_first(&formation->withdrawn, struct claim, node));
+    return any;
 }
 
 static void on_cancelled(void *user)
 {
     struct claim *claim = user;
     struct formation *formation = claim->formation;
-    claim->withdrawn = true;
+    mark_withdrawn(claim);
     if (formation->calling)
         return;
     withdraw(claim);
@@ -84,7 +94,7 @@ static void on_installed(void *user, const PeerInstallReply *reply)
     struct claim **claims = claims_in_order(formation);
     for (size_t i = 0; i < reply->n_withdrawn; i++)
         if (reply->withdrawn[i] < formation->count)
-            claims[reply->withdrawn[i]]->withdrawn = true;
+            mark_withdrawn(claims[reply->withdrawn[i]]);
     free(claims);
     bool gone = withdraw_marked(formation);
     if (!gone && reply->status) {
@@ -168,7 +178,8 @@ static void on_verified(void *user, const struct rpc_result *result)
     struct claim *rival = formation->rival;
     struct claim *newcomer = list_first(&formation->queue, struct claim, node);
     formation->calling = false;
-    formation->doubted->withdrawn |= !reply || !reply->waiting;
+    if (!reply || !reply->waiting)
+        mark_withdrawn(formation->doubted);
     if (!rival->withdrawn && !newcomer->withdrawn) {
         formation->conflict = xmalloc(sizeof(struct text));
         formation_describe_conflict(formation->conflict, rival, newcomer);
@@ -217,9 +228,7 @@ static struct claim *conflict_with(const struct formation *formation, const Peer
 /* Returns whether it has been announced. */
 static bool announce_conflict(struct formation *formation)
 {
-    uint32_t waiting = formation->count;
-    list_each (node, &formation->queue)
-        waiting++;
+    uint32_t waiting = formation->count + formation->queued;
     if (waiting && waiting < formation->conflict_size &&
         forming_now(formation->forming) < formation->conflict_until)
         return false;
@@ -246,6 +255,7 @@ static void place(struct formation *formation, struct claim *claim)
         formation->awaited = claim->parent ? awaited_new(formation, claim, advance) : NULL;
     }
     list_remove(&claim->node);
+    formation->queued--;
     claim->placed = true;
     formation->claims[claim->message->rank] = claim;
     formation->count++;
@@ -282,9 +292,9 @@ static void on_timeout(struct timer *timer)
 static void judge(struct formation *formation)
 {
     struct text error;
-    for (uint32_t rank = 0; formation->shrinks && rank < formation->size; rank++)
-        if (formation->claims[rank] && awaited_excludes(formation->awaited, rank, &error))
-            answer(formation->claims[rank], COLLD_ERR_LOST, error.chars);
+    for (struct claim *claim;
+         formation->awaited && (claim = awaited_take_excluded(formation->awaited, &error));)
+        answer(claim, COLLD_ERR_LOST, error.chars);
     if (!formation->count)
         return;
     enum awaited_verdict verdict =
@@ -363,6 +373,7 @@ static struct formation *formation_new(struct forming *forming, const PeerClaim 
     formation->scope = message->scope;
     formation->shrinks = shrinks(message);
     list_init(&formation->queue);
+    list_init(&formation->withdrawn);
     list_push(&forming->formations, &formation->node);
     formation->timer.fired = on_timeout;
     return formation;
@@ -419,5 +430,6 @@ void coordinator_on_claim(void *owner, struct rpc_incoming *call, const void *re
     locate_claimant(claim);
     forming->io->on_cancel(call, on_cancelled, claim);
     list_push(&claim->formation->queue, &claim->node);
+    claim->formation->queued++;
     advance(claim->formation);
 }

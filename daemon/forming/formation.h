@@ -5,7 +5,7 @@
 
 struct claim {
     struct formation *formation;
-    struct list node; /* while it is queued */
+    struct list node; /* in the formation's `queue`, or in its `withdrawn` */
     struct rpc_incoming *call;
     const PeerClaim *message;
     const struct rpc_route *route; /* that it came by */
@@ -25,6 +25,8 @@ struct formation {
     uint32_t size, flags, count;
     struct claim **claims; /* by rank; NULL while there is none */
     struct list queue;     /* claims that have yet to be placed */
+    uint32_t queued;
+    struct list withdrawn; /* placed claims that have gone while it was calling */
     bool calling;          /* a daemon has yet to answer, and nothing moves until it has */
     struct claim *rival;   /* of the first in the queue */
     struct claim *doubted; /* the one of those two that is being verified */

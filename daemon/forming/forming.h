@@ -20,6 +20,7 @@ struct forming {
     struct list formations; /* the groups that this daemon is coordinating */
     uint32_t slots;
     struct list presence_requests; /* that wait for a change */
+    struct timer presence_check;   /* presence.c's */
 };
 
 /* The caller fills in the fields above `joins`. */
@@ -39,4 +40,11 @@ static inline void forming_fini(struct forming *forming)
 static inline uint64_t forming_now(struct forming *forming)
 {
     return forming->io->now(forming);
+}
+
+/* A local rank may have left some group. Many go at once, so others are told in a later turn. */
+static inline void forming_ranks_changed(struct forming *forming)
+{
+    if (!list_empty(&forming->presence_requests))
+        forming->io->set_timer(forming, &forming->presence_check, forming_now(forming));
 }

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "daemon/forming/parent.h"
-#include "daemon/forming/presence.h"
 
-#define RETRY_DELAY (100 * MILLISECOND)
+#define RETRY_DELAY_MIN (100 * MILLISECOND)
+#define RETRY_DELAY_MAX (2 * SECOND)
 /* The coordinator applies the timeout, since it knows who is missing. This allows for its answer.
  */
 #define ANSWER_GRACE_MS 1000
@@ -27,7 +27,7 @@ static void join_free(struct join *join)
     roster_release(join->roster);
     join->forming->io->dismiss(join->charge);
     parent_free(join->request.parent);
-    presence_changed(join->forming);
+    forming_ranks_changed(join->forming);
     wake_at(join, NEVER, NULL);
     free((char *)join->request.name);
     free((char *)join->request.coordinator);
@@ -73,7 +73,7 @@ static void conclude(struct join *join, colld_status status, const char *error)
     if (join->request.parent)
         parent_conclude(join, status);
     if (!status && parent_shrinks(join->request.parent))
-        presence_changed(join->forming);
+        forming_ranks_changed(join->forming);
     if (status == COLLD_OK) {
         join->formed = true;
         join->forming->io->start(join->attachment);
@@ -120,12 +120,20 @@ static void on_member_lost(struct join *join, const struct rpc_result *result)
         conclude(join, COLLD_ERR_LOST, error.chars);
 }
 
+/* The jitter keeps a job's ranks from all trying at one moment. */
+static uint64_t back_off(struct join *join)
+{
+    join->retry_delay = min_u64(max_u64(2 * join->retry_delay, RETRY_DELAY_MIN), RETRY_DELAY_MAX);
+    return join->retry_delay / 2 +
+           join->forming->io->random(join->forming) % (join->retry_delay / 2);
+}
+
 static void on_unanswered(struct join *join, const struct rpc_result *result)
 {
     uint64_t now = forming_now(join->forming);
     if (join->owner && result->code == RPC_UNAVAILABLE && now < join->deadline) {
         join_detach(join, "its coordinator was lost");
-        wake_at(join, min_u64(now + RETRY_DELAY, join->deadline), claim_anew);
+        wake_at(join, min_u64(now + back_off(join), join->deadline), claim_anew);
         return;
     }
     bool late = result->code == RPC_UNAVAILABLE || result->code == RPC_DEADLINE_EXCEEDED;

@@ -2,9 +2,10 @@
 
 #include <stdlib.h>
 
-#include "daemon/forming/presence.h"
 #include "daemon/forming/presence_watch.h"
 #include "proto/support/phrases.h"
+
+#define MEMBERS_LISTED 64
 
 struct parent {
     struct roster *roster;
@@ -63,6 +64,9 @@ colld_status parent_split(const struct join *from, const uint32_t *members, size
         text_set(why, "the members of the split do not include this rank");
         return COLLD_ERR_INVALID;
     }
+    /* If every claim listed every member, the coordinator's work would be quadratic. */
+    if (request->rank && !*request->coordinator && from->roster->tuning.protocol >= 2)
+        count = min_u64(count, MEMBERS_LISTED);
     if (!parent_new(from, members, count, request, why))
         return COLLD_ERR_INVALID;
     if (!*request->coordinator)
@@ -199,7 +203,7 @@ bool parent_move_on(struct join *join, const struct rpc_result *result, struct t
     bool shrinks = parent->message.shrinks;
     if (shrinks && join->owner && !join->attachment && parent->host < roster->self) {
         set_passed_hosts(join, ++parent->host);
-        presence_changed(join->forming);
+        forming_ranks_changed(join->forming);
         free((char *)join->request.coordinator);
         join->request.coordinator = xstrdup(coordinator_of(parent));
         return true;

@@ -65,6 +65,12 @@ static void on_held(struct timer *timer)
     answer(container_of(timer, struct presence_request, hold), false);
 }
 
+static void tell_news(struct timer *timer)
+{
+    list_each (node, &container_of(timer, struct forming, presence_check)->presence_requests)
+        answer(container_of(node, struct presence_request, node), true);
+}
+
 void presence_on_request(void *owner, struct rpc_incoming *call, const void *request)
 {
     struct forming *forming = owner;
@@ -76,15 +82,10 @@ void presence_on_request(void *owner, struct rpc_incoming *call, const void *req
     struct presence_request *held = xmalloc(sizeof(*held));
     *held = (struct presence_request){.forming = forming, .call = call, .request = message};
     list_push(&forming->presence_requests, &held->node);
+    forming->presence_check.fired = tell_news;
     held->hold.fired = on_held;
     forming->io->set_timer(forming, &held->hold,
                            forming_now(forming) + message->hold_ms * MILLISECOND);
     forming->io->on_cancel(call, on_cancelled, held);
     answer(held, true);
-}
-
-void presence_changed(struct forming *forming)
-{
-    list_each (node, &forming->presence_requests)
-        answer(container_of(node, struct presence_request, node), true);
 }

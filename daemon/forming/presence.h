@@ -6,7 +6,5 @@
 #include "daemon/forming/forming.h"
 
 void presence_on_request(void *owner, struct rpc_incoming *call, const void *request);
-/* A local rank may have left some group. */
-void presence_changed(struct forming *forming);
 /* The group's roster, if a local rank is in it or is on its way from it to another. */
 struct roster *presence_find_group(struct forming *forming, uint64_t group);
