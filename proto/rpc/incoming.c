@@ -4,8 +4,13 @@
 #include "proto/rpc/server.h"
 #include "proto/support/text.h"
 
+/* A local user's further calls wait their turn, since each may make a large answer. */
+#define USER_HANDLING_MAX 4
+
 struct rpc_incoming {
     struct rpc_server *server;
+    STAILQ_ENTRY(rpc_incoming) node;
+    bool handled;
     grpc_call *core;
     grpc_call_details details;
     grpc_metadata_array metadata;
@@ -63,6 +68,23 @@ static void send_batch(struct rpc_incoming *call, void (*done)(void *owner, bool
     rpc_start_batch(call->core, ops, count, rpc_arm(call->server->rpc, &call->step, done, call));
 }
 
+static void handle_waiting(struct rpc_server *server)
+{
+    bool is_user = server->caller.uid != (uid_t)-1;
+    while (!STAILQ_EMPTY(&server->waiting) && (!is_user || server->handling < USER_HANDLING_MAX)) {
+        struct rpc_incoming *call = STAILQ_FIRST(&server->waiting);
+        STAILQ_REMOVE_HEAD(&server->waiting, node);
+        call->handled = true;
+        server->handling++;
+        if (call->ended || server->closing)
+            rpc_refuse(call, RPC_UNAVAILABLE, "the server is stopping");
+        else if (!call->request)
+            rpc_refuse(call, RPC_INVALID_ARGUMENT, "the request is missing or malformed");
+        else
+            call->method->handle(server->service.context, call, call->request);
+    }
+}
+
 static void on_answered(void *owner, bool ok)
 {
     (void)ok;
@@ -71,6 +93,8 @@ static void on_answered(void *owner, bool ok)
     grpc_slice_unref(call->message);
     if (call->request)
         protobuf_c_message_free_unpacked(call->request, NULL);
+    call->server->handling -= call->handled;
+    handle_waiting(call->server);
     call->server->rpc->holds--;
     call_release(call);
 }
@@ -212,12 +236,8 @@ static void on_request(void *owner, bool ok)
     (void)ok;
     struct rpc_incoming *call = owner;
     call->request = take_input(call);
-    if (call->ended || call->server->closing)
-        rpc_refuse(call, RPC_UNAVAILABLE, "the server is stopping");
-    else if (!call->request)
-        rpc_refuse(call, RPC_INVALID_ARGUMENT, "the request is missing or malformed");
-    else
-        call->method->handle(call->server->service.context, call, call->request);
+    STAILQ_INSERT_TAIL(&call->server->waiting, call, node);
+    handle_waiting(call->server);
     call_release(call);
 }
 

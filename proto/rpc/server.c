@@ -94,6 +94,7 @@ static struct rpc_server *serve(struct rpc *rpc, int fd, struct rpc_service serv
                                   .caller.uid = (uid_t)-1,
                                   .watched = watched,
                                   .references = 2};
+    STAILQ_INIT(&server->waiting);
     uv_poll_init(rpc->loop, &server->watch, watched);
     server->watch.data = server;
     uv_poll_start(&server->watch, UV_DISCONNECT, on_disconnect);

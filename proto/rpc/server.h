@@ -15,6 +15,8 @@ struct rpc_server {
     int watched; /* a duplicate of the one connection */
     uv_poll_t watch;
     bool closing;
+    unsigned handling; /* unary calls whose answers have yet to leave */
+    STAILQ_HEAD(, rpc_incoming) waiting;
     unsigned references; /* its calls, its watch, and one until it has shut down */
     struct rpc_tag shut;
 };
