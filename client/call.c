@@ -113,6 +113,7 @@ static const char *find_region(const colld_group *group, const char *data, uint6
         return "a buffer is on a GPU, so the call needs COLLD_CUDA";
     if (bytes > region->bytes - (size_t)(data - region->base))
         return "a buffer runs past the end of its memory from colld_alloc";
+    region_commit(region, (size_t)(data - region->base), bytes);
     return NULL;
 }
 

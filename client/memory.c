@@ -9,6 +9,9 @@
 #include "client/process.h"
 #include "proto/support/mapping.h"
 
+/* A larger region may be meant to stay sparse, so it is committed as calls come to use it. */
+#define EAGER_MAX_BYTES ((size_t)1 << 30)
+
 /* Sorted by address, under process_lock(). */
 static struct {
     struct region **items;
@@ -85,6 +88,7 @@ void region_release(struct region *region)
         client_send(region->client, &request, NULL);
     }
     client_release(region->client);
+    free((void *)region->committed);
     free(region);
 }
 
@@ -156,8 +160,25 @@ static colld_status map_host(struct region *region, struct text *why)
         return COLLD_ERR_LIMIT;
     }
     region->base = base;
-    mapping_make_huge(base, region->bytes);
+    if (region->bytes > EAGER_MAX_BYTES)
+        region->committed = calloc(region->bytes / HUGE_PAGE_BYTES + 1, sizeof(*region->committed));
+    if (!region->committed)
+        mapping_commit(base, region->bytes);
     return COLLD_OK;
+}
+
+void region_commit(const struct region *region, size_t offset, size_t bytes)
+{
+    if (!region->committed)
+        return;
+    for (size_t at = offset - offset % HUGE_PAGE_BYTES; at < offset + bytes;
+         at += HUGE_PAGE_BYTES) {
+        size_t left = region->bytes - at;
+        if (!atomic_load_explicit(&region->committed[at / HUGE_PAGE_BYTES], memory_order_relaxed)) {
+            mapping_commit(region->base + at, left < HUGE_PAGE_BYTES ? left : HUGE_PAGE_BYTES);
+            region->committed[at / HUGE_PAGE_BYTES] = true;
+        }
+    }
 }
 
 colld_status region_new(colld_client *client, int device, size_t bytes, struct region **region,

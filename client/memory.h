@@ -10,6 +10,7 @@ struct region {
     int device;
     char *base; /* NULL for memory that the caller has registered */
     size_t bytes, mapped_bytes;
+    _Atomic bool *committed; /* by huge page; NULL if all of it was committed at once */
 };
 
 /* With one reference, and nothing mapped. NULL if out of memory. */
@@ -22,4 +23,6 @@ colld_status region_new(colld_client *client, int device, size_t bytes, struct r
                         struct text *why);
 /* A reference to the region that holds the byte at `pointer`, or NULL. */
 struct region *region_find(const void *pointer);
+/* Before the daemon is told to use these bytes of host memory. */
+void region_commit(const struct region *region, size_t offset, size_t bytes);
 void region_release(struct region *region);

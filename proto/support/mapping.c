@@ -5,10 +5,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#define HUGE_PAGE_BYTES ((size_t)2 << 20)
-/* A larger range may be meant to stay sparse. */
-#define EAGER_MAX_BYTES ((size_t)1 << 30)
-
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23 /* Linux 5.14 */
 #endif
@@ -47,12 +43,16 @@ void *mapping_open(int fd, size_t bytes)
 
 /* Collapsing works even where shared memory gets no huge pages by default, as on most systems. It
  * needs a page to start from. */
-void mapping_make_huge(void *start, size_t bytes)
+static void make_huge(char *start, size_t bytes)
 {
-    if (bytes > EAGER_MAX_BYTES)
-        return;
     for (size_t at = gap_to_boundary(start); at + HUGE_PAGE_BYTES <= bytes; at += HUGE_PAGE_BYTES)
-        if (madvise((char *)start + at, 1, MADV_POPULATE_WRITE) ||
-            madvise((char *)start + at, HUGE_PAGE_BYTES, MADV_COLLAPSE))
+        if (madvise(start + at, 1, MADV_POPULATE_WRITE) ||
+            madvise(start + at, HUGE_PAGE_BYTES, MADV_COLLAPSE))
             return;
+}
+
+void mapping_commit(void *start, size_t bytes)
+{
+    make_huge(start, bytes);
+    madvise(start, bytes, MADV_POPULATE_WRITE);
 }

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -57,6 +58,22 @@ void await_others(struct scenario *scenario, int victim)
     scenario->job.pids[victim] = pid;
     if (pid)
         job_kill(&scenario->job, victim);
+}
+
+pid_t freeze_thread(pid_t child, const char *name)
+{
+    struct output output = shell("grep -lx %s /proc/%d/task/*/comm | cut -d/ -f5", name, child);
+    pid_t thread = (pid_t)strtol(output.text, NULL, 10);
+    free(output.text);
+    EXPECT(ptrace(PTRACE_SEIZE, thread, NULL, NULL) == 0);
+    EXPECT(ptrace(PTRACE_INTERRUPT, thread, NULL, NULL) == 0);
+    EXPECT(waitpid(thread, NULL, __WALL) == thread);
+    return thread;
+}
+
+void thaw_thread(pid_t thread)
+{
+    EXPECT(ptrace(PTRACE_DETACH, thread, NULL, NULL) == 0);
 }
 
 void freeze(pid_t child)

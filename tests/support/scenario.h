@@ -38,6 +38,10 @@ void await_others(struct scenario *scenario, int victim);
 /* Returns once the test's child has stopped. */
 void freeze(pid_t child);
 
+/* Stops the one thread of that name in a child, and returns its id for thaw_thread(). */
+pid_t freeze_thread(pid_t child, const char *name);
+void thaw_thread(pid_t thread);
+
 /* In a rank. */
 struct shared_state *shared_state_of(const struct rank *rank);
 void arrive(const struct rank *rank);

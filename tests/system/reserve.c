@@ -1,10 +1,12 @@
 /* A job that takes all it can gets COLLD_ERR_LIMIT, while a running group and collctl go on. */
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "daemon/context/reserve.h"
+#include "tests/support/scenario.h"
 #include "tests/support/suite.h"
 #include "tests/support/usage.h"
 #include "tests/system/operator.h"
@@ -183,6 +185,63 @@ START_TEST(the_daemon_dumps_no_buffers_and_is_the_last_to_be_killed)
 }
 END_TEST
 
+START_TEST(no_thread_that_answers_waits_for_memory_to_be_freed)
+{
+    struct cluster *cluster = cluster_new(1, "");
+    const struct test_daemon *daemon = &cluster->daemons[0];
+    colld_client *client;
+    void *memory;
+    AWAIT(shared_mappings(daemon->pid) == 0);
+    pid_t thread = freeze_thread(daemon->pid, "colld-slow");
+    EXPECT_OK(colld_connect(daemon->socket, &client));
+    EXPECT_OK(colld_alloc(client, COLLD_HOST, 64 * MIB, &memory));
+    EXPECT_OK(colld_free(memory));
+    colld_disconnect(client);
+    AWAIT(cluster_status(cluster, 0, "clients") == 0);
+    ck_assert_int_eq(shared_mappings(daemon->pid), 2);
+    thaw_thread(thread);
+    AWAIT(shared_mappings(daemon->pid) == 0);
+    cluster_free(cluster);
+}
+END_TEST
+
+static bool is_resident(char *address)
+{
+    unsigned char state;
+    ck_assert_int_eq(mincore(address, 1, &state), 0);
+    return state & 1;
+}
+
+/* A page is charged to whoever touches it first. The daemon stands still, so that is the client. */
+START_TEST(the_job_touches_its_pages_before_the_daemon_at_any_size)
+{
+    struct cluster *cluster = cluster_new(1, "--user-max-memory unlimited");
+    colld_client *client;
+    colld_group *group;
+    colld_request *request;
+    char *small;
+    char *large;
+    EXPECT_OK(colld_connect(cluster->daemons[0].socket, &client));
+    EXPECT_OK(colld_join(client, "job", 0, 1, NULL, &group));
+    EXPECT_OK(colld_alloc(client, COLLD_HOST, MIB, (void **)&small));
+    EXPECT_OK(colld_alloc(client, COLLD_HOST, 1025 * MIB, (void **)&large));
+    freeze(cluster->daemons[0].pid);
+    ck_assert(is_resident(small) && is_resident(small + MIB / 2));
+    ck_assert_int_le(colld_all_reduce(group, large + 3 * MIB, large + 1021 * MIB, 4 * MIB, COLLD_U8,
+                                      COLLD_SUM, &(colld_call){.request = &request}),
+                     COLLD_PENDING);
+    ck_assert(is_resident(large + 6 * MIB) && is_resident(large + 1024 * MIB));
+    ck_assert(!is_resident(large + 512 * MIB));
+    kill(cluster->daemons[0].pid, SIGCONT);
+    EXPECT_OK(colld_wait(request, -1));
+    colld_release(request);
+    EXPECT_OK(colld_free(small));
+    EXPECT_OK(colld_free(large));
+    colld_disconnect(client);
+    cluster_free(cluster);
+}
+END_TEST
+
 /* A sanitizer's shadow memory leaves no room for a limit on address space. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define SHORTAGES 3
@@ -195,5 +254,7 @@ SUITE(reserve)
     tcase_add_loop_test(tests, what_runs_out_is_refused_and_a_running_group_goes_on, 0, SHORTAGES);
     tcase_add_test(tests, mappings_are_refused_before_the_kernel_would);
     tcase_add_test(tests, calls_in_flight_are_charged_and_only_the_greedy_group_breaks);
+    tcase_add_test(tests, no_thread_that_answers_waits_for_memory_to_be_freed);
+    tcase_add_test(tests, the_job_touches_its_pages_before_the_daemon_at_any_size);
     tcase_add_test(tests, the_daemon_dumps_no_buffers_and_is_the_last_to_be_killed);
 }

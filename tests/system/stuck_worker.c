@@ -1,23 +1,10 @@
 /* A worker stands still, as it would in a driver or on a dead file system. */
 #include <signal.h>
-#include <stdlib.h>
-#include <sys/ptrace.h>
 #include <sys/wait.h>
 
+#include "tests/support/scenario.h"
 #include "tests/support/suite.h"
 #include "tests/system/operator.h"
-
-static pid_t stop_worker(pid_t daemon)
-{
-    struct output output =
-        shell("grep -lx colld-worker0 /proc/%d/task/*/comm | cut -d/ -f5", daemon);
-    pid_t thread = (pid_t)strtol(output.text, NULL, 10);
-    free(output.text);
-    ck_assert_int_eq(ptrace(PTRACE_SEIZE, thread, NULL, NULL), 0);
-    ck_assert_int_eq(ptrace(PTRACE_INTERRUPT, thread, NULL, NULL), 0);
-    ck_assert_int_eq(waitpid(thread, NULL, __WALL), thread);
-    return thread;
-}
 
 START_TEST(its_ranks_get_an_error_and_why_names_it)
 {
@@ -29,7 +16,7 @@ START_TEST(its_ranks_get_an_error_and_why_names_it)
     for (int i = 0; i < 2; i++)
         EXPECT_OK(colld_connect(daemon->socket, &clients[i]));
     EXPECT_OK(colld_join(clients[0], "job", 0, 1, &(colld_join_options){.timeout_ms = -1}, &group));
-    pid_t worker = stop_worker(daemon->pid);
+    pid_t worker = freeze_thread(daemon->pid, "colld-worker0");
     EXPECT_STATUS(colld_recv(group, &byte, 1, COLLD_U8, 0, 0, NULL), COLLD_ERR_UNAVAILABLE);
     EXPECT_ERROR_HAS("worker 0 of the daemon on ");
     EXPECT_STATUS(colld_join(clients[1], "next", 0, 1, NULL, &group), COLLD_ERR_UNAVAILABLE);
@@ -38,7 +25,7 @@ START_TEST(its_ranks_get_an_error_and_why_names_it)
     EXPECT_OUTPUT(shell("collctl --socket %s metrics", daemon->socket), 0, "colld_workers_stuck 1");
 
     if (_i == 0) {
-        ck_assert_int_eq(ptrace(PTRACE_DETACH, worker, NULL, NULL), 0);
+        thaw_thread(worker);
         AWAIT(colld_join(clients[1], "next", 0, 1, NULL, &group) == COLLD_OK);
         EXPECT_OK(colld_barrier(group, NULL));
     } else {
