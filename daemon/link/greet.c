@@ -4,6 +4,7 @@
 
 #include "daemon/base/util.h"
 #include "daemon/link/hub.h"
+#include "proto/support/descriptor.h"
 
 _Static_assert(sizeof(struct link_challenge) <= LISTENER_MESSAGE_MAX &&
                    sizeof(struct link_hello) <= LISTENER_MESSAGE_MAX,
@@ -34,7 +35,7 @@ static const char *check(struct listener *listener, const void *greeting, const 
     if (hello.to_worker >= mesh->hub_count || hello.from_worker >= WORKERS_MAX ||
         hello.index > CHANNELS_MAX)
         return "it asks for a link that does not exist";
-    if (mesh_totals(mesh).links + mesh->arriving >= listener_descriptor_share(2))
+    if (mesh_totals(mesh).links + mesh->arriving >= descriptor_share(2))
         return "links have half of the descriptors; raise `ulimit -n`";
     return NULL;
 }

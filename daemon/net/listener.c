@@ -4,15 +4,13 @@
 #include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "daemon/base/log.h"
 #include "daemon/base/util.h"
 #include "daemon/net/connection.h"
+#include "proto/support/descriptor.h"
 #include "proto/support/timer.h"
 
-/* A limit above this is a container's way of saying none. */
-#define DESCRIPTORS_MAX (1U << 20)
 /* A dialler sends this much of its answer unasked, and may then find that it needs no connection.
  */
 #define OPENING_BYTES 8
@@ -120,17 +118,11 @@ static void on_timeout(uv_timer_t *timer)
         refuse(handshake, "it did not finish the handshake within peer_timeout");
 }
 
-uint32_t listener_descriptor_share(uint32_t parts)
-{
-    struct rlimit limit = {DESCRIPTORS_MAX};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    return (uint32_t)div_up(min_u64(limit.rlim_cur, DESCRIPTORS_MAX), parts);
-}
-
 static void on_accepted(struct acceptor *acceptor, int fd)
 {
     struct listener *listener = container_of(acceptor, struct listener, acceptor);
-    if (listener->handshake_count >= min_u64(LISTENER_HANDSHAKES_MAX, listener_descriptor_share(8)))
+    if (listener->handshake_count >= min_u64(LISTENER_HANDSHAKES_MAX, descriptor_share(8)) ||
+        descriptor_is_too_many(fd, listener->handshake_count))
         refuse(list_first(&listener->handshakes, struct handshake, node), "too many are waiting");
     struct handshake *handshake = xcalloc(1, sizeof(*handshake));
     handshake->listener = listener;

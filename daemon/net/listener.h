@@ -6,7 +6,7 @@
 #include "daemon/loop/acceptor.h"
 #include "daemon/net/stream.h"
 
-/* Past this many, or an eighth of the descriptors, the one that has waited longest makes room. */
+/* Past this many, or fewer if descriptors are short, the one that has waited longest makes room. */
 #define LISTENER_HANDSHAKES_MAX 512
 #define LISTENER_MESSAGE_MAX 64
 
@@ -38,6 +38,3 @@ bool listener_open(struct listener *listener, uv_loop_t *loop, struct address *a
                    struct text *why);
 /* Harmless on one that is zeroed. Its memory must last until the loop has run again. */
 void listener_close(struct listener *listener);
-
-/* The process's limit on descriptors, divided by `parts`. */
-uint32_t listener_descriptor_share(uint32_t parts);

@@ -8,6 +8,7 @@
 #include "daemon/base/buffer.h"
 #include "daemon/base/util.h"
 #include "daemon/net/connection.h"
+#include "proto/support/descriptor.h"
 #include "proto/support/timer.h"
 
 #define PREFACE "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
@@ -53,6 +54,7 @@ static void tunnel_close(struct tunnel *tunnel)
 {
     bool refused = tunnel->outer.stream && tunnel->outer.stream->refused;
     tunnel->tunnels->accepted -= !tunnel->channel;
+    tunnel->tunnels->dialled -= !!tunnel->channel;
     list_remove(&tunnel->lookup.node);
     if (tunnel->channel)
         rpc_channel_ended(tunnel->channel, refused ? RPC_UNAUTHENTICATED : RPC_UNAVAILABLE,
@@ -276,7 +278,10 @@ static void dial(struct rpc_dialer *dialer, struct rpc_channel *channel, const c
     struct tunnel *tunnel = tunnel_new(container_of(dialer, struct tunnels, dialer), fd);
     struct text not_numeric;
     tunnel->channel = channel;
-    if (!endpoint_parse(&tunnel->target, address)) {
+    if (descriptor_is_too_many(fd, tunnel->tunnels->dialled++)) {
+        text_set(&tunnel->failures, "this daemon is short of file descriptors (ulimit -n)");
+        tunnel_close(tunnel);
+    } else if (!endpoint_parse(&tunnel->target, address)) {
         text_set(&tunnel->failures, "that is not an address");
         tunnel_close(tunnel);
     } else if (address_resolve(tunnel->candidates, &tunnel->target, true, &not_numeric)) {
@@ -293,7 +298,7 @@ static const char *check_preface(struct listener *listener, const void *greeting
 {
     (void)greeting;
     if (container_of(listener, struct tunnels, listener)->accepted >=
-        listener_descriptor_share(ACCEPTED_SHARE))
+        descriptor_share(ACCEPTED_SHARE))
         return "peers' control connections have half of the descriptors; raise `ulimit -n`";
     return memcmp(answer, PREFACE, PREFACE_BYTES) == 0 ? NULL : "it does not speak gRPC";
 }

@@ -17,7 +17,7 @@ struct tunnels {
     struct rpc_dialer dialer;
     struct resolver resolver;
     struct list all;
-    uint32_t accepted; /* of those */
+    uint32_t accepted, dialled; /* of those */
 };
 
 /* Serves `service` at `address`, and carries `rpc`'s calls to other daemons from now on. */

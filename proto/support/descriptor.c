@@ -2,7 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/param.h>
+#include <sys/resource.h>
 #include <unistd.h>
+
+/* A limit above this is a container's way of saying none. */
+#define DESCRIPTORS_MAX (1U << 20)
 
 void descriptor_hold_standard(void)
 {
@@ -23,4 +28,16 @@ int descriptor_lift(int fd)
     close(fd);
     errno = error;
     return lifted;
+}
+
+uint32_t descriptor_share(uint32_t parts)
+{
+    struct rlimit limit = {DESCRIPTORS_MAX};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return (uint32_t)howmany(MIN(limit.rlim_cur, DESCRIPTORS_MAX), parts);
+}
+
+bool descriptor_is_too_many(int fd, uint32_t count)
+{
+    return (uint32_t)fd >= 3 * descriptor_share(4) && count >= descriptor_share(64);
 }
