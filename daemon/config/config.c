@@ -292,7 +292,7 @@ static const struct setting settings[] = {
     {"link_latency", "TIME", "15us", AT(tuning.latency_ns), parse_latency,
      "One message between daemons, for the cost model. From the coordinator."},
     {"link_bandwidth", "SIZE", "3G", AT(tuning.bytes_per_second), parse_bandwidth,
-     "Bytes a second out of one host, for the cost model. From the coordinator."},
+     "Bytes a second out of one host, for planning and pipelining. From the coordinator."},
     {"drain_timeout", "TIME", "10s", AT(drain_timeout), parse_drain_timeout,
      "How long calls in flight may take after SIGTERM or collctl drain.", .reloads = true},
     {"user_max_clients", "N", "4096", AT(per_user.clients), parse_count_quota,

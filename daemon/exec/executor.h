@@ -11,7 +11,7 @@
 
 struct executor_limits {
     uint32_t workers;       /* that share the host's passes */
-    uint32_t depth;         /* slices in flight in a lane */
+    uint32_t depth;         /* slices in flight in a lane, beside those that a long path holds */
     uint32_t window_slots;  /* chunks in a rank's window, per lane */
     uint32_t scratch_slots; /* chunks of a place's scratch, per lane; both REGISTERS_MAX to 64 */
 };

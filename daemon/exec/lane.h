@@ -28,8 +28,9 @@ struct pool {
 };
 
 struct lane {
-    struct list runs; /* those with slices yet to start */
-    uint32_t live;    /* slices in flight */
+    struct list runs;    /* those with slices yet to start */
+    uint32_t live;       /* slices in flight */
+    uint64_t round_trip; /* the longest of the links that it has used */
     bool pumping;
     struct pool scratch[PLACES_MAX]; /* made on first use */
     struct device *pinned_by;        /* the host's scratch, once a GPU has needed it */

@@ -135,7 +135,7 @@ static bool seek_slice(struct run *run)
     return false;
 }
 
-static void pump_lane(struct lane *lane, uint32_t depth);
+static void pump_lane(struct lane *lane, const struct workspace *workspace);
 
 static void slice_ended(struct slice *slice)
 {
@@ -150,7 +150,7 @@ static void slice_ended(struct slice *slice)
     finish_if_drained(run);
     if (lane) {
         lane->live--;
-        pump_lane(lane, run->workspace->executor->limits.depth);
+        pump_lane(lane, run->workspace);
     }
 }
 
@@ -183,12 +183,21 @@ static bool start_slice(struct run *run, struct lane *lane)
     return true;
 }
 
-static void pump_lane(struct lane *lane, uint32_t depth)
+/* Few slices keep the work in cache. A long path needs as many more as it holds in a round trip, so
+ * there the registers are the limit. */
+static uint64_t depth_of(const struct lane *lane, const struct workspace *workspace)
+{
+    const struct tuning *tuning = &workspace->roster->tuning;
+    double on_the_path = (double)lane->round_trip / SECOND * (double)tuning->bytes_per_second;
+    return workspace->executor->limits.depth + (uint64_t)(on_the_path / tuning->chunk_bytes);
+}
+
+static void pump_lane(struct lane *lane, const struct workspace *workspace)
 {
     if (lane->pumping)
         return;
     lane->pumping = true;
-    while (!list_empty(&lane->runs) && lane->live < depth)
+    while (!list_empty(&lane->runs) && lane->live < depth_of(lane, workspace))
         if (!start_slice(list_first(&lane->runs, struct run, node), lane))
             break;
     lane->pumping = false;
@@ -212,7 +221,7 @@ void run_start(struct run *run, const struct call_spec *spec, enum plan_part par
         start_slice(run, NULL); /* it holds nothing, so it need not queue */
     } else {
         list_push(&lane_of(run)->runs, &run->node);
-        pump_lane(lane_of(run), run->workspace->executor->limits.depth);
+        pump_lane(lane_of(run), run->workspace);
     }
 }
 
@@ -235,5 +244,5 @@ void workspace_resume(struct workspace *workspace)
 {
     for (size_t id = 0; id < LANES; id++)
         if (workspace->lanes[id])
-            pump_lane(workspace->lanes[id], workspace->executor->limits.depth);
+            pump_lane(workspace->lanes[id], workspace);
 }

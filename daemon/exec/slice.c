@@ -87,6 +87,8 @@ static void job_done(struct job *job, const char *error)
 static void transfer_done(struct transfer *transfer)
 {
     struct work *work = container_of(transfer, struct work, transfer);
+    struct lane *lane = work->slice->lane;
+    lane->round_trip = max_u64(lane->round_trip, transfer->round_trip);
     if (transfer->error)
         run_fail(work->slice->run,
                  (struct run_error){transfer->error,

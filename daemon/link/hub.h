@@ -50,6 +50,7 @@ struct link {
     bool blocked, said_goodbye;
     uint64_t heard, spoke; /* when it last did */
     uint64_t peer_timeout; /* the peer's own setting, which decides how often to ping it */
+    uint64_t round_trip;   /* as of its handshake */
     struct link_challenge challenge;
     size_t challenge_bytes;
     struct wire wire;

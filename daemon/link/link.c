@@ -67,6 +67,7 @@ static bool deliver(struct wire *wire, const void *message, size_t bytes)
 
 static void finished(struct wire *wire, struct transfer *transfer)
 {
+    transfer->round_trip = link_of(wire)->round_trip;
     hub_transfer_finished(link_of(wire)->hub, transfer);
 }
 
@@ -184,6 +185,7 @@ static bool move_to_ucx(struct link *link)
 
 void link_open(struct link *link)
 {
+    link->round_trip = stream_round_trip(link->connection.stream);
     if (link->hub->mesh->ucx && !move_to_ucx(link))
         return;
     link->state = LINK_OPEN;

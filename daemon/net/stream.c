@@ -1,7 +1,7 @@
 #include "daemon/net/stream.h"
 
 #include <errno.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -121,6 +121,13 @@ int stream_handshake(struct stream *stream)
     if (error && error != ECONNRESET && error != EPIPE)
         return stream_fail(stream, "%s", strerror(error));
     return stream->kind->handshake(stream);
+}
+
+uint64_t stream_round_trip(const struct stream *stream)
+{
+    struct tcp_info info = {0};
+    getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info.tcpi_min_rtt == UINT32_MAX ? 0 : info.tcpi_min_rtt * MICROSECOND;
 }
 
 void stream_free(struct stream *stream)

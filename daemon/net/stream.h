@@ -42,6 +42,8 @@ void stream_free(struct stream *stream);
 
 /* Returns 0 when it is complete, -1 on failure, or else the libuv events to wait for. */
 int stream_handshake(struct stream *stream);
+/* The shortest that its TCP socket has seen, in nanoseconds. Zero if there is none. */
+uint64_t stream_round_trip(const struct stream *stream);
 
 /* Both return the bytes moved, which fall short only if the socket would block; or -1. */
 static inline ssize_t stream_read(struct stream *stream, const struct iovec *parts, int count)

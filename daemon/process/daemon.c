@@ -74,7 +74,7 @@ static void start_workers(struct daemon *daemon)
     uint32_t count = config->workers;
     struct executor_limits limits = {.workers = count,
                                      .depth = (uint32_t)max_u64(8, 2 * (uint64_t)count),
-                                     .window_slots = 16,
+                                     .window_slots = 64,
                                      .scratch_slots = 32};
     daemon->workers = xcalloc_aligned(count * sizeof(struct worker));
     for (uint32_t i = 0; i < count; i++)

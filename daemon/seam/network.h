@@ -36,7 +36,8 @@ struct transfer {
     /* Runs once, on the engine's thread, and never from within a call to the network. A send is
      * done when its data is no longer needed. */
     void (*done)(struct transfer *transfer);
-    char *error; /* why the link failed; `done` frees it */
+    char *error;         /* why the link failed; `done` frees it */
+    uint64_t round_trip; /* of the link that carried it, in nanoseconds; zero if unknown */
 
     /* For the network's use. */
     struct task task;

@@ -131,7 +131,8 @@ static void report(void *subject)
 
 static void finished(struct wire *wire, struct transfer *transfer)
 {
-    (void)wire;
+    const struct sim_options *options = &end_of(wire)->worker->sim->options;
+    transfer->round_trip = options->knows_round_trips ? 2 * options->latency : 0;
     sim_schedule(transfer->owner, 0, report, transfer);
 }
 

@@ -16,6 +16,7 @@ struct sim_options {
     uint32_t workers;    /* the most on one host; each has a seeded number */
     uint8_t places;
     bool prefers_nccl;
+    bool knows_round_trips; /* so that lanes go deeper than `depth` */
 };
 
 /* The least of everything that the core accepts. */

@@ -13,6 +13,7 @@ static void run_traffic(uint64_t seed)
     uint64_t state = ~seed << 32;
     struct sim_options options = SIM_TIGHT(seed);
     options.depth = draw(&state, 2) ? 1 : 8;
+    options.knows_round_trips = options.seed % 4 == 3;
     options.places = draw(&state, 2) ? 1 : 4;
     options.chunk_bytes = draw(&state, 2) ? 32 : 256;
     struct sim *sim = sim_new(1 + (uint32_t)draw(&state, 7), options);
@@ -119,8 +120,41 @@ START_TEST(a_small_all_reduce_takes_logarithmic_steps_and_links)
 }
 END_TEST
 
+/* The virtual time of a large all-reduce between two hosts, in trips across their link. */
+static uint64_t trips_for_bulk(uint64_t latency, uint32_t depth)
+{
+    struct sim *sim = sim_new(2, (struct sim_options){.chunk_bytes = 4096,
+                                                      .depth = depth,
+                                                      .slots = 64,
+                                                      .pipe_bytes = 1 << 20,
+                                                      .latency = latency,
+                                                      .workers = 1,
+                                                      .places = 1,
+                                                      .knows_round_trips = true});
+    struct sim_job *job = sim_job_new(sim, (uint32_t[]){0, 1}, 2, 0);
+    struct shape shape = {
+        .kind = CALL_ALL_REDUCE, .type = COLLD_U32, .op = COLLD_SUM, .count = 1 << 17};
+    sim_job_add(job, (struct model){.shape = shape, .size = 2}, "");
+    sim_job_start(job);
+    sim_run_until_idle(sim);
+    ck_assert(sim_job_succeeded(job));
+    uint64_t trips = sim->now / latency;
+    sim_job_free(job);
+    sim_free(sim);
+    return trips;
+}
+
+START_TEST(a_lane_goes_deeper_on_a_long_path_only)
+{
+    uint64_t short_path = trips_for_bulk(100, 2);
+    ck_assert_uint_ge(short_path, 3 * trips_for_bulk(100, 8));
+    ck_assert_uint_ge(short_path, 4 * trips_for_bulk(10 * MILLISECOND, 2));
+}
+END_TEST
+
 SUITE(traffic)
 {
+    tcase_add_test(tests, a_lane_goes_deeper_on_a_long_path_only);
     SWEEP(tests, mixed_traffic_is_exact_with_the_smallest_windows, 5);
     SWEEP(tests, a_stopped_rank_holds_nothing_that_another_group_needs, 10);
     tcase_add_loop_test(tests, a_small_all_reduce_takes_logarithmic_steps_and_links, 0,

@@ -11,14 +11,16 @@ import results
 import situations
 from contenders import PEERS, Cell, Contender, Layout, bare_tcp, colld, race
 from hosts import LOCAL, Host, busy_neighbours, two_hosts, warn_if_disturbed
-from report import ROOT, in_words, publish, size_label, table, with_rounds
+from report import MISSED, ROOT, in_words, publish, size_label, table, with_rounds
 from results import MIB, ORDINARY, SHARED, SIZES, Result
 
 LAYOUTS = ["1x2", "1x4", "2x1", "2x2"]
 COMPUTING = [0, 100, 1000]
 USUAL_COMPUTING = 100
 OTHERS = ["reduce", "reduce_scatter", "all_gather", "broadcast", "gather", "scatter", "all_to_all"]
-ROUNDS = {"all_reduce": 5, "busy": 3, "overlap": 3, "others": 1, "situations": 3}
+ROUNDS = {"all_reduce": 5, "busy": 3, "overlap": 3, "distance": 1, "others": 1, "situations": 3}
+ROUND_TRIP, DISTANCE_TARGET = 0.02, 0.9
+TCP = "bare TCP"
 QUICK = ["all_reduce", "overlap"]
 TITLES = {
     "headline": "All-reduce of ordinary buffers, with 100 µs of computing between calls",
@@ -28,6 +30,7 @@ TITLES = {
     "busy": "Beside a busy process on each core: colld against the best peer",
     "busy_times": "Its means, in microseconds",
     "overlap": "What an asynchronous 16 MiB call adds to its rank's computing",
+    "distance": "A 64 MiB all-reduce between 2 hosts of 1, at a round trip of 20 ms",
     "others": "The other collectives on one host, on ordinary buffers",
     "situations": "Other situations",
 }
@@ -47,13 +50,16 @@ class Run:
             if hosts or name[0] == "1"
         ]
 
+    def _other_builds(self) -> Mapping[str, Contender]:
+        folders = self.options.against
+        return {str(folder): colld("BENCH_HEAP", other=folder.resolve()) for folder in folders}
+
     def _field(self, layout: Layout, shared: bool) -> Mapping[str, Contender]:
         field = {ORDINARY: colld("BENCH_HEAP")}
         if shared and len(layout.hosts) == 1:
             field[SHARED] = colld()
-        for other in self.options.against:
-            field[str(other)] = colld("BENCH_HEAP", other=other.resolve())
-        return field | {name: PEERS[name] for name in self.options.peer} | {"bare TCP": bare_tcp}
+        peers = {name: PEERS[name] for name in self.options.peer}
+        return {**field, **self._other_builds(), **peers, TCP: bare_tcp}
 
     def _race(self, layout: Layout, cells: Sequence[Cell], rounds: int, part: str) -> Result:
         print(f"measuring {part} on {layout}", file=sys.stderr)
@@ -91,6 +97,27 @@ class Run:
     def overlap(self, rounds: int) -> Sections:
         heading = ["buffers", "the call alone", "added to computing", "ratio"]
         yield "overlap", table(heading, situations.overlap(self.build, rounds))
+
+    def distance(self, rounds: int) -> Sections:
+        cell = Cell(64 * MIB)
+        field = {
+            ORDINARY: colld("BENCH_HEAP"),
+            SHARED: colld(),
+            **self._other_builds(),
+            TCP: bare_tcp,
+        }
+        with two_hosts(ROUND_TRIP) as hosts:
+            if not hosts:
+                print("SKIPPED distance: it needs root, iproute2 and /dev/net/tun", file=sys.stderr)
+                return
+            series = race(self.build, Layout(hosts, 1), [cell], field, rounds)
+        rates = {name: cell.size / times[cell].call for name, times in series.items()}
+        rows = (
+            [name, f"{rate:.0f}", f"{share:.0%}" + (MISSED if share < DISTANCE_TARGET else "")]
+            for name, rate in rates.items()
+            for share in [rate / rates[TCP]]
+        )
+        yield "distance", table(["", "MB/s", "of bare TCP"], rows)
 
     def others(self, rounds: int) -> Sections:
         sizes = self.options.size or [MIB, 16 * MIB]
@@ -157,7 +184,8 @@ def main() -> None:
             rounds = options.rounds or (1 if options.quick else ROUNDS[part])
             with warn_if_disturbed():
                 sections.update(getattr(run, part)(rounds))
-            sections[part] = with_rounds(sections[part], rounds)
+            if part in sections:
+                sections[part] = with_rounds(sections[part], rounds)
     report = "\n".join(f"{TITLES[name]}.\n\n{text}" for name, text in sections.items())
     (run.build / "bench/results.md").write_text(report)
     print(report)

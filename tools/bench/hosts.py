@@ -1,10 +1,15 @@
-"""The hosts that a benchmark runs on: this one, or two network namespaces joined by a veth pair."""
+"""The hosts that a benchmark runs on: this one, or two network namespaces with a link."""
 
 import contextlib
+import fcntl
 import os
+import select
+import struct
 import subprocess
 import sys
+import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +32,7 @@ class Host:
 
 LOCAL = Host("127.0.0.1")
 INTERFACE = "bench0"
+TUNSETIFF, TUN_WITHOUT_HEADER = 0x400454CA, 0x1001
 DISTURBED = 0.05
 
 
@@ -34,13 +40,48 @@ def _ip(line: str) -> None:
     subprocess.run(["ip", *line.split()], check=True, capture_output=True)
 
 
+def _open_tun(host: Host) -> int:
+    name = f"colld{os.getpid()}"
+    fd = os.open("/dev/net/tun", os.O_RDWR)
+    fcntl.ioctl(fd, TUNSETIFF, struct.pack("16sH22x", name.encode(), TUN_WITHOUT_HEADER))
+    _ip(f"link set {name} netns {host.namespace}")
+    _ip(f"-n {host.namespace} link set {name} name {INTERFACE} mtu 65000 txqueuelen 10000")
+    return fd
+
+
+def _relay(ends: Sequence[int], delay: float, stop: threading.Event) -> None:
+    line: deque[tuple[float, int, bytes]] = deque()
+    while not stop.is_set():
+        timeout = max(0, line[0][0] - time.monotonic()) if line else delay
+        for end in select.select(ends, [], [], timeout)[0]:
+            line.append((time.monotonic() + delay, sum(ends) - end, os.read(end, 1 << 16)))
+        while line and line[0][0] <= time.monotonic():
+            with contextlib.suppress(OSError):  # the link is not up yet
+                os.write(*line.popleft()[1:])
+
+
 @contextlib.contextmanager
-def two_hosts() -> Iterator[list[Host]]:
+def _long_link(hosts: Sequence[Host], round_trip: float) -> Iterator[None]:
+    """A thread holds each packet back, since not every kernel has netem."""
+    with contextlib.ExitStack() as stack:
+        ends = [_open_tun(host) for host in hosts]
+        for end in ends:
+            stack.callback(os.close, end)
+        stop = threading.Event()
+        thread = threading.Thread(target=_relay, args=(ends, round_trip / 2, stop))
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(stop.set)
+        yield
+
+
+@contextlib.contextmanager
+def two_hosts(round_trip: float = 0) -> Iterator[list[Host]]:
     """Each gets half of the CPUs, as real hosts share none. Yields no host if that cannot be."""
     cpus = [str(cpu) for cpu in sorted(os.sched_getaffinity(0))]
     halves = [cpus[: len(cpus) // 2] or cpus, cpus[len(cpus) // 2 :]]
     hosts = [
-        Host(f"10.77.0.{i + 1}", f"colld-bench-{os.getpid()}-{i + 1}", ",".join(half))
+        Host(f"10.77.0.{i + 1}", f"colld-bench-{os.getpid()}-{round_trip}-{i}", ",".join(half))
         for i, half in enumerate(halves)
     ]
     with contextlib.ExitStack() as cleanup:
@@ -48,10 +89,13 @@ def two_hosts() -> Iterator[list[Host]]:
             for host in hosts:
                 _ip(f"netns add {host.namespace}")
                 cleanup.callback(_ip, f"netns delete {host.namespace}")
-            _ip(
-                f"link add {INTERFACE} netns {hosts[0].namespace} type veth"
-                f" peer name {INTERFACE} netns {hosts[1].namespace}"
-            )
+            if round_trip:
+                cleanup.enter_context(_long_link(hosts, round_trip))
+            else:
+                _ip(
+                    f"link add {INTERFACE} netns {hosts[0].namespace} type veth"
+                    f" peer name {INTERFACE} netns {hosts[1].namespace}"
+                )
             for host in hosts:
                 _ip(f"-n {host.namespace} address add {host.address}/24 dev {INTERFACE}")
                 _ip(f"-n {host.namespace} link set {INTERFACE} up")
