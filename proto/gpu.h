@@ -22,7 +22,7 @@ struct gpu_uuid_text gpu_uuid_format(struct gpu_uuid uuid);
  * call that uses the slot has the next ticket, and an event is that ticket stored in a word. */
 struct gpu_slot {
     _Atomic uint32_t ready;  /* by the client's stream: the buffers may be touched */
-    _Atomic uint32_t done;   /* by the daemon, after its last touch and the call's EVENT_DONE */
+    _Atomic uint32_t done;   /* by the daemon or its stream, after the last touch */
     _Atomic uint32_t copied; /* the client's own: a staged result has reached its buffer */
     uint32_t reserved;
 };

@@ -3,9 +3,10 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "daemon/algo/batch.h"
 #include "daemon/base/util.h"
 
-static void push(struct operands *list, struct operand operand)
+void operands_push(struct operands *list, struct operand operand)
 {
     list->items = xreserve(list->items, &list->capacity, list->count + 1, sizeof(operand));
     list->items[list->count++] = operand;
@@ -28,12 +29,12 @@ struct operand build_out(const struct builder *b, uint32_t party, uint64_t offse
 
 void build_source(struct builder *b, struct operand source)
 {
-    push(&b->sources, source);
+    operands_push(&b->sources, source);
 }
 
 void build_target(struct builder *b, struct operand target)
 {
-    push(&b->targets, target);
+    operands_push(&b->targets, target);
 }
 
 void build_all_sources(struct builder *b, uint64_t offset)
@@ -94,20 +95,17 @@ static struct operand new_window(struct builder *b, uint32_t party)
     return new_temporary(b, (struct home){true, party}, false);
 }
 
-static bool is_scratch(const struct builder *b, struct operand operand)
-{
-    return operand.space == SPACE_REGISTER && !b->temporaries[operand.index].home.window;
-}
-
-/* `operands` are the step's sources, then its targets. */
-static void emit(struct builder *b, struct step step, const struct operand *operands)
+void build_step(struct builder *b, struct step step, const struct operand *operands)
 {
     size_t needed = b->step_count + 1;
     b->steps = xreserve(b->steps, &b->step_capacity, needed, sizeof(step));
     b->step_rounds = xreserve(b->step_rounds, &b->round_capacity, needed, sizeof(uint32_t));
     step.first_operand = (uint32_t)b->operands.count;
+    /* A move is the job of the GPU that it leaves, or else of the one that it enters. */
+    if (!step.place && step.sources && step.targets)
+        step.place = operands[0].place ? operands[0].place : operands[step.sources].place;
     for (uint32_t i = 0; i < step.sources + step.targets; i++) {
-        push(&b->operands, operands[i]);
+        operands_push(&b->operands, operands[i]);
         if (operands[i].space == SPACE_REGISTER)
             b->temporaries[operands[i].index].last_step = (uint32_t)b->step_count;
     }
@@ -118,9 +116,19 @@ static void emit(struct builder *b, struct step step, const struct operand *oper
 static struct operand emit_copy(struct builder *b, enum step_kind kind, struct operand source,
                                 struct operand target, uint64_t count)
 {
-    emit(b, (struct step){.kind = kind, .count = count, .sources = 1, .targets = 1},
-         (struct operand[]){source, target});
+    build_step(b, (struct step){.kind = kind, .count = count, .sources = 1, .targets = 1},
+               (struct operand[]){source, target});
     return target;
+}
+
+void build_gpu_copy(struct builder *b, struct operand source, struct operand target, uint64_t count)
+{
+    struct step step = {.kind = source.place == target.place ? STEP_COMBINE : STEP_MOVE,
+                        .stream = (uint8_t)target.index,
+                        .count = count,
+                        .sources = 1,
+                        .targets = 1};
+    build_step(b, step, (struct operand[]){source, target});
 }
 
 static struct operand fetched(struct builder *b, struct operand value, uint64_t count)
@@ -131,14 +139,13 @@ static struct operand fetched(struct builder *b, struct operand value, uint64_t 
     return emit_copy(b, STEP_FETCH, value, new_window(b, value.index), count);
 }
 
-/* A GPU writes only to the daemon's scratch on other places, and reads only pinned host memory. */
 static struct operand moved(struct builder *b, struct operand value, uint8_t place, uint64_t count)
 {
     value = fetched(b, value, count);
     if (value.place == place)
         return value;
-    if (value.place == PLACE_HOST && !is_scratch(b, value))
-        value = emit_copy(b, STEP_COMBINE, value, new_scratch(b, PLACE_HOST, value.wide), count);
+    if (place == PLACE_HOST)
+        return batch_download(b, &value, 1, count);
     return emit_copy(b, STEP_MOVE, value, new_scratch(b, place, value.wide), count);
 }
 
@@ -154,7 +161,7 @@ static struct operands take_targets(struct builder *b, uint8_t place)
     size_t kept = 0;
     for (size_t i = 0; i < b->targets.count; i++) {
         if (b->targets.items[i].place == place)
-            push(&taken, b->targets.items[i]);
+            operands_push(&taken, b->targets.items[i]);
         else
             b->targets.items[kept++] = b->targets.items[i];
     }
@@ -173,13 +180,13 @@ static struct operand emit_pass(struct builder *b, struct step step, struct oper
     step.sources = (uint32_t)list.count;
     for (size_t i = 0; i < targets.count; i++) {
         struct operand target = targets.items[i];
-        push(&list, is_staged(b, target) ? new_window(b, target.index) : target);
+        operands_push(&list, is_staged(b, target) ? new_window(b, target.index) : target);
     }
     if (keep && !targets.count)
-        push(&list, new_scratch(b, first.place, wide));
+        operands_push(&list, new_scratch(b, first.place, wide));
     step.targets = (uint32_t)list.count - step.sources;
     if (step.targets)
-        emit(b, step, list.items);
+        build_step(b, step, list.items);
     for (size_t i = 0; i < targets.count; i++)
         if (is_staged(b, targets.items[i]))
             emit_copy(b, STEP_PUT, list.items[step.sources + i], targets.items[i], step.count);
@@ -192,13 +199,20 @@ static struct operand emit_pass(struct builder *b, struct step step, struct oper
 static void copy_within_place(struct builder *b, struct operand value, uint64_t count)
 {
     struct operands list = {0};
-    push(&list, value);
+    operands_push(&list, value);
     emit_pass(b, (struct step){.count = count}, list, take_targets(b, value.place), false);
 }
 
-/* Copies `value` to the pending targets, handing it from place to place around the ring. */
+/* Copies `value` to the pending targets. Without peer access, it is handed from place to place
+ * around the ring. */
 static void spread(struct builder *b, struct operand value, uint64_t count)
 {
+    if (build_among_peers(b)) {
+        for (size_t i = 0; i < b->targets.count; i++)
+            build_gpu_copy(b, value, b->targets.items[i], count);
+        b->targets.count = 0;
+        return;
+    }
     copy_within_place(b, value, count);
     uint32_t start = 0;
     while (start < b->place_count && b->places[start] != value.place)
@@ -233,11 +247,23 @@ static struct operand copy_source(struct builder *b, uint64_t count, unsigned fl
     struct operand value = b->sources.items[0];
     b->sources.count = 0;
     drop_own_block(b, value);
+    batch_copy_among_gpus(b, value, count);
     if (!b->targets.count && !(flags & BUILD_KEEP))
         return value;
-    value = fetched(b, value, count);
+    value = moved(b, value, b->batched ? PLACE_HOST : value.place, count);
+    batch_replace_targets(b, count);
     spread(b, value, count);
     return value;
+}
+
+/* One kernel reads every source and writes every target, whichever GPUs they are on. */
+static struct operand reduce_among_peers(struct builder *b, uint64_t count, unsigned flags)
+{
+    struct step step = {
+        .count = count, .reduces = true, .finishes = flags & BUILD_FINISH, .place = b->reduces_on};
+    struct operand result = emit_pass(b, step, b->sources, b->targets, false);
+    b->sources = b->targets = (struct operands){0};
+    return result;
 }
 
 /* Reduces each run of sources that share a place there, and carries the result to the next. */
@@ -250,9 +276,9 @@ static struct operand reduce_sources(struct builder *b, uint64_t count, unsigned
     do {
         uint8_t place = next < total ? sources[next].place : value.place;
         struct operands list = {0};
-        push(&list, moved(b, value, place, count));
+        operands_push(&list, moved(b, value, place, count));
         for (; next < total && sources[next].place == place; next++)
-            push(&list, fetched(b, sources[next], count));
+            operands_push(&list, fetched(b, sources[next], count));
         bool last = next == total;
         struct step step = {
             .count = count, .reduces = true, .finishes = last && (flags & BUILD_FINISH)};
@@ -270,9 +296,14 @@ static struct operand reduce_sources(struct builder *b, uint64_t count, unsigned
 struct operand build_combine(struct builder *b, uint64_t count, unsigned flags)
 {
     assert(b->sources.count == 1 || (b->sources.count && (flags & BUILD_REDUCE)));
-    if (b->sources.count == 1 && !(flags & BUILD_FINISH) && !b->targets.count)
-        flags &= ~(unsigned)BUILD_REDUCE;
-    return flags & BUILD_REDUCE ? reduce_sources(b, count, flags) : copy_source(b, count, flags);
+    if (flags & BUILD_REDUCE) {
+        batch_replace_sources(b, count);
+        batch_replace_targets(b, count);
+    }
+    if (!(flags & BUILD_REDUCE) ||
+        (b->sources.count == 1 && !(flags & BUILD_FINISH) && !b->targets.count))
+        return copy_source(b, count, flags);
+    return (build_among_peers(b) ? reduce_among_peers : reduce_sources)(b, count, flags);
 }
 
 void build_copy(struct builder *b, struct operand source, struct operand target, uint64_t count)
@@ -287,7 +318,7 @@ static void emit_message(struct builder *b, struct step step, struct operand ope
     if (b->last_message_round != b->round + 1)
         b->message_rounds++;
     b->last_message_round = b->round + 1;
-    emit(b, step, &operand);
+    build_step(b, step, &operand);
 }
 
 void build_send(struct builder *b, uint32_t host, struct operand value, uint64_t count)
@@ -301,12 +332,9 @@ void build_send(struct builder *b, uint32_t host, struct operand value, uint64_t
 static size_t find_landing(const struct builder *b)
 {
     size_t found = b->targets.count;
-    for (size_t i = 0; i < b->targets.count; i++) {
-        if (b->targets.items[i].place != PLACE_HOST)
-            return b->targets.count;
+    for (size_t i = 0; i < b->targets.count; i++)
         if (found == b->targets.count || is_staged(b, b->targets.items[found]))
             found = i;
-    }
     return found;
 }
 
@@ -318,6 +346,7 @@ struct operand build_recv(struct builder *b, uint32_t host, uint64_t count, bool
                         .ordinal = b->receives[host]++,
                         .count = count,
                         .targets = 1};
+    batch_replace_targets(b, count);
     size_t landing = flags & BUILD_BUFFER ? b->targets.count : find_landing(b);
     struct operand value;
     if (landing == b->targets.count) {
@@ -337,7 +366,7 @@ struct operand build_recv(struct builder *b, uint32_t host, uint64_t count, bool
 
 struct operand build_saved(struct builder *b, struct operand value, uint64_t count)
 {
-    if (is_staged(b, value))
-        return fetched(b, value, count);
+    if (is_staged(b, value) || (b->batched && value.place != PLACE_HOST))
+        return build_on_host(b, value, count);
     return emit_copy(b, STEP_COMBINE, value, new_scratch(b, value.place, false), count);
 }

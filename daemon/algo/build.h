@@ -37,6 +37,12 @@ struct builder {
     uint8_t places[PLACES_MAX];
     uint32_t place_count, rotation;
 
+    bool batched;       /* see batch.h */
+    bool peer_access;   /* steps may span GPUs */
+    uint8_t reduces_on; /* with peer access and no batches: the GPU of the next reduction */
+    struct segment *segments;
+    size_t segment_count, segment_capacity;
+
     /* What the next build_combine() or build_recv() reads and writes. */
     struct operands sources, targets;
 
@@ -57,6 +63,19 @@ enum {
     BUILD_KEEP = 4,   /* return the result as a source for later steps */
     BUILD_BUFFER = 8, /* receive into a temporary, because a target may still be being sent */
 };
+
+/* Whether all of the plan is on GPUs that use each other's memory. */
+static inline bool build_among_peers(const struct builder *b)
+{
+    return b->peer_access && !b->batched;
+}
+
+void operands_push(struct operands *list, struct operand operand);
+/* Adds a step as it is. `operands` are its sources, then its targets. */
+void build_step(struct builder *b, struct step step, const struct operand *operands);
+/* One copy by a GPU, between any two places that it reaches. */
+void build_gpu_copy(struct builder *b, struct operand source, struct operand target,
+                    uint64_t count);
 
 void build_round(struct builder *b);
 

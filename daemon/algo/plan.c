@@ -2,11 +2,14 @@
 
 #include <stdlib.h>
 
+#include "daemon/algo/batch.h"
 #include "daemon/algo/pieces.h"
 #include "daemon/base/util.h"
 
 /* Below this, a second worker costs more than it saves. */
 #define SHARED_CHUNK_MIN_BYTES (64U << 10)
+/* In GPU chunks, a step that needs no register. Only other groups gain from cutting it at all. */
+#define GPU_STEP_MAX 16
 
 static void p2p_build(struct builder *b)
 {
@@ -66,6 +69,21 @@ static void order_places(struct builder *b)
             sorted[ring_device(request->tuning, b->place_count, b->channel, request->channels, i)];
 }
 
+static uint32_t parties_on_gpus(const struct plan_request *request)
+{
+    uint32_t count = 0;
+    for (uint32_t party = 0; party < request->party_count; party++)
+        count += request->parties[party].place != PLACE_HOST;
+    return count;
+}
+
+static bool stays_on_gpus(const struct plan_request *request)
+{
+    bool alone = kind_is_p2p(request->spec.shape.kind) ? request->party_count == 2
+                                                       : request->layout->hosts == 1;
+    return alone && request->part == PART_WHOLE && parties_on_gpus(request) == request->party_count;
+}
+
 static void builder_init(struct builder *b, const struct plan_request *request)
 {
     const struct call_spec *spec = &request->spec;
@@ -78,6 +96,10 @@ static void builder_init(struct builder *b, const struct plan_request *request)
         .sends = xcalloc(request->layout->hosts, sizeof(uint32_t)),
         .receives = xcalloc(request->layout->hosts, sizeof(uint32_t)),
     };
+    bool asks_for_ring = request->algorithm == ALGORITHM_RING || request->channels > 1;
+    b->batched = parties_on_gpus(request) && !stays_on_gpus(request);
+    b->peer_access =
+        request->peer_access && (b->batched || (stays_on_gpus(request) && !asks_for_ring));
     if (kind_count_arrays(spec->shape.kind) != 1)
         return;
     b->block_starts = xcalloc(spec->size + 1, sizeof(uint64_t));
@@ -125,6 +147,10 @@ static uint64_t choose_chunk(const struct plan *plan, const struct plan_request 
         longest = max_u64(longest, longest_step(&plan->strands[i]));
     }
     uint64_t size = wide ? 4 : max_u64(1, type_size(shape->type));
+    if (plan->on_gpus && plan->uses_registers)
+        return gpu_register_bytes(request->gpu_chunk_bytes) / size;
+    if (plan->on_gpus)
+        return GPU_STEP_MAX * (uint64_t)request->gpu_chunk_bytes / size;
     uint64_t chunk = request->tuning->chunk_bytes / size;
     if (plan->uses_links || request->part != PART_WHOLE)
         return chunk;
@@ -146,18 +172,24 @@ struct plan *plan_new(const struct plan_request *request)
         strand_init(&plan->strands[b.channel], &b);
         plan->uses_registers |= plan->strands[b.channel].register_count > 0;
     }
-    builder_fini(&b);
     plan->uses_links = plan->rounds > 0;
+    plan->on_gpus = stays_on_gpus(request);
     plan->chunk = choose_chunk(plan, request);
     for (uint32_t i = 0; i < plan->strand_count; i++) {
         plan->strands[i].slices = div_up(longest_step(&plan->strands[i]), plan->chunk);
         plan->slices = max_u64(plan->slices, plan->strands[i].slices);
     }
+    batch_finish(&b, plan);
+    builder_fini(&b);
     return plan;
 }
 
 void plan_free(struct plan *plan)
 {
+    if (!plan)
+        return;
+    plan_free(plan->download);
+    plan_free(plan->upload);
     for (uint32_t i = 0; i < plan->strand_count; i++)
         strand_fini(&plan->strands[i]);
     free(plan);

@@ -2,7 +2,11 @@
  *
  * A plan has a strand per channel, and a strand is a graph of steps over ranges of elements. The
  * executor runs each strand once per slice: slice k of a step is the k-th chunk of its range. So a
- * plan's size does not depend on the message's, and neither does the memory that it needs. */
+ * plan's size does not depend on the message's, and neither does the memory that it needs.
+ *
+ * A step on a GPU costs microseconds however little it does, so GPUs get few steps and large ones.
+ * A plan that stays on GPUs has a chunk of its own. In any other, the strands run on the host, and
+ * the GPUs download and upload a batch of slices at a time (batch.c). */
 #pragma once
 
 #include <stdbool.h>
@@ -18,10 +22,11 @@
 #define REGISTERS_MAX 8
 
 enum space {
-    SPACE_IN,      /* `index` is a party, and `offset` an element of its input */
-    SPACE_OUT,     /* the same for its output */
-    SPACE_PAYLOAD, /* what rides in the agreement or in an offer */
-    SPACE_REGISTER /* one chunk of temporary memory; `index` is into the strand's registers */
+    SPACE_IN,       /* `index` is a party, and `offset` an element of its input */
+    SPACE_OUT,      /* the same for its output */
+    SPACE_PAYLOAD,  /* what rides in the agreement or in an offer */
+    SPACE_REGISTER, /* one chunk of temporary memory; `index` is into the strand's registers */
+    SPACE_BATCH     /* host memory that GPUs reach; `offset` is the byte where the range starts */
 };
 
 struct operand {
@@ -32,7 +37,8 @@ struct operand {
 };
 
 enum step_kind {
-    STEP_COMBINE, /* within a place: reduces the sources left to right, into every target */
+    STEP_COMBINE, /* within a place, or among peers: reduces the sources left to right, into every
+                     target */
     STEP_MOVE,    /* from one place to another */
     STEP_SEND,
     STEP_RECV,
@@ -44,10 +50,13 @@ enum step_kind {
 struct step {
     uint8_t kind;
     bool reduces, finishes; /* COMBINE: applies the operator; ends the reduction (AVG divides) */
+    bool by_kernel;         /* COMBINE: a GPU does not leave this to its copy streams */
+    uint8_t place;          /* COMBINE, MOVE: which does the work */
+    uint8_t stream;         /* copies that differ in this are worth running side by side */
     uint32_t peer, ordinal; /* SEND, RECV: the other host, and the count of such steps before it */
     uint64_t count;
     uint32_t first_operand, sources, targets;
-    uint32_t waits;                     /* how many steps of the same slice come first */
+    uint32_t first_leader, waits;       /* the steps of the same slice that come first */
     uint32_t first_follower, followers; /* the steps that wait for this one */
 };
 
@@ -62,7 +71,7 @@ struct strand {
     uint32_t step_count, operand_count, register_count;
     struct step *steps;
     struct operand *operands;
-    uint32_t *followers;
+    uint32_t *leaders, *followers;
     struct home *registers;
 };
 
@@ -71,6 +80,13 @@ struct plan {
     uint64_t slices; /* the most in any strand */
     uint32_t rounds; /* of messages between hosts, in one slice */
     bool uses_links, uses_registers;
+    bool on_gpus; /* every step is a GPU's */
+
+    /* Slice k of `download` comes before the k-th batch of slices, and that of `upload` after it.
+     */
+    uint64_t batch_slices, batch_bytes; /* zero if the plan has no batches */
+    struct plan *download, *upload;
+
     uint32_t strand_count;
     struct strand strands[];
 };
@@ -96,12 +112,19 @@ struct plan_request {
     const struct tuning *tuning;
     uint32_t host;
     uint32_t workers; /* that can share a plan which stays on this host */
+    uint32_t gpu_chunk_bytes;
+    bool peer_access; /* each of the parties' GPUs can use the memory of all the others */
     /* A collective's parties are this host's ranks, ascending. A send or receive has itself, and a
      * send to a rank on this host has the receiver too. */
     uint32_t party_count;
     const struct party *parties;
     const uint64_t *const *party_counts; /* all_to_all_v: each party's own counts */
 };
+
+static inline size_t gpu_register_bytes(uint32_t gpu_chunk_bytes)
+{
+    return gpu_chunk_bytes / 2;
+}
 
 struct plan *plan_new(const struct plan_request *request);
 void plan_free(struct plan *plan);

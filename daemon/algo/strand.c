@@ -153,9 +153,12 @@ static void trace_step(struct hazards *hazards, const struct strand *strand, uin
 static void link_steps(struct strand *strand, const struct edge *edges, size_t count)
 {
     strand->followers = xcalloc(count, sizeof(uint32_t));
-    for (size_t i = 0; i < count; i++) {
+    strand->leaders = xcalloc(count, sizeof(uint32_t));
+    for (size_t i = 0; i < count; i++) { /* they come in the order of `to` */
         strand->steps[edges[i].from].followers++;
-        strand->steps[edges[i].to].waits++;
+        if (!strand->steps[edges[i].to].waits++)
+            strand->steps[edges[i].to].first_leader = (uint32_t)i;
+        strand->leaders[i] = edges[i].from;
     }
     uint32_t total = 0;
     for (uint32_t at = 0; at < strand->step_count; at++) {
@@ -209,6 +212,7 @@ void strand_fini(struct strand *strand)
 {
     free(strand->steps);
     free(strand->operands);
+    free(strand->leaders);
     free(strand->followers);
     free(strand->registers);
 }

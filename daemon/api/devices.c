@@ -65,6 +65,7 @@ static void describe(struct entry *entries, struct devices_request *request, uin
     device->name = report->name;
     device->total_bytes = report->total_bytes;
     device->open = report->open;
+    device->mps = report->mps;
     device->allocated_bytes = report->allocated_bytes;
     device->registered_bytes = report->imported_bytes;
     device->scratch_bytes = report->scratch_bytes;

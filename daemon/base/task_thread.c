@@ -10,10 +10,16 @@ static struct task *next_task(struct task_thread *thread)
     return task;
 }
 
-static void *run_tasks(void *thread)
+static void *run_tasks(void *argument)
 {
-    for (struct task *task; (task = next_task(thread));)
+    struct task_thread *thread = argument;
+    for (struct task *task; (task = next_task(thread));) {
+        if (thread->guard)
+            pthread_rwlock_wrlock(thread->guard);
         task->run(task);
+        if (thread->guard)
+            pthread_rwlock_unlock(thread->guard);
+    }
     return NULL;
 }
 

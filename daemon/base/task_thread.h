@@ -12,6 +12,7 @@ struct task_thread {
     pthread_cond_t work;
     struct task_queue tasks;
     bool stopping;
+    pthread_rwlock_t *guard; /* optional, and set before the first task: each holds it to write */
 };
 
 /* Returns an errno. */

@@ -4,6 +4,9 @@
 
 #include "daemon/context/shared_memory.h"
 
+/* More than libcolld's page of slots. */
+#define PINNED_MAX_BYTES (1U << 20)
+
 struct client_memory *client_memory_new(struct context *context, _Atomic uint64_t *total,
                                         int *bell_fd, struct text *why)
 {
@@ -49,12 +52,46 @@ static struct region *find_locked(struct client_memory *memory, uint32_t id)
     return node ? container_of(node, struct region, by_id) : NULL;
 }
 
-static void drop_host_region(struct region *region)
+static void free_host_region(struct region *region)
 {
     shared_unmap(region->context, region->base, region->bytes);
     *region->total -= region->bytes;
     quota_return(&region->charge);
     free(region);
+}
+
+static void unpin(struct task *task)
+{
+    struct region *region = container_of(task, struct region, task);
+    region->pinned_by->unpin(region->pinned_by, region->pinned_on, region->base);
+    free_host_region(region);
+}
+
+static void drop_host_region(struct region *region)
+{
+    if (region->pinned)
+        region->pinned_by->defer(region->pinned_by, &region->task, unpin);
+    else
+        free_host_region(region);
+}
+
+static void pin(struct task *task)
+{
+    struct region *region = container_of(task, struct region, task);
+    struct gpus *gpus = region->pinned_by;
+    region->pinned = gpus->pin(gpus, region->pinned_on, region->base, region->bytes);
+    region_release(region);
+}
+
+bool region_pin(struct region *region, struct gpus *gpus, uint8_t place)
+{
+    if (!region->pinned_by && region->bytes <= PINNED_MAX_BYTES &&
+        !atomic_exchange(&region->pinned_by, gpus)) {
+        atomic_fetch_add(&region->references, 1);
+        region->pinned_on = place;
+        gpus->defer(gpus, &region->task, pin);
+    }
+    return region->pinned;
 }
 
 uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd,

@@ -18,6 +18,12 @@ struct region {
     struct charge charge;
     uint8_t place;
     void (*drop)(struct region *region); /* after the last reference, on any thread */
+
+    /* Host memory that holds slots. */
+    struct gpus *_Atomic pinned_by; /* set once it has been asked for */
+    uint8_t pinned_on;
+    _Atomic bool pinned;
+    struct task task;
 };
 
 struct client_memory {
@@ -46,4 +52,6 @@ uint32_t region_insert(struct client_memory *memory, struct region *region);
 bool region_remove(struct client_memory *memory, uint32_t id);
 /* A reference, or NULL. */
 struct region *region_find(struct client_memory *memory, uint32_t id);
+/* Whether GPUs can write to this host memory. The first call arranges that, which takes a while. */
+bool region_pin(struct region *region, struct gpus *gpus, uint8_t place);
 void region_release(struct region *region);

@@ -124,6 +124,15 @@ static const char *parse_chunk(void *field, const char *value)
     return NULL;
 }
 
+static const char *parse_gpu_chunk(void *field, const char *value)
+{
+    uint64_t bytes;
+    if (!parse_size(value, &bytes) || !bytes || bytes > 64U << 20 || bytes % 4096)
+        return "a multiple of 4K, up to 64M";
+    *(uint32_t *)field = (uint32_t)bytes;
+    return NULL;
+}
+
 static const char *parse_workers(void *field, const char *value)
 {
     uint64_t count;
@@ -279,6 +288,8 @@ static const struct setting settings[] = {
      "The kernels' instruction set: avx512, avx2 or portable."},
     {"copy_streams", "N", "4", AT(copy_streams), parse_channels,
      "Device-to-device streams on each GPU. A channel uses stream `channel mod copy_streams`."},
+    {"gpu_chunk_size", "SIZE", "8M", AT(gpu_chunk_bytes), parse_gpu_chunk,
+     "How much a GPU copies to or from the host in one step. Hops between GPUs take half of it."},
     {"gpu_engine", "NAME", "colld", AT(tuning.prefers_nccl), parse_gpu_engine,
      "With nccl, GPU calls that name no algorithm go to NCCL where it can serve them. From the "
      "coordinator."},

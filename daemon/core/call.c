@@ -11,7 +11,7 @@ struct call_spec call_spec_of(const struct call *call)
 struct run_party call_party(struct call *call)
 {
     return (struct run_party){call->party,           call->in, call->out, call->counts, call->bytes,
-                              &call->member->window, call};
+                              &call->member->window, call,     call->done};
 }
 
 static void complete(struct call *call)

@@ -25,9 +25,10 @@ struct call {
     int32_t timeout_ms;
     bool in_turn; /* its timeout starts again whenever one of its rank's collectives ends */
     struct party party;
-    char *in, *out;   /* unless staged */
-    uint64_t bytes;   /* of both */
-    bool stream_busy; /* its input is not ready before member_ready() */
+    char *in, *out;          /* unless staged */
+    uint64_t bytes;          /* of both */
+    bool stream_busy;        /* its input is not ready before member_ready() */
+    struct stream_word done; /* optional: a GPU may store it once the result is in place */
 
     struct outcome outcome;
 

@@ -88,6 +88,7 @@ static void start_run(struct op *op, enum op_state state, enum plan_part part)
         run->lane = LANE_LOCAL;
     else if (group_layout(group)->hosts > 1)
         run->operation = agree_digest(op);
+    run->ends_calls = state == OP_RUNNING;
     run->done = run_done;
     run_start(run, &spec, part, op->choice);
 }
@@ -169,6 +170,7 @@ static void agreed(struct op *op)
             start_announced(group);
     } else if (op->state == OP_RUNNING_AHEAD) {
         op->state = OP_RUNNING;
+        op->run.ends_calls = true;
     } else {
         finish(op);
     }

@@ -6,6 +6,9 @@
 #include "daemon/base/util.h"
 #include "daemon/exec/slice.h"
 
+/* One kernel takes the input and the output of no more than this many. */
+#define PEER_PARTIES_MAX 128
+
 static bool serves(const struct cached_plan *cached, const struct run *run,
                    const struct shape *shape, enum plan_part part, struct choice choice)
 {
@@ -17,6 +20,20 @@ static bool serves(const struct cached_plan *cached, const struct run *run,
     for (uint32_t i = 0; i < run->party_count; i++)
         if (memcmp(&cached->parties[i], &run->parties[i].party, sizeof(struct party)) != 0)
             return false;
+    return true;
+}
+
+static bool have_peer_access(const struct run *run)
+{
+    struct device *const *devices = run->workspace->executor->devices;
+    const struct run_party *end = run->parties + run->party_count;
+    if (run->party_count > PEER_PARTIES_MAX)
+        return false;
+    for (const struct run_party *one = run->parties; one < end; one++)
+        for (const struct run_party *other = one; one->party.place && other < end; other++)
+            if (other->party.place && other->party.place != one->party.place &&
+                !devices[one->party.place]->is_peer(devices[one->party.place], other->party.place))
+                return false;
     return true;
 }
 
@@ -45,6 +62,8 @@ static struct cached_plan *cached_plan_new(const struct run *run, const struct c
         .tuning = &roster->tuning,
         .host = roster->self,
         .workers = run->workspace->executor->limits.workers,
+        .gpu_chunk_bytes = run->workspace->executor->limits.gpu_chunk_bytes,
+        .peer_access = have_peer_access(run),
         .party_count = count,
         .parties = cached->parties,
         .party_counts = party_counts,
@@ -75,7 +94,7 @@ void cached_plan_release(struct cached_plan *cached)
 {
     if (!cached || --cached->references)
         return;
-    for (size_t strand = 0; strand < CHANNELS_MAX; strand++) {
+    for (size_t strand = 0; strand < STRANDS_MAX; strand++) {
         for (struct slice *slice; (slice = cached->spare_slices[strand]); free(slice))
             cached->spare_slices[strand] = slice->next_spare;
     }

@@ -3,10 +3,13 @@
 
 #include "daemon/exec/run.h"
 
+/* A plan's strands are its channels', and these. */
+enum { STRAND_DOWNLOAD = CHANNELS_MAX, STRAND_UPLOAD, STRANDS_MAX };
+
 struct cached_plan {
     uint32_t references;
     struct plan *plan;
-    struct slice *spare_slices[CHANNELS_MAX]; /* by strand */
+    struct slice *spare_slices[STRANDS_MAX];
 
     /* What it was made for. */
     struct shape shape;

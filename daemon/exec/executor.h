@@ -14,6 +14,7 @@ struct executor_limits {
     uint32_t depth;         /* slices in flight in a lane, beside those that a long path holds */
     uint32_t window_slots;  /* chunks in a rank's window, per lane */
     uint32_t scratch_slots; /* chunks of a place's scratch, per lane; both REGISTERS_MAX to 64 */
+    uint32_t gpu_chunk_bytes;
 };
 
 struct executor {

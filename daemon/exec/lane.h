@@ -10,6 +10,7 @@
 
 #include "daemon/algo/plan.h"
 #include "daemon/base/list.h"
+#include "daemon/seam/device.h"
 
 enum lane_id {
     LANE_ORDERED,
@@ -27,13 +28,31 @@ struct pool {
     uint64_t free; /* a bit for each slot */
 };
 
+/* Pinned memory for a batch of a run's slices. A lane hands these out in order too. */
+struct batch {
+    struct run *run; /* NULL while it is free */
+    uint64_t index;
+    enum { BATCH_DOWNLOADING, BATCH_RUNNING, BATCH_UPLOADING } phase;
+    uint32_t live; /* slices in flight, its download and upload among them */
+
+    char *base; /* grows to the most that a batch has needed */
+    size_t bytes;
+    struct device *device;
+};
+
 struct lane {
     struct list runs;    /* those with slices yet to start */
     uint32_t live;       /* slices in flight */
     uint64_t round_trip; /* the longest of the links that it has used */
     bool pumping;
     struct pool scratch[PLACES_MAX]; /* made on first use */
-    struct device *pinned_by;        /* the host's scratch, once a GPU has needed it */
+    struct batch batches[2];         /* the GPUs serve one while the slices of the other run */
+
+    /* The lane asks the GPUs for one piece of memory at a time. */
+    struct run *reserving;
+    struct reservation reservation;
+    uint8_t reserved_place;
+    struct batch *reserved_batch;
 };
 
 static inline void pool_init(struct pool *pool, char *base, uint32_t slots)

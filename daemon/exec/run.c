@@ -6,10 +6,32 @@
 #include "daemon/exec/cached_plan.h"
 #include "daemon/exec/slice.h"
 
-static size_t scratch_bytes(const struct workspace *workspace)
+/* GPU memory is dear, and its registers are large. */
+#define GPU_SLOTS_MAX 16
+
+static size_t register_bytes(const struct workspace *workspace, bool on_gpu)
 {
-    return (size_t)workspace->executor->limits.scratch_slots *
-           workspace->roster->tuning.chunk_bytes;
+    return on_gpu ? gpu_register_bytes(workspace->executor->limits.gpu_chunk_bytes)
+                  : workspace->roster->tuning.chunk_bytes;
+}
+
+static uint32_t scratch_slots(const struct workspace *workspace, size_t place)
+{
+    uint32_t slots = workspace->executor->limits.scratch_slots;
+    return place == PLACE_HOST ? slots : (uint32_t)min_u64(slots, GPU_SLOTS_MAX);
+}
+
+static size_t scratch_bytes(const struct workspace *workspace, size_t place)
+{
+    return scratch_slots(workspace, place) * register_bytes(workspace, place != PLACE_HOST);
+}
+
+static void batch_free_memory(struct batch *batch)
+{
+    if (batch->base)
+        batch->device->scratch_free(batch->device, batch->base, batch->bytes);
+    batch->base = NULL;
+    batch->bytes = 0;
 }
 
 static struct lane *lane_of(const struct run *run)
@@ -28,12 +50,13 @@ void workspace_fini(struct workspace *workspace)
         cached_plan_release(workspace->plans[i]);
     for (size_t id = 0; id < LANES; id++) {
         struct lane *lane = workspace->lanes[id];
-        if (lane && lane->pinned_by)
-            lane->pinned_by->unpin(lane->pinned_by, lane->scratch[PLACE_HOST].base);
+        for (size_t i = 0; lane && i < COUNT_OF(lane->batches); i++)
+            batch_free_memory(&lane->batches[i]);
         for (size_t place = 0; lane && place < PLACES_MAX; place++) {
             struct device *device = workspace->executor->devices[place];
             if (lane->scratch[place].base)
-                device->scratch_free(device, lane->scratch[place].base, scratch_bytes(workspace));
+                device->scratch_free(device, lane->scratch[place].base,
+                                     scratch_bytes(workspace, place));
         }
         free(lane);
     }
@@ -46,45 +69,28 @@ static struct pool *pool_of(const struct run *run, struct home home)
     return &lane_of(run)->scratch[home.index];
 }
 
-static bool pin_scratch(struct run *run)
-{
-    struct lane *lane = lane_of(run);
-    char *base = lane->scratch[PLACE_HOST].base;
-    for (uint32_t i = 0; base && !lane->pinned_by && i < run->party_count; i++) {
-        struct device *device = run->workspace->executor->devices[run->parties[i].party.place];
-        struct text why;
-        if (!device->pin)
-            continue;
-        if (!device->pin(device, base, scratch_bytes(run->workspace), &why)) {
-            run_fail(run, (struct run_error){why.chars, run->parties[i].call});
-            return false;
-        }
-        lane->pinned_by = device;
-    }
-    return true;
-}
-
-static bool make_scratch(struct run *run)
+/* The place of a register that the plan needs and the lane has no pool for, or PLACES_MAX. */
+static size_t missing_scratch(const struct run *run)
 {
     const struct plan *plan = run->cached->plan;
-    struct executor *executor = run->workspace->executor;
-    for (const struct strand *strand = plan->strands; strand < plan->strands + plan->strand_count;
-         strand++) {
-        for (uint32_t i = 0; i < strand->register_count; i++) {
-            struct pool *pool = pool_of(run, strand->registers[i]);
-            if (pool->base)
-                continue;
-            struct device *device = executor->devices[strand->registers[i].index];
-            struct text why;
-            char *base = device->scratch_new(device, scratch_bytes(run->workspace), &why);
-            if (!base) {
-                run_fail(run, (struct run_error){why.chars, run->parties[0].call});
-                return false;
-            }
-            pool_init(pool, base, executor->limits.scratch_slots);
-        }
-    }
-    return pin_scratch(run);
+    for (uint32_t at = 0; plan->uses_registers && at < plan->strand_count; at++)
+        for (uint32_t i = 0; i < plan->strands[at].register_count; i++)
+            if (!pool_of(run, plan->strands[at].registers[i])->base)
+                return plan->strands[at].registers[i].index;
+    return PLACES_MAX;
+}
+
+static bool make_host_scratch(struct run *run)
+{
+    struct device *host = run->workspace->executor->devices[PLACE_HOST];
+    struct text why;
+    char *base = host->scratch_new(host, scratch_bytes(run->workspace, PLACE_HOST), &why);
+    if (base)
+        pool_init(&lane_of(run)->scratch[PLACE_HOST], base,
+                  scratch_slots(run->workspace, PLACE_HOST));
+    else
+        run_fail(run, (struct run_error){why.chars, run->parties[0].call});
+    return base;
 }
 
 static void give_registers(struct slice *slice, uint32_t count)
@@ -96,7 +102,7 @@ static void give_registers(struct slice *slice, uint32_t count)
 /* All or none. */
 static bool take_registers(struct slice *slice)
 {
-    size_t chunk_bytes = slice->run->workspace->roster->tuning.chunk_bytes;
+    size_t chunk_bytes = register_bytes(slice->run->workspace, slice->plan->on_gpus);
     for (uint32_t i = 0; i < slice->strand->register_count; i++) {
         struct pool *pool = pool_of(slice->run, slice->strand->registers[i]);
         if (!pool->free) {
@@ -136,46 +142,196 @@ static bool seek_slice(struct run *run)
 }
 
 static void pump_lane(struct lane *lane, const struct workspace *workspace);
+static void slice_ended(struct slice *slice);
+
+static struct slice *spare_slice(struct run *run, const struct plan *plan, uint32_t channel)
+{
+    struct slice **spare = &run->cached->spare_slices[channel];
+    if (!*spare)
+        *spare =
+            slice_new(plan, &plan->strands[channel < CHANNELS_MAX ? channel : 0], run->party_count);
+    (*spare)->run = run;
+    (*spare)->channel = channel;
+    return *spare;
+}
+
+/* Takes the slice off the spares. */
+static void count_slice(struct slice *slice, struct lane *lane, struct batch *batch, uint64_t index)
+{
+    slice->run->cached->spare_slices[slice->channel] = slice->next_spare;
+    slice->lane = lane;
+    slice->batch = batch;
+    slice->index = index;
+    slice->run->live++;
+    if (lane)
+        lane->live++;
+    if (batch)
+        batch->live++;
+}
+
+/* ---- Batches, and memory from the GPUs ---- */
+
+static bool has_other_batch_to_upload(const struct batch *batch)
+{
+    const struct batch *batches = lane_of(batch->run)->batches;
+    const struct batch *other = batches + (batch == batches);
+    return other->run == batch->run && other->phase != BATCH_UPLOADING;
+}
+
+static void start_gpu_part(struct batch *batch, bool uploads)
+{
+    struct run *run = batch->run;
+    const struct plan *plan = run->cached->plan;
+    struct slice *slice = uploads ? spare_slice(run, plan->upload, STRAND_UPLOAD)
+                                  : spare_slice(run, plan->download, STRAND_DOWNLOAD);
+    batch->phase = uploads ? BATCH_UPLOADING : BATCH_DOWNLOADING;
+    count_slice(slice, NULL, batch, batch->index);
+    slice->last = uploads && list_empty(&run->node) && !has_other_batch_to_upload(batch);
+    slice_start(slice, slice_ended);
+}
+
+static void advance_batch(struct batch *batch)
+{
+    struct run *run = batch->run;
+    if (batch->live)
+        return;
+    if (run->failed || batch->phase == BATCH_UPLOADING) {
+        batch->run = NULL;
+        run->live--;
+        return;
+    }
+    batch->phase = BATCH_RUNNING;
+    if (list_empty(&run->node) || run->next_slice / run->cached->plan->batch_slices > batch->index)
+        start_gpu_part(batch, true);
+}
+
+/* One of the things that keep the run live has ended. */
+static void settle(struct run *run)
+{
+    if (run->failed)
+        list_remove(&run->node);
+    for (size_t i = 0; run->cached->plan->batch_slices && i < 2; i++)
+        if (lane_of(run)->batches[i].run == run)
+            advance_batch(&lane_of(run)->batches[i]);
+    run->live--;
+    finish_if_drained(run);
+}
+
+static void reserved(struct task *task)
+{
+    struct lane *lane = container_of(task, struct lane, reservation.task);
+    const struct reservation *reservation = &lane->reservation;
+    struct run *run = lane->reserving;
+    struct executor *executor = run->workspace->executor;
+    uint8_t place = lane->reserved_place;
+    if (!reservation->base)
+        run_fail(run, (struct run_error){reservation->why.chars, run_gpu_party(run)->call});
+    else if (lane->reserved_batch)
+        *lane->reserved_batch = (struct batch){.base = reservation->base,
+                                               .bytes = reservation->bytes,
+                                               .device = executor->devices[place]};
+    else
+        pool_init(&lane->scratch[place], reservation->base, scratch_slots(run->workspace, place));
+    lane->reserving = NULL;
+    settle(run);
+    pump_lane(lane, run->workspace);
+}
+
+/* For a batch, or else for the place's registers. The run waits in its lane meanwhile. */
+static void reserve(struct run *run, uint8_t place, struct batch *batch, size_t bytes)
+{
+    struct lane *lane = lane_of(run);
+    struct device *gpu = run->workspace->executor->devices[place];
+    if (lane->reserving)
+        return;
+    lane->reserving = run;
+    lane->reserved_place = place;
+    lane->reserved_batch = batch;
+    lane->reservation = (struct reservation){bytes, batch != NULL, .done = reserved};
+    run->live++;
+    gpu->reserve(gpu, &lane->reservation);
+}
+
+/* The next that the lane will need, unless a run without batches comes first. */
+static struct run *run_to_download(struct lane *lane)
+{
+    list_each (node, &lane->runs) {
+        struct run *run = container_of(node, struct run, node);
+        if (!run->cached->plan->batch_slices || run->failed)
+            break;
+        if (run->next_batch < run->cached->plan->download->slices)
+            return run;
+    }
+    return NULL;
+}
+
+static bool start_batch(struct lane *lane)
+{
+    struct run *run = run_to_download(lane);
+    struct batch *batch = lane->batches + (lane->batches[0].run != NULL);
+    if (!run || batch->run || lane->reserving)
+        return false;
+    size_t needed = max_u64(1, run->cached->plan->batch_bytes);
+    if (batch->bytes < needed) {
+        /* In large strides, since pinning is slow, and freeing waits for the GPUs. */
+        size_t stride = run->workspace->executor->limits.gpu_chunk_bytes;
+        batch_free_memory(batch);
+        reserve(run, run_gpu_party(run)->party.place, batch, round_up(needed, stride));
+        return false;
+    }
+    batch->run = run;
+    batch->index = run->next_batch++;
+    run->live++;
+    start_gpu_part(batch, false);
+    return true;
+}
+
+/* The one that the run's next slice belongs to, once it has been downloaded. */
+static struct batch *running_batch(const struct run *run, struct lane *lane)
+{
+    for (struct batch *batch = lane->batches; batch < lane->batches + 2; batch++)
+        if (batch->run == run && batch->phase == BATCH_RUNNING &&
+            batch->index == run->next_slice / run->cached->plan->batch_slices)
+            return batch;
+    return NULL;
+}
+
+/* ---- Slices ---- */
 
 static void slice_ended(struct slice *slice)
 {
     struct run *run = slice->run;
-    struct lane *lane = slice->lane;
+    struct lane *lane = slice->batch ? lane_of(run) : slice->lane;
     give_registers(slice, slice->strand->register_count);
     slice->next_spare = run->cached->spare_slices[slice->channel];
     run->cached->spare_slices[slice->channel] = slice;
-    run->live--;
-    if (run->failed)
-        list_remove(&run->node);
-    finish_if_drained(run);
-    if (lane) {
+    if (slice->batch)
+        slice->batch->live--;
+    if (slice->lane)
         lane->live--;
+    settle(run);
+    if (lane)
         pump_lane(lane, run->workspace);
-    }
 }
 
 static bool start_slice(struct run *run, struct lane *lane)
 {
     const struct plan *plan = run->cached->plan;
-    struct slice **spare = &run->cached->spare_slices[run->next_strand];
-    if (!*spare) {
-        *spare = slice_new(&plan->strands[run->next_strand]);
-        (*spare)->next_spare = NULL;
-    }
-    struct slice *slice = *spare;
-    slice->run = run;
-    if (!take_registers(slice))
+    size_t missing = plan->on_gpus && !run->begun ? missing_scratch(run) : PLACES_MAX;
+    if (missing < PLACES_MAX) {
+        reserve(run, (uint8_t)missing, NULL, scratch_bytes(run->workspace, missing));
         return false;
-    *spare = slice->next_spare;
-    slice->lane = lane;
-    slice->channel = run->next_strand++;
-    slice->index = run->next_slice;
+    }
+    struct batch *batch = plan->batch_slices ? running_batch(run, lane) : NULL;
+    struct slice *slice = spare_slice(run, plan, run->next_strand);
+    if ((plan->batch_slices && !batch) || !take_registers(slice))
+        return false;
+    count_slice(slice, lane, batch, run->next_slice);
     /* Between hosts, a channel's passes run on the worker whose cache has its chunks. */
     slice->turn = plan->uses_links ? slice->channel : (uint32_t)run->begun;
-    run->live++;
-    if (lane)
-        lane->live++;
-    if (!seek_slice(run))
+    run->next_strand++;
+    slice->last = !seek_slice(run);
+    if (slice->last)
         list_remove(&run->node);
     if (!run->begun++ && run->started)
         run->started(run);
@@ -197,8 +353,9 @@ static void pump_lane(struct lane *lane, const struct workspace *workspace)
     if (lane->pumping)
         return;
     lane->pumping = true;
-    while (!list_empty(&lane->runs) && lane->live < depth_of(lane, workspace))
-        if (!start_slice(list_first(&lane->runs, struct run, node), lane))
+    while (!list_empty(&lane->runs))
+        if (!start_batch(lane) && (lane->live >= depth_of(lane, workspace) ||
+                                   !start_slice(list_first(&lane->runs, struct run, node), lane)))
             break;
     lane->pumping = false;
 }
@@ -209,15 +366,15 @@ void run_start(struct run *run, const struct call_spec *spec, enum plan_part par
     run->cached = cached_plan_get(run, spec, part, choice);
     const struct plan *plan = run->cached->plan;
     run->active = true;
-    run->next_slice = run->begun = run->footprint = 0;
+    run->next_slice = run->next_batch = run->begun = run->footprint = 0;
     run->next_strand = run->live = 0;
     list_init(&run->node);
     for (uint32_t party = 0; party < run->party_count; party++)
         run->footprint += run->parties[party].bytes;
-    if ((plan->uses_registers && !make_scratch(run)) || !seek_slice(run)) {
+    if ((missing_scratch(run) == PLACE_HOST && !make_host_scratch(run)) || !seek_slice(run)) {
         finish_if_drained(run);
-    } else if (!plan->uses_links && !plan->uses_registers && plan->slices == 1 &&
-               plan->strand_count == 1) {
+    } else if (!plan->uses_links && !plan->uses_registers && !plan->batch_slices &&
+               plan->slices == 1 && plan->strand_count == 1) {
         start_slice(run, NULL); /* it holds nothing, so it need not queue */
     } else {
         list_push(&lane_of(run)->runs, &run->node);
@@ -234,9 +391,9 @@ void run_cancel(struct run *run)
         struct network *network = run->workspace->executor->network;
         network->cancel(network, run->workspace->roster->id, run->operation);
     }
-    if (!list_empty(&run->node)) {
-        list_remove(&run->node);
-        finish_if_drained(run);
+    if (run->live || !list_empty(&run->node)) {
+        run->live++;
+        settle(run);
     }
 }
 

@@ -11,7 +11,8 @@ struct run_party {
     const uint64_t *counts;
     uint64_t bytes;
     struct window *window;
-    void *call; /* the owner's name for it, in errors and copies */
+    void *call;              /* the owner's name for it, in errors and copies */
+    struct stream_word done; /* optional */
 };
 
 struct run {
@@ -22,6 +23,7 @@ struct run {
     char *payload;
     uint64_t operation; /* in the tags of its chunks */
     enum lane_id lane;
+    bool ends_calls; /* nothing comes after it, so its last step may store the parties' `done` */
     void (*started)(struct run *run); /* optional: its first slice holds its registers */
     /* Runs once, as one of the executor's tasks, when no step touches a buffer any more. */
     void (*done)(struct run *run);
@@ -33,8 +35,9 @@ struct run {
     struct cached_plan *cached;
     struct list node;
     struct task task;
-    uint64_t next_slice, begun, footprint;
-    uint32_t next_strand, live;
+    uint64_t next_slice, next_batch, begun, footprint;
+    uint32_t next_strand;
+    uint32_t live; /* slices, batches and reservations */
 };
 
 void run_start(struct run *run, const struct call_spec *spec, enum plan_part part,

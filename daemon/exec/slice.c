@@ -17,14 +17,19 @@ struct work {
     };
 };
 
-struct slice *slice_new(const struct strand *strand)
+struct slice *slice_new(const struct plan *plan, const struct strand *strand, uint32_t party_count)
 {
+    size_t passes = plan->on_gpus ? strand->step_count : 0;
+    size_t words = plan->on_gpus ? party_count : 0;
     struct slice *slice =
-        xmalloc(sizeof(*slice) + strand->operand_count * sizeof(struct job_operand) +
+        xmalloc(sizeof(*slice) + passes * sizeof(struct pass) + words * sizeof(struct stream_word) +
+                strand->operand_count * sizeof(struct job_operand) +
                 strand->register_count * (sizeof(char *) + 1) +
                 strand->step_count * (2 * sizeof(uint32_t)));
-    slice->strand = strand;
-    slice->operands = (struct job_operand *)(slice + 1);
+    *slice = (struct slice){.plan = plan, .strand = strand};
+    slice->passes = (struct pass *)(slice + 1);
+    slice->words = (struct stream_word *)(slice->passes + passes);
+    slice->operands = (struct job_operand *)(slice->words + words);
     slice->registers = (char **)(slice->operands + strand->operand_count);
     slice->ready = (uint32_t *)(slice->registers + strand->register_count);
     slice->waits = slice->ready + strand->step_count;
@@ -109,7 +114,7 @@ static uint64_t element_size(const struct slice *slice, const struct operand *op
 
 static uint64_t byte_offset(const struct slice *slice, const struct operand *operand)
 {
-    uint64_t element = operand->offset + slice->index * slice->run->cached->plan->chunk;
+    uint64_t element = operand->offset + slice->index * slice->plan->chunk;
     return element * element_size(slice, operand);
 }
 
@@ -123,6 +128,10 @@ static char *address(const struct slice *slice, const struct operand *operand)
         return run->parties[operand->index].out + byte_offset(slice, operand);
     case SPACE_PAYLOAD:
         return run->payload + byte_offset(slice, operand);
+    case SPACE_BATCH:
+        return slice->batch->base + operand->offset +
+               (slice->plan->on_gpus ? 0 : slice->index % slice->plan->batch_slices) *
+                   slice->plan->chunk * element_size(slice, operand);
     default:
         return slice->registers[operand->index];
     }
@@ -133,9 +142,8 @@ static struct fair_item share_of(const struct workspace *workspace)
     return (struct fair_item){.flow = workspace->roster->id, .weight = workspace->roster->weight};
 }
 
-static bool start_job(struct work *work, const struct step *step, uint64_t count)
+static struct pass pass_of(struct slice *slice, const struct step *step, uint64_t count)
 {
-    struct slice *slice = work->slice;
     const struct run *run = slice->run;
     const struct shape *shape = &run->cached->shape;
     const struct operand *operands = &slice->strand->operands[step->first_operand];
@@ -144,25 +152,25 @@ static bool start_job(struct work *work, const struct step *step, uint64_t count
         resolved[i] =
             (struct job_operand){address(slice, &operands[i]), operands[i].place, operands[i].wide};
     bool averages = step->finishes && shape->op == COLLD_AVG;
-    work->job = (struct job){
-        .pass = {.type = shape->type,
-                 .op = step->reduces ? shape->op : 0,
-                 .divisor = averages ? run->workspace->roster->layout.size : 0,
-                 .sources = step->sources,
-                 .targets = step->targets,
-                 .count = count,
-                 .operands = resolved,
-                 .footprint = step->followers ? 0 : run->footprint},
-        .channel = slice->channel,
-        .turn = slice->turn,
-        .share = share_of(run->workspace),
-        .done = job_done,
-    };
-    /* A move is the job of the GPU that it leaves, or else of the one that it enters. */
-    uint8_t place =
-        operands[0].place == PLACE_HOST ? operands[step->sources].place : operands[0].place;
-    struct device *device = run->workspace->executor->devices[place];
-    return device->submit(device, &work->job);
+    return (struct pass){.type = shape->type,
+                         .op = step->reduces ? shape->op : 0,
+                         .divisor = averages ? run->workspace->roster->layout.size : 0,
+                         .sources = step->sources,
+                         .targets = step->targets,
+                         .count = count,
+                         .operands = resolved,
+                         .footprint = step->followers ? 0 : run->footprint};
+}
+
+static bool start_job(struct work *work, const struct step *step, uint64_t count)
+{
+    const struct workspace *workspace = work->slice->run->workspace;
+    struct device *host = workspace->executor->devices[PLACE_HOST];
+    work->job = (struct job){.pass = pass_of(work->slice, step, count),
+                             .turn = work->slice->turn,
+                             .share = share_of(workspace),
+                             .done = job_done};
+    return host->submit(host, &work->job);
 }
 
 static void start_transfer(struct work *work, const struct step *step, uint64_t count)
@@ -205,7 +213,7 @@ static void start_copy(struct work *work, const struct step *step, uint64_t coun
 static bool start_step(struct slice *slice, uint32_t index)
 {
     const struct step *step = &slice->strand->steps[index];
-    uint64_t count = plan_slice_count(slice->run->cached->plan, step, slice->index);
+    uint64_t count = plan_slice_count(slice->plan, step, slice->index);
     if (!count || slice->run->failed)
         return true;
     struct work *work = work_take(slice, index);
@@ -231,6 +239,41 @@ static void pump(struct slice *slice)
         slice->ended(slice);
 }
 
+static void chain_done(struct chain *chain, const char *error)
+{
+    struct slice *slice = container_of(chain, struct slice, chain);
+    if (error)
+        run_fail(slice->run, (struct run_error){error, run_gpu_party(slice->run)->call});
+    slice->ended(slice);
+}
+
+/* Breadth first, since a step on a stream holds up those behind it. */
+static void start_chain(struct slice *slice)
+{
+    const struct run *run = slice->run;
+    const struct strand *strand = slice->strand;
+    while (slice->ready_head < slice->ready_tail) {
+        uint32_t index = slice->ready[slice->ready_head++];
+        const struct step *step = &strand->steps[index];
+        slice->passes[index] =
+            pass_of(slice, step, plan_slice_count(slice->plan, step, slice->index));
+        step_finished(slice, index);
+    }
+    slice->chain = (struct chain){.strand = strand,
+                                  .passes = slice->passes,
+                                  .order = slice->ready,
+                                  .channel = slice->channel,
+                                  .words = slice->words,
+                                  .alone = slice->plan->slices * slice->plan->strand_count == 1,
+                                  .share = share_of(run->workspace),
+                                  .done = chain_done};
+    for (uint32_t i = 0; slice->last && run->ends_calls && i < run->party_count; i++)
+        if (run->parties[i].done.address)
+            slice->words[slice->chain.word_count++] = run->parties[i].done;
+    struct device *gpu = run->workspace->executor->devices[run_gpu_party(run)->party.place];
+    gpu->enqueue(gpu, &slice->chain);
+}
+
 void slice_start(struct slice *slice, void (*ended)(struct slice *slice))
 {
     const struct strand *strand = slice->strand;
@@ -242,5 +285,8 @@ void slice_start(struct slice *slice, void (*ended)(struct slice *slice))
         if (!slice->waits[i])
             slice->ready[slice->ready_tail++] = i;
     }
-    pump(slice);
+    if (slice->plan->on_gpus && strand->step_count)
+        start_chain(slice);
+    else
+        pump(slice);
 }

@@ -75,7 +75,8 @@ static void start_workers(struct daemon *daemon)
     struct executor_limits limits = {.workers = count,
                                      .depth = (uint32_t)max_u64(8, 2 * (uint64_t)count),
                                      .window_slots = 64,
-                                     .scratch_slots = 32};
+                                     .scratch_slots = 32,
+                                     .gpu_chunk_bytes = config->gpu_chunk_bytes};
     daemon->workers = xcalloc_aligned(count * sizeof(struct worker));
     for (uint32_t i = 0; i < count; i++)
         must(worker_init(&daemon->workers[i], i, config->spin), "set a worker up");
@@ -85,7 +86,8 @@ static void start_workers(struct daemon *daemon)
     for (uint32_t i = 0; i < count; i++)
         engine_init(&daemon->workers[i].engine, mesh_network(&daemon->mesh, i),
                     host_device_handle(daemon->host, i), limits);
-    daemon->gpus = gpus_new((struct gpus_setup){daemon->workers, count, config->copy_streams});
+    daemon->gpus = gpus_new(
+        (struct gpus_setup){daemon->workers, count, config->copy_streams, config->gpu_chunk_bytes});
     daemon->nccl = nccl_engine_new(daemon->gpus, daemon->workers, count, config->peer_timeout);
     for (uint32_t i = 0; i < count; i++) {
         struct engine *engine = &daemon->workers[i].engine;

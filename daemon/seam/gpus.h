@@ -24,6 +24,7 @@ enum peer_path { PEER_UNTESTED, PEER_DIRECT, PEER_THROUGH_HOST };
 struct gpu_report {
     struct gpu_uuid uuid;
     char name[128];
+    bool mps;
     bool open; /* it has a context; what follows `total_bytes` is zero without one */
     uint64_t total_bytes, allocated_bytes, imported_bytes, scratch_bytes;
     uint64_t events_created, allocations_made;
@@ -48,6 +49,9 @@ struct gpus {
     colld_status (*import)(struct gpus *gpus, struct gpu_uuid uuid, const void *handle,
                            struct gpu_memory *memory, struct text *why);
     void (*release)(struct gpus *gpus, const struct gpu_memory *memory);
+    /* Lets the streams of every GPU write to host memory. `place` is any GPU in use. */
+    bool (*pin)(struct gpus *gpus, uint8_t place, void *base, size_t bytes);
+    void (*unpin)(struct gpus *gpus, uint8_t place, void *base);
     /* Returns how many there are. `why` stays empty unless they are absent or have failed. */
     uint32_t (*report)(struct gpus *gpus, struct gpu_report reports[GPUS_MAX], struct text *why);
 

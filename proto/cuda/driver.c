@@ -15,7 +15,8 @@ static const struct {
 
 /* A process has one driver, which cannot be unloaded. */
 static struct cuda_driver driver;
-static struct text failure;
+static _Atomic bool loaded;
+static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
 
 bool cuda_succeeded(CUresult result, const char *call, struct text *why)
 {
@@ -31,18 +32,18 @@ bool cuda_succeeded(CUresult result, const char *call, struct text *why)
     return false;
 }
 
-static bool resolve(PFN_cuGetProcAddress_v12000 find)
+static bool resolve(PFN_cuGetProcAddress_v12000 find, struct text *why)
 {
     for (size_t i = 0; i < sizeof(entries) / sizeof(entries[0]); i++) {
         void *address = NULL;
         CUresult result = find(entries[i].name, &address, entries[i].version,
                                CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
         if (result == CUDA_ERROR_STUB_LIBRARY) {
-            text_set(&failure, "no CUDA driver: libcuda.so.1 is the CUDA Toolkit's stub");
+            text_set(why, "no CUDA driver: libcuda.so.1 is the CUDA Toolkit's stub");
             return false;
         }
         if (result != CUDA_SUCCESS || !address) {
-            text_set(&failure, "the CUDA driver lacks %s; update it", entries[i].name);
+            text_set(why, "the CUDA driver lacks %s; update it", entries[i].name);
             return false;
         }
         memcpy((char *)&driver + entries[i].offset, &address, sizeof(address));
@@ -50,28 +51,28 @@ static bool resolve(PFN_cuGetProcAddress_v12000 find)
     return true;
 }
 
-static void load(void)
+static bool load(struct text *why)
 {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) {
-        text_set(&failure, "no CUDA driver: %s", dlerror());
-        return;
+        text_set(why, "no CUDA driver: %s", dlerror());
+        return false;
     }
     PFN_cuGetProcAddress_v12000 find = dlsym(library, "cuGetProcAddress_v2");
     if (!find)
-        text_set(&failure, "the CUDA driver is older than CUDA 12.0; update it");
-    else if (resolve(find))
-        cuda_succeeded(driver.Init(0), "cuInit", &failure);
+        text_set(why, "the CUDA driver is older than CUDA 12.0; update it");
+    return find && resolve(find, why) && cuda_succeeded(driver.Init(0), "cuInit", why);
 }
 
+/* A failure is not remembered, since early in a boot the GPUs may only be late. */
 const struct cuda_driver *cuda_driver(struct text *why)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
-    if (!failure.length)
+    if (loaded)
         return &driver;
-    *why = failure;
-    return NULL;
+    pthread_mutex_lock(&loading);
+    bool usable = loaded = loaded || load(why);
+    pthread_mutex_unlock(&loading);
+    return usable ? &driver : NULL;
 }
 
 #else

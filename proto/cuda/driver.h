@@ -37,7 +37,7 @@
     X(StreamWaitValue32, 11070) X(StreamIsCapturing, 10000) X(StreamBeginCapture, 10010)           \
     X(StreamEndCapture, 10000) X(ThreadExchangeStreamCaptureMode, 10010) X(GraphDestroy, 10000)    \
     X(EventCreate, 2000) X(EventDestroy, 4000) X(EventRecord, 2000) X(EventQuery, 2000)            \
-    X(EventSynchronize, 2000) X(EventElapsedTime, 2000)
+    X(EventSynchronize, 2000) X(EventElapsedTime, 2000) X(StreamGetId, 12000)
 /* clang-format on */
 
 /* The fields lack the prefix "cu", because cuda.h makes macros of those names. */
@@ -53,6 +53,6 @@ bool cuda_succeeded(CUresult result, const char *call, struct text *why);
 struct cuda_driver;
 #endif
 
-/* Loads and initialises the driver the first time, which creates no context. NULL and the reason if
- * there is no driver or GPU, or if the build had no CUDA Toolkit. */
+/* Loads and initialises the driver unless that has succeeded before, which creates no context. NULL
+ * and the reason if there is no driver or GPU, or if the build had no CUDA Toolkit. */
 const struct cuda_driver *cuda_driver(struct text *why);

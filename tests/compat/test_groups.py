@@ -92,12 +92,28 @@ def test_both_builds_reduce_alike(kind: str, op: str) -> None:
 def test_both_libraries_share_emulated_gpus(
     age: str, memory: list[str], monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    """An emulator has the kernels of its own build, so it goes with the daemon."""
+    """An emulator has the kernels of its own build, so it goes with the daemon.
+
+    The ranks get the new one, which has more of the driver's calls.
+    """
     if not all((build / "emulator").exists() for build in BUILDS.values()):
         pytest.skip("the emulator needs the CUDA Toolkit")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(BUILDS[age] / "emulator"))
-    bench = [BUILDS["old"] / "bin/collctl", "bench", "--cuda", *memory]
+    driver = f"LD_PRELOAD={BUILDS['new'] / 'emulator/libcuda.so.1'}"
+    bench = ["env", driver, BUILDS["old"] / "bin/collctl", "bench", "--cuda", *memory]
     run_group(f"{age}:old,new", [*bench, "-e", "2M", "-f", "64", "-i", "1"])
+
+
+@pytest.mark.parametrize("call", ["all_reduce", "all_gather", "all_to_all"])
+def test_gpus_meet_host_memory_on_an_old_daemon(call: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    """The new daemon's batches are longer than all the slices that the old one keeps in flight."""
+    if not (BUILDS["new"] / "emulator").exists():
+        pytest.skip("the emulator needs the CUDA Toolkit")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(BUILDS["new"] / "emulator"))
+    first_two_on_gpus = ["sh", "-c", '[ $COLLD_RANK -ge 2 ] || set -- "$@" --cuda; exec "$@"', "-"]
+    bench = [BUILDS["old"] / "bin/collctl", "bench", call, "-d", "bf16", "-b", "1M", "-e", "1M"]
+    layout = "new:new,old old:old"
+    run_group(layout, [*first_two_on_gpus, *bench, "-i", "1"], ["--chunk-size", "4K"])
 
 
 def test_the_old_demo_runs_on_the_new_library_and_daemon(tmp_path: Path) -> None:

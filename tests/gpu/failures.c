@@ -17,7 +17,7 @@ static void wait_on_the_stream(struct rank *rank)
     const struct test_memory *memory = memories[rank->rank];
     int variant = shared_state_of(rank)->variant % VARIANTS;
     colld_request *request;
-    rig_open(rank, rank->rank);
+    rig_open(rank, shared_state_of(rank)->variant / (2 * VARIANTS) + rank->rank);
     EXPECT_OK(sum_on_gpu(rank, memory, COUNT));
     void *buffer = numbers_new(rank, memory, COUNT);
     arrive(rank);
@@ -46,11 +46,13 @@ static void wait_on_the_stream(struct rank *rank)
     rig_close(rank);
 }
 
+/* On peers, on two hosts, and on GPUs 1 to 3, which are not all peers. */
 START_TEST(a_death_releases_every_stream_and_all_memory)
 {
     int variant = _i % VARIANTS;
     struct scenario scenario = scenario_start_job(
-        "", (struct job_spec){.layout = _i < VARIANTS ? "000" : "100", .run = wait_on_the_stream},
+        "",
+        (struct job_spec){.layout = _i / VARIANTS == 1 ? "100" : "000", .run = wait_on_the_stream},
         _i);
     await_arrivals(&scenario, 3);
     struct emulator_process *daemon = emulator_process(emulator, scenario.cluster->daemons[0].pid);
@@ -143,20 +145,29 @@ START_TEST(an_abort_ends_a_call_whose_stream_is_late)
 }
 END_TEST
 
-static const char *const daemon_calls[] = {"cuLaunchKernel", "cuMemcpyPeerAsync", "cuEventRecord",
-                                           "cuEventQuery", "cuMemAlloc"};
+/* GPUs 2 and 3 need the ring, with its copies and its scratch memory. */
+static const struct {
+    const char *name;
+    int first_gpu, after;
+} daemon_calls[] = {{"cuLaunchKernel", 0, 1},    {"cuEventRecord", 0, 1},
+                    {"cuStreamWaitEvent", 0, 1}, {"cuEventQuery", 0, 0},
+                    {"cuMemcpyHtoDAsync", 2, 1}, {"cuMemSetAccess", 2, 1}};
 
 static void meet_an_error(struct rank *rank)
 {
-    const char *name = daemon_calls[shared_state_of(rank)->variant];
-    rig_open(rank, rank->rank);
-    daemon_gpu_memory.free(daemon_gpu_memory.alloc(rank, 1)); /* which opens the GPU */
+    int variant = shared_state_of(rank)->variant;
+    const char *name = daemon_calls[variant].name;
+    rig_open(rank, daemon_calls[variant].first_gpu + rank->rank);
+    void *buffer = numbers_new(rank, &daemon_gpu_memory, COUNT);
+    colld_call call = on_stream(NULL);
     EXPECT_OK(colld_barrier(rank->group, NULL));
     if (rank->rank == 0)
-        emulator_fail(emulator_process(emulator, rank->cluster->daemons[0].pid), name, 1, 1,
-                      CUDA_ERROR_OUT_OF_MEMORY);
-    EXPECT_STATUS(sum_on_gpu(rank, &daemon_gpu_memory, COUNT), COLLD_ERR_DEVICE);
+        emulator_fail(emulator_process(emulator, rank->cluster->daemons[0].pid), name,
+                      daemon_calls[variant].after, 1, CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT_STATUS(colld_all_reduce(rank->group, buffer, buffer, COUNT, COLLD_I32, COLLD_SUM, &call),
+                  COLLD_ERR_DEVICE);
     EXPECT_ERROR_HAS(name);
+    daemon_gpu_memory.free(buffer);
     EXPECT_OK(colld_join(rank->client, "again", rank->rank, 2, NULL, &rank->group));
     EXPECT_OK(sum_on_gpu(rank, &daemon_gpu_memory, COUNT));
     rig_close(rank);
@@ -201,12 +212,110 @@ START_TEST(after_a_fatal_error_host_groups_go_on_and_then_the_daemon_exits)
 }
 END_TEST
 
+static void meet_a_sticky_error(struct rank *rank)
+{
+    void *memory;
+    rig_open(rank, 0);
+    daemon_gpu_memory.free(daemon_gpu_memory.alloc(rank, 1));
+    emulator_fail(emulator_process(emulator, rank->cluster->daemons[0].pid), "cuEventQuery", 0, 1,
+                  shared_state_of(rank)->variant);
+    EXPECT_STATUS(sum_on_gpu(rank, &daemon_gpu_memory, 100), COLLD_ERR_DEVICE);
+    EXPECT_STATUS(colld_alloc(rank->client, rig.device, 1, &memory), COLLD_ERR_DEVICE);
+    EXPECT_ERROR_HAS("until the daemon restarts");
+    rig_close(rank);
+}
+
+START_TEST(every_error_that_poisons_the_process_is_known_as_one)
+{
+    static const int errors[] = {226, 721, CUDA_ERROR_MPS_CLIENT_TERMINATED};
+    struct scenario scenario = scenario_start_job(
+        "", (struct job_spec){.layout = "0", .run = meet_a_sticky_error}, errors[_i]);
+    job_wait(&scenario.job);
+    cluster_end_daemon(scenario.cluster, 0, SIGKILL);
+    cluster_free(scenario.cluster);
+}
+END_TEST
+
+static void allocate_after_a_late_start(struct rank *rank)
+{
+    void *memory;
+    unsetenv("EMULATOR_FAIL");
+    rig_open(rank, 0);
+    EXPECT_STATUS(colld_alloc(rank->client, rig.device, 1, &memory), COLLD_ERR_DEVICE);
+    EXPECT_ERROR_HAS("cuInit");
+    EXPECT_OK(sum_on_gpu(rank, &daemon_gpu_memory, 100));
+    rig_close(rank);
+}
+
+START_TEST(a_driver_that_was_not_ready_is_tried_again)
+{
+    setenv("EMULATOR_FAIL", "cuInit:802:0:1", 1);
+    run_job("", (struct job_spec){.layout = "0", .run = allocate_after_a_late_start});
+}
+END_TEST
+
+static void allocate_on_an_old_driver(struct rank *rank)
+{
+    void *memory;
+    rig_open(rank, 0);
+    EXPECT_STATUS(colld_alloc(rank->client, rig.device, 1, &memory), COLLD_ERR_DEVICE);
+    EXPECT_ERROR_HAS("its driver supports CUDA 11.8, and its kernels were built with CUDA");
+    rig_close(rank);
+}
+
+START_TEST(a_driver_too_old_for_the_kernels_is_named)
+{
+    setenv("EMULATOR_DRIVER_VERSION", "11080", 1);
+    run_job("", (struct job_spec){.layout = "0", .run = allocate_on_an_old_driver});
+}
+END_TEST
+
+/* With the GPUs paused, a free never returns. */
+static void leave_while_the_gpu_is_busy(struct rank *rank)
+{
+    colld_group *ring;
+    colld_request *request;
+    rig_open(rank, 2 + rank->rank);
+    EXPECT_OK(colld_split(rank->group, 0, 0, NULL, &ring));
+    void *buffer = numbers_new(rank, &daemon_gpu_memory, 100);
+    colld_call call = on_stream(NULL);
+    EXPECT_OK(colld_all_reduce(ring, buffer, buffer, 100, COLLD_I32, COLLD_SUM, &call));
+    call.request = &request;
+    EXPECT_OK(colld_all_reduce(rank->group, buffer, buffer, 100, COLLD_I32, COLLD_SUM, &call));
+    EXPECT_OK(colld_wait(request, -1));
+    colld_release(request);
+    meet(rank);
+    struct emulator_process *daemon = emulator_process(emulator, rank->cluster->daemons[0].pid);
+    daemon->paused = true;
+    EXPECT_OK(colld_all_reduce(rank->group, buffer, buffer, 100, COLLD_I32, COLLD_SUM, &call));
+    AWAIT(daemon->pending > 0);
+    EXPECT_OK(colld_leave(ring));
+    AWAIT(cluster_status(rank->cluster, 0, "groups") == 1);
+    EXPECT_OK(colld_barrier(rank->group, &(colld_call){.key = "the worker is free"}));
+    daemon->paused = false;
+    EXPECT_OK(colld_wait(request, -1));
+    colld_release(request);
+    daemon_gpu_memory.free(buffer);
+    rig_close(rank);
+}
+
+START_TEST(freeing_a_groups_scratch_does_not_stall_its_worker)
+{
+    struct scenario scenario = scenario_start("--workers 1", "00", leave_while_the_gpu_is_busy);
+    scenario_end(&scenario);
+}
+END_TEST
+
 SUITE(failures)
 {
     use_emulator(tests);
-    tcase_add_loop_test(tests, a_death_releases_every_stream_and_all_memory, 0, 2 * VARIANTS);
+    tcase_add_loop_test(tests, a_death_releases_every_stream_and_all_memory, 0, 3 * VARIANTS);
     tcase_add_test(tests, a_frozen_daemon_does_not_park_a_stream_for_ever);
     tcase_add_test(tests, an_abort_ends_a_call_whose_stream_is_late);
     tcase_add_loop_test(tests, a_driver_error_breaks_only_its_group, 0, COUNT_OF(daemon_calls));
+    tcase_add_loop_test(tests, every_error_that_poisons_the_process_is_known_as_one, 0, 3);
+    tcase_add_test(tests, a_driver_that_was_not_ready_is_tried_again);
+    tcase_add_test(tests, a_driver_too_old_for_the_kernels_is_named);
+    tcase_add_test(tests, freeing_a_groups_scratch_does_not_stall_its_worker);
     tcase_add_test(tests, after_a_fatal_error_host_groups_go_on_and_then_the_daemon_exits);
 }

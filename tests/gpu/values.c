@@ -3,7 +3,7 @@
 
 #include "tests/gpu/rig.h"
 
-#define SMALL_CHUNKS "--chunk-size 4K"
+#define SMALL_CHUNKS "--chunk-size 4K --gpu-chunk-size 8K"
 
 /* Each rank's daemon, and its GPU or 'h' for host memory. */
 static const struct setup {
@@ -14,6 +14,7 @@ static const struct setup {
               {"01", "01"},
               {"000", "0h3"},
               {"0000", "0123"},
+              {"0000", "1020"},
               {"01001", "32h21"},
               {"100101", "112233"},
               {"0000000", "3210h32"},
@@ -147,15 +148,25 @@ END_TEST
 static void sum_large(struct rank *rank)
 {
     open_rank(rank);
-    EXPECT_OK(sum_on_gpu(rank, rank->rank ? &device_memory : &registered_memory, 900001));
+    EXPECT_OK(sum_on_gpu(rank, rank->rank ? &device_memory : &registered_memory, 1100001));
     close_rank(rank);
 }
 
-/* Chunks are larger than a bounce buffer here. */
+/* In several slices among peers, and in several batches between hosts. */
+START_TEST(calls_longer_than_a_gpus_step_are_exact)
+{
+    static const struct setup long_setups[] = {{"000", "010"}, {"0011", "0123"}};
+    run_job("--chunk-size 64K --gpu-chunk-size 128K",
+            (struct job_spec){.layout = long_setups[_i].daemons,
+                              .run = sum_large,
+                              .argument = (void *)&long_setups[_i]});
+}
+END_TEST
+
 START_TEST(a_false_claim_of_peer_access_is_caught)
 {
     setenv("EMULATOR_LYING_PEERS", "1", 1);
-    struct cluster *cluster = cluster_new(1, "--chunk-size 1M");
+    struct cluster *cluster = cluster_new(1, "--gpu-chunk-size 1M");
     struct test_job job = job_start(
         cluster,
         (struct job_spec){.layout = "00", .run = sum_large, .argument = &(struct setup){"", "23"}});
@@ -190,6 +201,7 @@ SUITE(values)
     tcase_add_loop_test(tests, every_type_and_operator_gives_the_hosts_bits, 0, 2);
     tcase_add_test(tests, random_calls_in_flight_together_are_exact);
     tcase_add_test(tests, calls_are_exact_where_streams_cannot_store_or_wait);
+    tcase_add_loop_test(tests, calls_longer_than_a_gpus_step_are_exact, 0, 2);
     tcase_add_test(tests, a_false_claim_of_peer_access_is_caught);
     tcase_add_test(tests, each_process_may_number_the_gpus_its_own_way);
 }

@@ -29,6 +29,7 @@ static void check_drawn(uint64_t seed, uint32_t hosts, enum call_kind kind,
     struct symbolic_case test = {
         &model, &layout, algorithm, 1 + (uint32_t)draw(&state, 3), draw(&state, 2) ? 1 : 5,
         state,  NULL};
+    test.gpus_only = test.places > 1 && draw(&state, 2);
     const char *wrong = spec_allows(&spec, algorithm) ? symbolic_check(&test, &busiest) : NULL;
     ck_assert_msg(!wrong, "%s by %s on %u hosts, seed %lu: %s", kind_name(kind),
                   algorithm_name(algorithm), hosts, seed, wrong);
@@ -44,6 +45,25 @@ START_TEST(every_output_gets_each_input_once_with_no_cycle_of_waits)
         for (unsigned kind = CALL_ALL_REDUCE; kind <= CALL_ALL_TO_ALL_V; kind++)
             for (unsigned algorithm = ALGORITHM_DIRECT; algorithm <= ALGORITHM_TREE; algorithm++)
                 check_drawn(seed += 1 << 20, hosts, kind, algorithm);
+}
+END_TEST
+
+START_TEST(every_collective_is_right_among_gpus)
+{
+    for (uint64_t seed = 0; seed < 100; seed++) {
+        uint64_t state = (uint64_t)sweep_round() << 40 | (uint64_t)_i << 32 | seed << 20;
+        uint64_t busiest;
+        struct layout layout = draw_layout(&state, 1, 9);
+        struct model model = model_draw(&state, (enum call_kind)_i, layout.size, 20);
+        model.shape.type = seed % 2 ? COLLD_BF16 : COLLD_F32;
+        model.reproducible = seed % 3 == 0;
+        struct symbolic_case test = {&model, &layout, ALGORITHM_DIRECT,  1,
+                                     5,      state,   .gpus_only = true, .gpu_chunk_bytes = 8};
+        const char *wrong = symbolic_check(&test, &busiest);
+        ck_assert_msg(!wrong, "%s, seed %lu: %s", kind_name(_i), seed, wrong);
+        model_fini(&model);
+        layout_fini(&layout);
+    }
 }
 END_TEST
 
@@ -144,6 +164,8 @@ END_TEST
 SUITE(plans)
 {
     tcase_add_loop_test(tests, every_output_gets_each_input_once_with_no_cycle_of_waits, 1, 34);
+    tcase_add_loop_test(tests, every_collective_is_right_among_gpus, CALL_ALL_REDUCE,
+                        CALL_ALL_TO_ALL_V + 1);
     tcase_add_loop_test(tests, large_clusters_are_right_and_send_what_the_algorithm_costs, 0,
                         COUNT_OF(large));
     tcase_add_loop_test(tests, the_checker_notices_a_spoilt_plan, 0, 3);

@@ -142,6 +142,40 @@ static void scratch_free(struct device *device, void *scratch, size_t bytes)
     free(scratch);
 }
 
+static void run_chain(void *subject)
+{
+    struct chain *chain = subject;
+    for (uint32_t i = 0; i < chain->strand->step_count; i++)
+        if (chain->passes[chain->order[i]].count)
+            run_now(NULL, &chain->passes[chain->order[i]]);
+    chain->done(chain, NULL);
+}
+
+static void enqueue(struct device *device, struct chain *chain)
+{
+    sim_schedule(container_of(device, struct sim_worker, device), 0, run_chain, chain);
+}
+
+static void grant(void *subject)
+{
+    struct reservation *reservation = subject;
+    reservation->base = scratch_new(NULL, reservation->bytes, NULL);
+    reservation->done(&reservation->task);
+}
+
+static void reserve(struct device *device, struct reservation *reservation)
+{
+    sim_schedule(container_of(device, struct sim_worker, device), 0, grant, reservation);
+}
+
+/* Every other host has peer access. */
+static bool is_peer(struct device *device, uint8_t place)
+{
+    (void)place;
+    const struct sim_worker *worker = container_of(device, struct sim_worker, device);
+    return (worker->host - worker->sim->hosts + worker->sim->options.seed) % 2;
+}
+
 static void worker_init(struct sim_worker *worker, struct sim_host *host)
 {
     const struct sim_options *options = &host->sim->options;
@@ -152,13 +186,17 @@ static void worker_init(struct sim_worker *worker, struct sim_host *host)
                                   .device = {.submit = submit,
                                              .run_now = run_now,
                                              .scratch_new = scratch_new,
-                                             .scratch_free = scratch_free}};
+                                             .scratch_free = scratch_free,
+                                             .enqueue = enqueue,
+                                             .reserve = reserve,
+                                             .is_peer = is_peer}};
     sim_network_init(worker);
     engine_init(&worker->engine, &worker->network, &worker->device,
                 (struct executor_limits){.workers = host->worker_count,
                                          .depth = options->depth,
                                          .window_slots = options->slots,
-                                         .scratch_slots = options->slots});
+                                         .scratch_slots = options->slots,
+                                         .gpu_chunk_bytes = 3 * options->chunk_bytes});
     sim_offload_init(worker);
     for (uint8_t place = 1; place < options->places; place++)
         worker->engine.executor.devices[place] = &worker->device;

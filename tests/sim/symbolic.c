@@ -21,9 +21,12 @@ struct rank_state {
 
 struct host_state {
     struct party *parties;
+    bool peer_access;
     struct plan *plan;
+    const struct plan *running; /* that, or its download or upload */
     const struct strand *strand;
     struct symbol *registers;
+    struct symbol *batch; /* by byte; an element is at its first */
     uint64_t register_length, sent;
     uint32_t *waits;
 };
@@ -64,26 +67,44 @@ static void require(struct checker *c, bool condition, const char *wrong)
         c->wrong = wrong;
 }
 
-static struct symbol *elements(struct checker *c, uint32_t host, struct operand operand,
-                               uint64_t count)
+static struct symbol *element(struct checker *c, uint32_t host, struct operand operand, uint64_t at)
 {
+    static struct symbol nowhere;
     const struct host_state *state = &c->hosts[host];
     if (operand.space == SPACE_REGISTER)
-        return state->registers + operand.index * state->register_length;
+        return state->registers + operand.index * state->register_length + at;
+    if (operand.space == SPACE_BATCH) {
+        uint64_t size = operand.wide ? 4 : type_size(c->test->model->shape.type);
+        require(c, operand.offset + (at + 1) * size <= state->plan->batch_bytes,
+                "a step reaches past its batch");
+        return c->wrong ? &nowhere : state->batch + operand.offset + at * size;
+    }
     const struct rank_state *rank = &c->ranks[layout_rank(c->test->layout, host, operand.index)];
     const struct buffers *buffers = &rank->buffers;
     bool in = operand.space == SPACE_IN;
-    require(c, !count || operand.offset + count <= (in ? buffers->in_count : buffers->out_count),
+    require(c, operand.offset + at < (in ? buffers->in_count : buffers->out_count),
             "a step reaches past a buffer");
-    return rank->memory + (in ? buffers->in_start : buffers->out_start) + operand.offset;
+    if (c->wrong)
+        return &nowhere;
+    return rank->memory + (in ? buffers->in_start : buffers->out_start) + operand.offset + at;
 }
 
 static bool is_staged(const struct host_state *host, struct operand operand)
 {
-    if (operand.space == SPACE_REGISTER)
+    if (operand.space >= SPACE_REGISTER)
         return false;
     const struct party *party = &host->parties[operand.index];
     return operand.space == SPACE_IN ? party->in_staged : party->out_staged;
+}
+
+/* Without peer access, a GPU can still move data to a register of another. */
+static bool is_within_reach(const struct host_state *host, const struct step *step,
+                            struct operand operand)
+{
+    if (operand.place == step->place || operand.space == SPACE_BATCH)
+        return true;
+    return step->place != PLACE_HOST && operand.place != PLACE_HOST &&
+           (host->peer_access || (step->kind == STEP_MOVE && operand.space == SPACE_REGISTER));
 }
 
 static void check_operands(struct checker *c, const struct host_state *host,
@@ -92,18 +113,16 @@ static void check_operands(struct checker *c, const struct host_state *host,
     const struct operand *operands = &host->strand->operands[step->first_operand];
     for (uint32_t i = 0; i < step->sources + step->targets; i++) {
         bool client_side = step->kind == (i ? STEP_PUT : STEP_FETCH);
-        uint8_t place = step->kind == STEP_COMBINE ? operands[0].place : PLACE_HOST;
         require(c, is_staged(host, operands[i]) == client_side, "the daemon touches staged memory");
-        require(c, step->kind == STEP_MOVE || operands[i].place == place,
-                "a step spans two places");
+        require(c, is_within_reach(host, step, operands[i]), "a step uses memory out of its reach");
         require(c, i < step->sources || operands[i].space != SPACE_IN, "a step writes an input");
     }
     require(c,
             step->reduces || step->sources + step->targets < 2 ||
                 operands[0].wide == operands[1].wide,
             "a copy changes the width");
-    require(c, step->kind != STEP_MOVE || operands[1].space == SPACE_REGISTER,
-            "a move writes to a client's memory");
+    require(c, (step->place != PLACE_HOST) == host->running->on_gpus,
+            "a strand has steps of both the host and a GPU");
 }
 
 static void finish_step(struct checker *c, uint32_t host, const struct step *step)
@@ -123,16 +142,16 @@ static void run_pass(struct checker *c, uint32_t host, const struct step *step)
 {
     const struct operand *operands = &c->hosts[host].strand->operands[step->first_operand];
     for (uint64_t at = 0; at < step->count && !c->wrong; at++) {
-        struct symbol value = elements(c, host, operands[0], step->count)[at];
+        struct symbol value = *element(c, host, operands[0], at);
         for (uint32_t i = 1; i < step->sources; i++)
-            value = reduced(value, elements(c, host, operands[i], step->count)[at]);
+            value = reduced(value, *element(c, host, operands[i], at));
         value.finishes += step->finishes;
         for (uint32_t i = step->sources; i < step->sources + step->targets; i++) {
             require(c,
                     !shape_widens(&c->test->model->shape) || operands[i].wide || value.finishes ||
                         value.inputs <= 1,
                     "a partial result is rounded");
-            elements(c, host, operands[i], step->count)[at] = value;
+            *element(c, host, operands[i], at) = value;
         }
     }
     finish_step(c, host, step);
@@ -148,9 +167,8 @@ static void run_message(struct checker *c, struct ready send, struct ready recei
     struct operand target = to->operands[in->first_operand];
     require(c, out->kind == STEP_SEND && out->count == in->count && source.wide == target.wide,
             "a send and its receive differ");
-    if (!c->wrong && in->count)
-        memcpy(elements(c, receive.host, target, in->count),
-               elements(c, send.host, source, in->count), in->count * sizeof(struct symbol));
+    for (uint64_t at = 0; at < in->count && !c->wrong; at++)
+        *element(c, receive.host, target, at) = *element(c, send.host, source, at);
     c->hosts[send.host].sent += out->count;
     finish_step(c, send.host, out);
     finish_step(c, receive.host, in);
@@ -179,10 +197,17 @@ static void run_step(struct checker *c, struct ready ready)
     free(other);
 }
 
-static void start_strand(struct checker *c, uint32_t host, uint32_t channel)
+enum plan_stage { DOWNLOAD, STRANDS, UPLOAD };
+
+static void start_strand(struct checker *c, uint32_t host, enum plan_stage stage, uint32_t channel)
 {
     struct host_state *state = &c->hosts[host];
-    const struct strand *strand = state->strand = &state->plan->strands[channel];
+    static const struct strand nothing;
+    state->running = stage == DOWNLOAD ? state->plan->download
+                     : stage == UPLOAD ? state->plan->upload
+                                       : state->plan;
+    const struct strand *strand = state->strand =
+        state->running ? &state->running->strands[channel] : &nothing;
     state->waits = xcalloc(strand->step_count, sizeof(uint32_t));
     c->unfinished += strand->step_count;
     for (uint32_t i = 0; i < strand->step_count; i++) {
@@ -201,11 +226,11 @@ static void drop_unmatched(struct map_node *node)
     free(container_of(node, struct ready, by_name));
 }
 
-static void run_channel(struct checker *c, uint32_t channel)
+static void run_channel(struct checker *c, enum plan_stage stage, uint32_t channel)
 {
     uint32_t hosts = c->test->layout->hosts;
     for (uint32_t host = 0; host < hosts; host++)
-        start_strand(c, host, channel);
+        start_strand(c, host, stage, channel);
     while (c->ready_count && !c->wrong) {
         size_t pick = draw(&c->state, c->ready_count);
         struct ready ready = c->ready[pick];
@@ -236,19 +261,26 @@ static void plan_host(struct checker *c, uint32_t host)
             (struct rank_state){buffers, xcalloc(buffers.total, sizeof(struct symbol))};
         for (uint64_t i = 0; i < buffers.in_count; i++)
             c->ranks[rank].memory[buffers.in_start + i] = input_symbol(rank, i);
+        struct party *party = &state->parties[slot];
+        if (test->gpus_only && party->place == PLACE_HOST)
+            *party = (struct party){.place = 1, .in_place = party->in_place};
         counts[slot] = model_spec(test->model, rank).counts;
     }
-    state->plan = plan_new(
-        &(struct plan_request){.spec = model_spec(test->model, layout_rank(test->layout, host, 0)),
-                               .algorithm = test->algorithm,
-                               .channels = test->channels,
-                               .layout = test->layout,
-                               .tuning = &tuning,
-                               .host = host,
-                               .workers = 1,
-                               .party_count = count,
-                               .parties = state->parties,
-                               .party_counts = counts});
+    state->peer_access = draw(&c->state, 2);
+    state->plan = plan_new(&(struct plan_request){
+        .spec = model_spec(test->model, layout_rank(test->layout, host, 0)),
+        .algorithm = test->algorithm,
+        .channels = test->channels,
+        .layout = test->layout,
+        .tuning = &tuning,
+        .host = host,
+        .workers = 1,
+        .gpu_chunk_bytes = test->gpu_chunk_bytes ? test->gpu_chunk_bytes : 8 << 20,
+        .peer_access = state->peer_access,
+        .party_count = count,
+        .parties = state->parties,
+        .party_counts = counts});
+    state->batch = xcalloc(state->plan->batch_bytes, sizeof(struct symbol));
     if (test->tamper && host == 0)
         test->tamper(state->plan);
     free(counts);
@@ -292,8 +324,10 @@ const char *symbolic_check(const struct symbolic_case *test, uint64_t *busiest)
                         .hosts = xcalloc(layout->hosts, sizeof(struct host_state))};
     for (uint32_t host = 0; host < layout->hosts; host++)
         plan_host(&c, host);
-    for (uint32_t channel = 0; channel < test->channels && !c.wrong; channel++)
-        run_channel(&c, channel);
+    run_channel(&c, DOWNLOAD, 0);
+    for (uint32_t channel = 0; channel < test->channels; channel++)
+        run_channel(&c, STRANDS, channel);
+    run_channel(&c, UPLOAD, 0);
     for (uint32_t rank = 0; rank < layout->size; rank++)
         check_output(&c, rank);
     *busiest = 0;
@@ -301,6 +335,7 @@ const char *symbolic_check(const struct symbolic_case *test, uint64_t *busiest)
         *busiest = max_u64(*busiest, c.hosts[host].sent);
         plan_free(c.hosts[host].plan);
         free(c.hosts[host].parties);
+        free(c.hosts[host].batch);
     }
     for (uint32_t rank = 0; rank < layout->size; rank++)
         free(c.ranks[rank].memory);

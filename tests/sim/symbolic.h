@@ -12,6 +12,8 @@ struct symbolic_case {
     uint8_t places;
     uint64_t seed;
     void (*tamper)(struct plan *plan); /* optional: spoils host 0's plan */
+    bool gpus_only;
+    uint32_t gpu_chunk_bytes; /* optional; between hosts, one batch must hold the call */
 };
 
 /* Returns NULL, or what is wrong. Sets `*busiest` to the most elements that a host sends. */

@@ -13,6 +13,7 @@ static void print_device(const Colld__V1__Device *device)
 {
     printf("%s  %s, %.0f MiB%s\n", device->uuid, device->name, mebibytes(device->total_bytes),
            device->open ? "" : ", not used yet");
+    printf("  sharing   %s\n", device->mps ? "through MPS" : "by time slices, without MPS");
     if (!device->open)
         return;
     printf("  memory    %.1f MiB allocated, %.1f MiB registered, %.1f MiB of scratch\n",

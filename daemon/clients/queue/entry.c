@@ -100,6 +100,7 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
         return "it submitted a call with invalid flags";
     into->slot = NULL;
     call->stream_busy = false;
+    call->done.address = NULL;
     if (entry->slot_region && !resolve_slot(queue, entry, into))
         return "it named a slot that is not its own";
     into->cookie = entry->cookie;

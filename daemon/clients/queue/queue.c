@@ -217,11 +217,12 @@ static void on_complete(struct member_ops *ops, struct call *completed)
     atomic_store_explicit(calls, atomic_load_explicit(calls, memory_order_relaxed) + 1,
                           memory_order_relaxed);
     completed->outcome.status = (uint8_t)status_for_client(queue, completed->outcome.status);
+    bool releases = call->slot && ready_finish(call);
     post_event(queue, &(struct queue_event){.cookie = call->cookie,
                                             .kind = EVENT_DONE,
                                             .outcome = completed->outcome});
-    if (call->slot)
-        ready_finish(call);
+    if (releases) /* only now, so that a failure shows before the stream goes on */
+        atomic_store_explicit(&call->slot->done, call->ticket, memory_order_release);
     heap_give(queue, call);
     call_give(queue, call);
 }

@@ -78,6 +78,7 @@ void heap_fini(struct queue *queue);
 void ready_init(struct queue *queue);
 /* Before member_submit(): holds the call until its `ready` fires. */
 void ready_watch(struct queue *queue, struct queue_call *call);
-/* After its EVENT_DONE, so that a failure shows before it releases a stream. */
-void ready_finish(struct queue_call *call);
+/* Before its EVENT_DONE. Returns whether `done` has yet to be stored. If a GPU has stored it, the
+ * client may give the slot to another call as soon as it sees that event. */
+bool ready_finish(struct queue_call *call);
 void ready_stop(struct queue *queue);

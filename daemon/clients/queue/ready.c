@@ -46,6 +46,9 @@ void ready_init(struct queue *queue)
 void ready_watch(struct queue *queue, struct queue_call *call)
 {
     list_init(&call->unready);
+    uint8_t place = call->call.party.place;
+    if (place != PLACE_HOST && region_pin(call->regions[2], queue->attachment.context->gpus, place))
+        call->call.done = (struct stream_word){&call->slot->done, call->ticket};
     call->call.stream_busy = !is_ready(call);
     if (!call->call.stream_busy)
         return;
@@ -56,8 +59,8 @@ void ready_watch(struct queue *queue, struct queue_call *call)
     }
 }
 
-void ready_finish(struct queue_call *call)
+bool ready_finish(struct queue_call *call)
 {
     list_remove(&call->unready);
-    atomic_store_explicit(&call->slot->done, call->ticket, memory_order_release);
+    return atomic_load_explicit(&call->slot->done, memory_order_relaxed) != call->ticket;
 }

@@ -1,4 +1,4 @@
-/* Opening a GPU makes all that its jobs will need, so that running one creates nothing. */
+/* Opening a GPU: its context, kernels and streams, and what it can do with its peers. */
 #include <string.h>
 
 #include "daemon/base/log.h"
@@ -11,15 +11,32 @@ static bool get_attribute(struct gpu *gpu, CUdevice_attribute name, int *value, 
                      "cuDeviceGetAttribute", why);
 }
 
+bool gpu_uses_mps(const struct gpu *gpu)
+{
+    int mps = 0; /* drivers before 12.3 do not know the attribute */
+    gpu->set->cuda->DeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, gpu->device);
+    return mps;
+}
+
+static bool driver_suits_kernels(struct gpu *gpu, struct text *why)
+{
+    int version;
+    if (!gpu_check(gpu, gpu->set->cuda->DriverGetVersion(&version), "cuDriverGetVersion", why))
+        return false;
+    text_set(why,
+             "its driver supports CUDA %d.%d, and its kernels were built with CUDA %d; update "
+             "the driver, or build with an older toolkit",
+             version / 1000, version % 1000 / 10, CUDA_VERSION / 1000);
+    return version / 1000 >= CUDA_VERSION / 1000;
+}
+
 static bool can_be_shared(struct gpu *gpu, struct text *why)
 {
     int mode;
-    int mps = 0;
     if (!get_attribute(gpu, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, &mode, why))
         return false;
-    /* Drivers before 12.3 do not know this attribute. */
-    gpu->set->cuda->DeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, gpu->device);
-    if (mode == CU_COMPUTEMODE_DEFAULT || (mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS && mps))
+    if (mode == CU_COMPUTEMODE_DEFAULT ||
+        (mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS && gpu_uses_mps(gpu)))
         return true;
     text_set(why, "the GPU's compute mode is exclusive or prohibited, so the daemon cannot share "
                   "it with its clients; set the mode to DEFAULT, or run MPS");
@@ -49,7 +66,7 @@ static bool make_stream(struct gpu *gpu, CUstream *stream, struct text *why)
 
 static bool make_streams(struct gpu *gpu, struct text *why)
 {
-    for (uint32_t i = 0; i < GPU_STREAMS; i++)
+    for (uint32_t i = 0; i < ALL_STREAMS; i++)
         if ((i < gpu->set->setup.copy_streams || i >= STREAM_UPLOAD) &&
             !make_stream(gpu, &gpu->streams[i], why))
             return false;
@@ -64,9 +81,7 @@ static bool meet_peers(struct gpu *gpu, struct text *why)
             continue;
         if (!peers_test(gpu, peer, why))
             return false;
-        bool direct =
-            gpu->peers[peer->index] == PEER_DIRECT && peer->peers[gpu->index] == PEER_DIRECT;
-        if (!direct && !bounces_init(gpu, why))
+        if (!gpus_are_peers(gpu, peer) && !bounces_init(gpu, why))
             return false;
     }
     return true;
@@ -75,7 +90,7 @@ static bool meet_peers(struct gpu *gpu, struct text *why)
 bool gpu_open(struct gpu *gpu, struct text *why)
 {
     const struct cuda_driver *cuda = gpu->set->cuda;
-    gpu->open = can_be_shared(gpu, why) &&
+    gpu->open = driver_suits_kernels(gpu, why) && can_be_shared(gpu, why) &&
                 gpu_check(gpu, cuda->DevicePrimaryCtxRetain(&gpu->context, gpu->device),
                           "cuDevicePrimaryCtxRetain", why) &&
                 gpu_enter(gpu, why) && load_kernels(gpu, why) && make_streams(gpu, why) &&
@@ -93,9 +108,10 @@ void gpu_close(struct gpu *gpu)
     if (!gpu->context)
         return;
     cuda->CtxSetCurrent(gpu->context);
+    memory_unshare(gpu);
     bounces_fini(gpu);
     runners_fini(gpu);
-    for (size_t i = 0; i < GPU_STREAMS; i++)
+    for (size_t i = 0; i < ALL_STREAMS; i++)
         if (gpu->streams[i])
             cuda->StreamDestroy(gpu->streams[i]);
     if (gpu->setup_stream)
@@ -104,6 +120,8 @@ void gpu_close(struct gpu *gpu)
         cuda->ModuleUnload(gpu->module);
     cuda->CtxSetCurrent(NULL);
     cuda->DevicePrimaryCtxRelease(gpu->device);
+    for (uint32_t i = 0; i < gpu->set->count; i++)
+        gpu->peers[i] = gpu->set->gpus[i].peers[gpu->index] = PEER_UNTESTED;
     memset(gpu->streams, 0, sizeof(gpu->streams));
     gpu->setup_stream = NULL;
     gpu->module = NULL;

@@ -1,14 +1,17 @@
 /* What the parts of the CUDA device share.
  *
- * One thread loads the driver, opens GPUs and maps clients' memory. Workers launch and poll jobs on
- * streams that they all share. No stream ever waits for another, or for a client: the executor
- * starts a job once those before it have finished. */
+ * One thread loads the driver, opens GPUs, and makes and frees all memory, since each of those may
+ * wait for a GPU. Workers put chains of steps on streams that they all share. A stream waits only
+ * for events that were recorded before, and never for a client. */
 #pragma once
 
 #include "daemon/base/task_thread.h"
 #include "daemon/device/cuda/gpus.h"
 #include "daemon/device/cuda/kernel_args.h"
 #include "proto/cuda/driver.h"
+
+/* After the streams that do work: the one that waits for all the streams of a chain. */
+enum { STREAM_JOINS = GPU_STREAMS, ALL_STREAMS };
 
 struct gpu {
     struct gpu_set *set;
@@ -22,7 +25,7 @@ struct gpu {
     CUmodule module;
     CUfunction kernels[KERNEL_COUNT];
     unsigned multiprocessors;
-    CUstream streams[GPU_STREAMS];
+    CUstream streams[ALL_STREAMS];
     CUstream setup_stream;   /* for the GPUs' thread */
     uint8_t peers[GPUS_MAX]; /* an enum peer_path */
 
@@ -40,6 +43,14 @@ struct gpu_set {
 
     struct task_thread thread;
     struct task close;
+
+    /* The thread runs a task only while no NCCL job holds this for reading. A free may wait for
+     * NCCL's kernels, which wait for launches that the free would hold up. */
+    pthread_rwlock_t no_nccl;
+
+    struct list mappings; /* the thread's */
+    pthread_mutex_t imports_lock;
+    void *imports; /* a tree of the mappings that are imported */
 
     pthread_mutex_t lock;
     struct text failure; /* stored before the seam's `failed` */
@@ -71,13 +82,18 @@ bool gpu_enter(struct gpu *gpu, struct text *why);
 bool gpu_enter_to_free(struct gpu *gpu);
 
 /* context.c */
+bool gpu_uses_mps(const struct gpu *gpu);
 bool gpu_open(struct gpu *gpu, struct text *why);
 /* Also undoes an open that failed midway. */
 void gpu_close(struct gpu *gpu);
 
 /* peers.c */
-/* Finds out how copies go between two GPUs, in both directions. */
+/* Finds out whether two GPUs can use each other's memory. */
 bool peers_test(struct gpu *a, struct gpu *b, struct text *why);
+static inline bool gpus_are_peers(const struct gpu *a, const struct gpu *b)
+{
+    return a->peers[b->index] == PEER_DIRECT;
+}
 
 /* memory.c */
 colld_status gpu_allocate(struct gpus *gpus, struct gpu_uuid uuid, uint64_t bytes,
@@ -85,10 +101,14 @@ colld_status gpu_allocate(struct gpus *gpus, struct gpu_uuid uuid, uint64_t byte
 colld_status gpu_import(struct gpus *gpus, struct gpu_uuid uuid, const void *handle,
                         struct gpu_memory *memory, struct text *why);
 void gpu_release(struct gpus *gpus, const struct gpu_memory *memory);
-
-/* launch.c */
-/* The stream for a job that is not a move between GPUs without peer access. */
-uint32_t launch_stream(const struct gpu *gpu, const struct job *job);
-/* Even if this fails, some of the job may be on the stream. */
-bool launch_job(struct gpu *gpu, const struct job *job, uint32_t stream, struct text *why);
-uint64_t pass_bytes(const struct pass *pass, uint32_t operand);
+bool gpu_pin(struct gpus *gpus, uint8_t place, void *base, size_t bytes);
+void gpu_unpin(struct gpus *gpus, uint8_t place, void *base);
+/* On the GPUs' thread: memory for the daemon alone, on the GPU or pinned. NULL if there is none. */
+void *gpu_scratch_new(struct gpu *gpu, size_t bytes, bool pinned, struct text *why);
+void gpu_scratch_free(struct gpu *gpu, void *base);
+/* Lets `peer` use all the memory that `owner` has now. */
+bool memory_share(struct gpu *owner, struct gpu *peer, struct text *why);
+/* Before a GPU closes, with its context current. */
+void memory_unshare(struct gpu *peer);
+/* From any thread: where `gpu` finds the operand. */
+CUdeviceptr memory_address(struct gpu *gpu, struct job_operand operand);

@@ -8,9 +8,12 @@
 /* After one of these, every call in the process fails. */
 static bool is_sticky(CUresult result)
 {
-    return result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_NVLINK_UNCORRECTABLE ||
-           result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
-           result == CUDA_ERROR_ASSERT || result == CUDA_ERROR_EXTERNAL_DEVICE ||
+    enum { CONTAINED = 226, TENSOR_MEMORY_LEAK = 721 }; /* older toolkits lack these names */
+    return (int)result == CONTAINED || (int)result == TENSOR_MEMORY_LEAK ||
+           result == CUDA_ERROR_MPS_CLIENT_TERMINATED || result == CUDA_ERROR_ECC_UNCORRECTABLE ||
+           result == CUDA_ERROR_NVLINK_UNCORRECTABLE || result == CUDA_ERROR_ILLEGAL_ADDRESS ||
+           result == CUDA_ERROR_LAUNCH_TIMEOUT || result == CUDA_ERROR_ASSERT ||
+           result == CUDA_ERROR_EXTERNAL_DEVICE ||
            (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
 }
 
@@ -96,6 +99,7 @@ static void report_gpu(const struct gpu *gpu, struct gpu_report *report)
     size_t total = 0;
     cuda->DeviceTotalMem(&total, gpu->device);
     *report = (struct gpu_report){.uuid = gpu->uuid,
+                                  .mps = gpu_uses_mps(gpu),
                                   .open = gpu->open,
                                   .total_bytes = total,
                                   .allocated_bytes = gpu->allocated_bytes,
@@ -141,9 +145,13 @@ static void close_all(struct task *task)
 struct gpus *gpus_new(struct gpus_setup setup)
 {
     struct gpu_set *set = xcalloc(1, sizeof(*set));
-    set->seam = (struct gpus){defer, device_of, gpu_allocate, gpu_import, gpu_release, report};
+    set->seam = (struct gpus){defer,       device_of, gpu_allocate, gpu_import,
+                              gpu_release, gpu_pin,   gpu_unpin,    report};
     set->setup = setup;
     pthread_mutex_init(&set->lock, NULL);
+    pthread_rwlock_init(&set->no_nccl, NULL);
+    pthread_mutex_init(&set->imports_lock, NULL);
+    list_init(&set->mappings);
     for (uint32_t i = 0; i < GPUS_MAX; i++) {
         set->gpus[i].set = set;
         set->gpus[i].index = i;
@@ -154,6 +162,7 @@ struct gpus *gpus_new(struct gpus_setup setup)
         free(set);
         return NULL;
     }
+    set->thread.guard = &set->no_nccl;
     runners_new(set);
     return &set->seam;
 }
@@ -165,6 +174,6 @@ void gpus_free(struct gpus *gpus)
     struct gpu_set *set = gpu_set_of(gpus);
     task_thread_post(&set->thread, &set->close, close_all);
     task_thread_stop(&set->thread);
-    free(set->runners);
+    runners_free(set);
     free(set);
 }

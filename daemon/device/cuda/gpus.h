@@ -7,7 +7,7 @@
 
 struct gpus_setup {
     struct worker *workers;
-    uint32_t worker_count, copy_streams;
+    uint32_t worker_count, copy_streams, gpu_chunk_bytes;
 };
 
 #ifdef COLLD_CUDA_TOOLKIT

@@ -5,7 +5,7 @@
 
 #include "colld.h"
 
-/* Sources and targets together. The arguments of a launch may take 4096 bytes. */
+/* Sources and targets together, over all passes. The arguments of a launch may take 4096 bytes. */
 #define KERNEL_OPERANDS_MAX 256
 #define KERNEL_PACKET_BYTES 16
 #define KERNEL_BLOCK_THREADS 256
@@ -30,7 +30,8 @@
 struct kernel_args {
     uint64_t count, head, packets;
     uint32_t op, divisor;
-    uint32_t sources, targets;
+    uint32_t passes;                         /* which differ only in their addresses */
+    uint32_t sources, targets;               /* of each pass */
     uint32_t wide[KERNEL_OPERANDS_MAX / 32]; /* a bit for each operand that is f32, not narrow */
-    uint64_t addresses[KERNEL_OPERANDS_MAX]; /* the sources, then the targets */
+    uint64_t addresses[KERNEL_OPERANDS_MAX]; /* pass by pass: the sources, then the targets */
 };

@@ -72,6 +72,7 @@ bool kernel_launch_prepare(struct kernel_launch *launch, const struct pass *pass
     *args = (struct kernel_args){.count = pass->count,
                                  .op = pass->op ? pass->op : COLLD_BOR,
                                  .divisor = pass->divisor,
+                                 .passes = 1,
                                  .sources = pass->sources,
                                  .targets = pass->targets};
     for (uint32_t i = 0; i < operands; i++) {
@@ -91,5 +92,23 @@ bool kernel_launch_prepare(struct kernel_launch *launch, const struct pass *pass
     find_packets(args, size);
     launch->kernel = bits ? KERNEL_BITS : pass->type;
     launch->blocks = count_blocks(args, multiprocessors);
+    return true;
+}
+
+bool kernel_launch_join(struct kernel_launch *launch, const struct kernel_launch *other)
+{
+    struct kernel_args *args = &launch->args;
+    const struct kernel_args *more = &other->args;
+    size_t operands = args->sources + args->targets;
+    if (other->kernel != launch->kernel || more->count != args->count || more->op != args->op ||
+        more->divisor != args->divisor || more->sources != args->sources ||
+        more->targets != args->targets || memcmp(more->wide, args->wide, sizeof(args->wide)) != 0 ||
+        (args->passes + 1) * operands > KERNEL_OPERANDS_MAX)
+        return false;
+    memcpy(args->addresses + args->passes++ * operands, more->addresses,
+           operands * sizeof(uint64_t));
+    if (more->head != args->head || more->packets != args->packets)
+        args->head = args->packets = 0;
+    launch->blocks = other->blocks > launch->blocks ? other->blocks : launch->blocks;
     return true;
 }

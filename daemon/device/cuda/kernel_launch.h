@@ -22,3 +22,5 @@ struct kernel_launch {
  * the reason if they are too many, or if one that is reduced is not aligned to its elements. */
 bool kernel_launch_prepare(struct kernel_launch *launch, const struct pass *pass,
                            unsigned multiprocessors, struct text *why);
+/* Adds the one pass of `other`, which must not depend on those of `launch`, if it is like them. */
+bool kernel_launch_join(struct kernel_launch *launch, const struct kernel_launch *other);

@@ -9,22 +9,28 @@ static struct handle *handle_of(struct device *device)
     return container_of(device, struct handle, device);
 }
 
-static void launch_start(struct handle *handle, struct job *job)
+/* A chain that has failed touches nothing later. */
+static void fail(struct handle *handle, struct launch *launch, const struct text *why)
 {
-    struct gpu *gpu = handle->gpu;
-    const struct cuda_driver *cuda = gpu->set->cuda;
-    struct launch *launch = list_take(&handle->spare, struct launch, node);
-    uint32_t stream = launch_stream(gpu, job);
-    struct text why;
-    launch->job = job;
-    if (!gpu_enter(gpu, &why)) {
-        launch->error = xstrdup(why.chars);
-    } else if (!launch_job(gpu, job, stream, &why) ||
-               !gpu_check(gpu, cuda->EventRecord(launch->event, gpu->streams[stream]),
-                          "cuEventRecord", &why)) {
-        cuda->StreamSynchronize(gpu->streams[stream]); /* a failed job touches nothing later */
-        launch->error = xstrdup(why.chars);
+    const struct gpu_set *set = handle->gpu->set;
+    for (uint64_t gpus = launch->gpus; gpus; gpus &= gpus - 1) {
+        const struct gpu *gpu = &set->gpus[__builtin_ctzll(gpus)];
+        set->cuda->CtxSetCurrent(gpu->context);
+        for (size_t i = 0; i < ALL_STREAMS; i++)
+            if (gpu->streams[i])
+                set->cuda->StreamSynchronize(gpu->streams[i]);
     }
+    launch->error = xstrdup(why->chars);
+}
+
+static void start(struct handle *handle, struct chain *chain)
+{
+    struct launch *launch = list_take(&handle->spare, struct launch, node);
+    uint32_t stream;
+    struct text why;
+    launch->chain = chain;
+    if (!chain_enqueue(handle, launch, &stream, &why))
+        fail(handle, launch, &why);
     list_push(&handle->on_stream[stream], &launch->node);
     if (!handle->launched++) {
         list_push(&handle->runner->busy, &handle->node);
@@ -32,55 +38,50 @@ static void launch_start(struct handle *handle, struct job *job)
     }
 }
 
-void handle_submit(struct handle *handle, struct job *job)
+static uint64_t touched_bytes(const struct chain *chain)
 {
-    if (list_empty(&handle->spare))
-        fair_push(&handle->waiting, &job->share,
-                  pass_bytes(&job->pass, 0) * (job->pass.sources + job->pass.targets));
-    else
-        launch_start(handle, job);
+    uint64_t bytes = 0;
+    for (const struct pass *pass = chain->passes; pass < chain->passes + chain->strand->step_count;
+         pass++)
+        bytes += pass_bytes(pass, 0) * (pass->sources + pass->targets);
+    return bytes;
 }
 
-static bool submit(struct device *device, struct job *job)
+static void enqueue(struct device *device, struct chain *chain)
 {
     struct handle *handle = handle_of(device);
-    uint8_t from = job->pass.operands[0].place;
-    uint8_t to = job->pass.operands[job->pass.sources].place;
-    if (from != PLACE_HOST && to != PLACE_HOST && from != to &&
-        handle->gpu->peers[to - 1] != PEER_DIRECT)
-        bounce_submit(handle->runner, job);
+    if (list_empty(&handle->spare))
+        fair_push(&handle->waiting, &chain->share, touched_bytes(chain));
     else
-        handle_submit(handle, job);
-    return false;
+        start(handle, chain);
 }
 
-static bool has_finished(struct gpu *gpu, struct launch *launch, uint32_t stream)
+static bool has_ended(struct handle *handle, struct launch *launch)
 {
-    const struct cuda_driver *cuda = gpu->set->cuda;
+    struct gpu *gpu = handle->gpu;
     if (launch->error)
         return true;
-    CUresult result = cuda->EventQuery(launch->event);
+    gpu->set->cuda->CtxSetCurrent(gpu->context);
+    CUresult result = gpu->set->cuda->EventQuery(launch->event);
     struct text why;
     if (result == CUDA_ERROR_NOT_READY)
         return false;
-    if (!gpu_check(gpu, result, "cuEventQuery", &why)) {
-        cuda->StreamSynchronize(gpu->streams[stream]);
-        launch->error = xstrdup(why.chars);
-    }
+    if (!gpu_check(gpu, result, "cuEventQuery", &why))
+        fail(handle, launch, &why);
     return true;
 }
 
-static void launch_finish(struct handle *handle, struct launch *launch)
+static void finish(struct handle *handle, struct launch *launch)
 {
-    struct job *job = launch->job;
+    struct chain *chain = launch->chain;
     char *error = launch->error;
     launch->error = NULL;
     list_remove(&launch->node);
     list_push(&handle->spare, &launch->node);
     struct fair_item *next = fair_pop(&handle->waiting);
     if (next)
-        launch_start(handle, container_of(next, struct job, share));
-    job->done(job, error);
+        start(handle, container_of(next, struct chain, share));
+    chain->done(chain, error);
     free(error);
     if (!--handle->launched) {
         list_remove(&handle->node);
@@ -88,18 +89,16 @@ static void launch_finish(struct handle *handle, struct launch *launch)
     }
 }
 
-/* At most one job a stream, so that a GPU that keeps up cannot keep the worker here. */
+/* At most one chain a stream, so that a GPU that keeps up cannot keep the worker here. */
 static bool poll_handle(struct handle *handle)
 {
-    struct gpu *gpu = handle->gpu;
     bool busy = false;
-    for (uint32_t stream = 0; stream < GPU_STREAMS; stream++) {
+    for (uint32_t stream = 0; stream < ALL_STREAMS; stream++) {
         if (list_empty(&handle->on_stream[stream]))
             continue;
         struct launch *launch = list_first(&handle->on_stream[stream], struct launch, node);
-        gpu->set->cuda->CtxSetCurrent(gpu->context);
-        if (has_finished(gpu, launch, stream)) {
-            launch_finish(handle, launch);
+        if (has_ended(handle, launch)) {
+            finish(handle, launch);
             busy = true;
         }
     }
@@ -115,50 +114,54 @@ static bool poll_runner(struct poller *poller)
     return busy;
 }
 
-static void *scratch_new(struct device *device, size_t bytes, struct text *why)
+static void obtain(struct task *task)
 {
-    struct gpu *gpu = handle_of(device)->gpu;
-    CUdeviceptr scratch;
-    if (!gpu_enter(gpu, why) ||
-        !gpu_check(gpu, gpu->set->cuda->MemAlloc(&scratch, bytes), "cuMemAlloc", why))
-        return NULL;
-    gpu->scratch_bytes += bytes;
-    gpu->allocations_made++;
-    return (void *)(uintptr_t)scratch;
+    struct reservation *reservation = container_of(task, struct reservation, task);
+    struct handle *handle = reservation->owner;
+    reservation->base =
+        gpu_scratch_new(handle->gpu, reservation->bytes, reservation->pinned, &reservation->why);
+    mailbox_post(&handle->runner->worker->mailbox, task, reservation->done);
+}
+
+static void reserve(struct device *device, struct reservation *reservation)
+{
+    struct gpus *gpus = &handle_of(device)->gpu->set->seam;
+    reservation->owner = handle_of(device);
+    gpus->defer(gpus, &reservation->task, obtain);
+}
+
+struct free_request {
+    struct task task;
+    struct gpu *gpu;
+    void *base;
+};
+
+static void free_now(struct task *task)
+{
+    struct free_request *request = container_of(task, struct free_request, task);
+    gpu_scratch_free(request->gpu, request->base);
+    free(request);
 }
 
 static void scratch_free(struct device *device, void *scratch, size_t bytes)
 {
-    struct gpu *gpu = handle_of(device)->gpu;
-    if (gpu_enter_to_free(gpu))
-        gpu->set->cuda->MemFree(device_address(scratch));
-    gpu->scratch_bytes -= bytes;
+    (void)bytes;
+    struct free_request *request = xmalloc(sizeof(*request));
+    *request = (struct free_request){.gpu = handle_of(device)->gpu, .base = scratch};
+    struct gpus *gpus = &request->gpu->set->seam;
+    gpus->defer(gpus, &request->task, free_now);
 }
 
-static bool pin(struct device *device, void *scratch, size_t bytes, struct text *why)
+static bool is_peer(struct device *device, uint8_t place)
 {
-    struct gpu *gpu = handle_of(device)->gpu;
-    gpu->allocations_made++;
-    return gpu_enter(gpu, why) &&
-           gpu_check(gpu,
-                     gpu->set->cuda->MemHostRegister(scratch, bytes, CU_MEMHOSTREGISTER_PORTABLE),
-                     "cuMemHostRegister", why);
-}
-
-static void unpin(struct device *device, void *scratch)
-{
-    struct gpu *gpu = handle_of(device)->gpu;
-    if (gpu_enter_to_free(gpu))
-        gpu->set->cuda->MemHostUnregister(scratch);
+    const struct gpu *gpu = handle_of(device)->gpu;
+    return gpus_are_peers(gpu, &gpu->set->gpus[place - 1]);
 }
 
 void runners_new(struct gpu_set *set)
 {
-    static const struct device device = {.submit = submit,
-                                         .scratch_new = scratch_new,
-                                         .scratch_free = scratch_free,
-                                         .pin = pin,
-                                         .unpin = unpin};
+    static const struct device device = {
+        .scratch_free = scratch_free, .enqueue = enqueue, .reserve = reserve, .is_peer = is_peer};
     set->runners = xcalloc_aligned(set->setup.worker_count * sizeof(struct runner));
     for (uint32_t worker = 0; worker < set->setup.worker_count; worker++) {
         struct runner *runner = &set->runners[worker];
@@ -166,9 +169,18 @@ void runners_new(struct gpu_set *set)
         runner->poller.poll = poll_runner;
         list_init(&runner->busy);
         list_push(&runner->worker->outputs, &runner->poller.node);
-        for (uint32_t i = 0; i < GPUS_MAX; i++)
+        for (uint32_t i = 0; i < GPUS_MAX; i++) {
             runner->handles[i] = (struct handle){device, runner, &set->gpus[i]};
+            runner->worker->engine.executor.devices[1 + i] = &runner->handles[i].device;
+        }
     }
+}
+
+void runners_free(struct gpu_set *set)
+{
+    for (uint32_t worker = 0; worker < set->setup.worker_count; worker++)
+        free(set->runners[worker].ends);
+    free(set->runners);
 }
 
 static bool handle_init(struct handle *handle, struct text *why)
@@ -177,7 +189,7 @@ static bool handle_init(struct handle *handle, struct text *why)
     handle->launches = xcalloc(LAUNCHES, sizeof(struct launch));
     fair_init(&handle->waiting);
     list_init(&handle->spare);
-    for (size_t i = 0; i < GPU_STREAMS; i++)
+    for (size_t i = 0; i < ALL_STREAMS; i++)
         list_init(&handle->on_stream[i]);
     for (struct launch *launch = handle->launches; launch < handle->launches + LAUNCHES; launch++) {
         if (!gpu_check(gpu, gpu->set->cuda->EventCreate(&launch->event, CU_EVENT_DISABLE_TIMING),
@@ -203,7 +215,12 @@ void runners_fini(struct gpu *gpu)
         struct handle *handle = &gpu->set->runners[worker].handles[gpu->index];
         for (size_t i = 0; handle->launches && i < LAUNCHES && handle->launches[i].event; i++)
             gpu->set->cuda->EventDestroy(handle->launches[i].event);
+        while (handle->event_count)
+            gpu->set->cuda->EventDestroy(handle->events[--handle->event_count]);
         free(handle->launches);
+        free(handle->events);
         handle->launches = NULL;
+        handle->events = NULL;
+        handle->event_capacity = 0;
     }
 }

@@ -181,6 +181,9 @@ struct nccl_engine *nccl_engine_new(struct gpus *gpus, struct worker *workers, u
     if (!gpus)
         return NULL;
     setenv("NCCL_RAS_ENABLE", "0", 0); /* or it opens a port of its own */
+    /* Before 2.23, ranks in one process would store into each other's buffers, at addresses that
+     * are valid only on the buffer's own GPU. */
+    setenv("NCCL_P2P_DIRECT_DISABLE", "1", 0);
     struct nccl_engine *engine = xcalloc(1, sizeof(*engine) + count * sizeof(struct nccl_handle));
     engine->set = gpu_set_of(gpus);
     engine->patience = patience;

@@ -180,6 +180,9 @@ static enum team_progress start_job(struct team *team, struct offload_job *job)
         memcpy(job->id, &id, sizeof(id));
         return TEAM_JOB_DONE;
     }
+    if (pthread_rwlock_tryrdlock(&team->ranks[0].gpu->set->no_nccl))
+        return TEAM_WAITS;
+    team->holds_gpus = true;
     team->phase = team->connected ? TEAM_ISSUING : TEAM_CONNECTING;
     return for_all_ranks(team, job, team->connected ? issue_rank : connect_rank) ? TEAM_MOVED
                                                                                  : fail(team);
@@ -244,7 +247,7 @@ static enum team_progress continue_job(struct team *team)
     return TEAM_MOVED;
 }
 
-enum team_progress team_advance(struct team *team, struct offload_job *job, bool aborts)
+static enum team_progress advance(struct team *team, struct offload_job *job, bool aborts)
 {
     if (team->phase == TEAM_ABORTED)
         return job ? TEAM_JOB_FAILED : TEAM_WAITS;
@@ -257,4 +260,14 @@ enum team_progress team_advance(struct team *team, struct offload_job *job, bool
     if (!job || team->phase == TEAM_FAILING)
         return TEAM_WAITS;
     return team->phase == TEAM_IDLE ? start_job(team, job) : continue_job(team);
+}
+
+enum team_progress team_advance(struct team *team, struct offload_job *job, bool aborts)
+{
+    enum team_progress progress = advance(team, job, aborts);
+    if (team->holds_gpus && (team->phase == TEAM_IDLE || team->phase == TEAM_ABORTED)) {
+        pthread_rwlock_unlock(&team->ranks[0].gpu->set->no_nccl);
+        team->holds_gpus = false;
+    }
+    return progress;
 }

@@ -37,7 +37,8 @@ struct team {
     const struct nccl *nccl;
     enum team_phase phase;
     bool connected;
-    bool wedged; /* its abort never returned */
+    bool holds_gpus; /* their `no_nccl` */
+    bool wedged;     /* its abort never returned */
     uint64_t deadline;
     struct text failure;
     struct abort_request *abort;

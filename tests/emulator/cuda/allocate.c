@@ -12,6 +12,7 @@
 struct ipc_handle {
     int32_t pid, fd;
     CUdeviceptr address;
+    uint64_t uid;
 };
 
 struct free_work {
@@ -46,7 +47,8 @@ static CUresult allocate_on_host(void *pointer, size_t bytes, enum region_kind k
                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (host == MAP_FAILED)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    memset(host, POISON_BYTE, bytes);
+    if (!driver.dry)
+        memset(host, POISON_BYTE, bytes);
     region_new(kind, (struct span){(uintptr_t)host, bytes}, host)->device_mapped = true;
     memcpy(pointer, &host, sizeof(host));
     return CUDA_SUCCESS;
@@ -122,7 +124,7 @@ static CUresult get_handle(CUipcMemHandle *handle, CUdeviceptr address)
     if (region->context != context_current())
         return CUDA_ERROR_INVALID_CONTEXT;
     memset(handle, 0, sizeof(*handle));
-    memcpy(handle, &(struct ipc_handle){getpid(), region->block->fd, address},
+    memcpy(handle, &(struct ipc_handle){getpid(), region->block->fd, address, geteuid()},
            sizeof(struct ipc_handle));
     return CUDA_SUCCESS;
 }
@@ -142,6 +144,8 @@ static CUresult open_handle(CUdeviceptr *address, const CUipcMemHandle *bytes, u
     memcpy(&handle, bytes, sizeof(handle));
     if (handle.pid == getpid())
         return CUDA_ERROR_INVALID_CONTEXT;
+    if (handle.uid != geteuid()) /* nothing documents that this works */
+        return CUDA_ERROR_INVALID_HANDLE;
     struct block *block = open_block(handle);
     if (!block)
         return CUDA_ERROR_INVALID_HANDLE;

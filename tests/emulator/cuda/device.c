@@ -39,7 +39,7 @@ static CUresult answer(int *to, int value)
 
 CUresult cuDriverGetVersion(int *version)
 {
-    return answer(version, CUDA_VERSION);
+    return answer(version, (int)setting("EMULATOR_DRIVER_VERSION", CUDA_VERSION));
 }
 
 CUresult cuDeviceGetCount(int *count)
@@ -99,6 +99,8 @@ static int attribute_of(CUdevice_attribute attribute, int gpu)
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
         return driver.exclusive ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS : CU_COMPUTEMODE_DEFAULT;
+    case CU_DEVICE_ATTRIBUTE_MPS_ENABLED:
+        return driver.mps;
     case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
         return gpu + 1;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:

@@ -110,6 +110,8 @@ static bool is_sticky(int error)
 {
     return error == CUDA_ERROR_ILLEGAL_ADDRESS || error == CUDA_ERROR_LAUNCH_TIMEOUT ||
            error == CUDA_ERROR_ASSERT || error == CUDA_ERROR_ECC_UNCORRECTABLE ||
+           error == 226 /* contained */ || error == 721 /* a leak of tensor memory */ ||
+           error == CUDA_ERROR_MPS_CLIENT_TERMINATED ||
            (error >= CUDA_ERROR_HARDWARE_STACK_ERROR && error <= CUDA_ERROR_LAUNCH_FAILED);
 }
 
@@ -156,7 +158,7 @@ CUresult call_leave(CUresult result)
     return (int)result == EMULATOR_IGNORE ? CUDA_SUCCESS : result;
 }
 
-static long setting(const char *name, long fallback)
+long setting(const char *name, long fallback)
 {
     const char *value = getenv(name);
     return value && *value ? strtol(value, NULL, 0) : fallback;
@@ -252,6 +254,8 @@ static void start(void)
     int index = open_state();
     driver.hostile = setting("EMULATOR_HOSTILE", 0);
     driver.exclusive = setting("EMULATOR_EXCLUSIVE", 0);
+    driver.dry = setting("EMULATOR_DRY", 0);
+    driver.mps = setting("EMULATOR_MPS", 0);
     driver.lying_peers = setting("EMULATOR_LYING_PEERS", 0);
     driver.random = (uint64_t)setting("EMULATOR_SEED", 1) << 16 ^ (uint64_t)index;
     leaks_fail = setting("EMULATOR_LEAKS", 0);
@@ -273,4 +277,17 @@ CUresult cuInit(unsigned Flags)
     if (!driver.ready)
         start();
     return call_leave(driver.visible ? injected_fault(__func__) : CUDA_ERROR_NO_DEVICE);
+}
+
+void cuEmulatorExpectLaunches(int change)
+{
+    pthread_mutex_lock(&driver.lock);
+    driver.launches_due += change;
+    pthread_mutex_unlock(&driver.lock);
+}
+
+void check_no_launch_is_due(void)
+{
+    if (driver.launches_due)
+        undefined("this can deadlock, as NCCL has launched only some of a group's kernels");
 }

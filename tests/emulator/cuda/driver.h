@@ -15,7 +15,8 @@
 struct driver {
     pthread_mutex_t lock;
     bool ready, forked;
-    bool hostile, exclusive, lying_peers;
+    bool hostile, exclusive, lying_peers, mps, dry;
+    int launches_due;                       /* of NCCL's */
     int visible, gpu_of[EMULATOR_GPUS_MAX]; /* by ordinal */
     uint64_t random;
     struct emulator *shared; /* or NULL */
@@ -40,6 +41,9 @@ CUresult call_leave(CUresult result);
 
 void undefined(const char *format, ...) PRINTS(1) __attribute__((noreturn));
 CUresult poison(CUresult error, const char *format, ...) PRINTS(2);
+long setting(const char *name, long fallback);
+/* For calls that make or free device memory, which may wait for any kernel. */
+void check_no_launch_is_due(void);
 uint64_t random_next(void);
 void *zeroed(size_t bytes);
 

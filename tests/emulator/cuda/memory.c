@@ -57,6 +57,7 @@ static struct block *block_of(int fd, struct label label, bool imported)
 
 CUresult block_new(struct block **block, int gpu, uint64_t bytes, bool exportable)
 {
+    check_no_launch_is_due();
     if (bytes > GPU_BYTES - driver.self->allocated[gpu])
         return CUDA_ERROR_OUT_OF_MEMORY;
     struct label label = {LABEL_MAGIC, bytes, gpu};
@@ -213,6 +214,8 @@ struct region *region_find(CUdeviceptr address)
 
 CUresult region_quiesce(const struct region *region)
 {
+    if (region->block)
+        check_no_launch_is_due();
     if (driver.hostile)
         queue_drain(region->block ? region->context : NULL);
     if (region->kind == REGION_REGISTERED)

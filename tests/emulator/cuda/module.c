@@ -36,6 +36,8 @@ static CUresult load(CUmodule *module, const void *image)
     memcpy(&magic, image, sizeof(magic));
     if (magic != FATBIN_MAGIC)
         return CUDA_ERROR_INVALID_IMAGE;
+    if (setting("EMULATOR_DRIVER_VERSION", CUDA_VERSION) / 1000 < CUDA_VERSION / 1000)
+        return CUDA_ERROR_INVALID_IMAGE;
     *module = object_new(EMULATOR_MODULE, sizeof(**module));
     (*module)->context = context_current();
     return CUDA_SUCCESS;
@@ -69,7 +71,7 @@ static enum progress run_launch(struct work *work)
     for (unsigned i = 0; i < work->span_count; i++) {
         struct view view;
         if (memory_view(&view, work->stream->context, launch->spans[i],
-                        i < args->sources ? 0 : ACCESS_WRITE) ||
+                        i % (args->sources + args->targets) < args->sources ? 0 : ACCESS_WRITE) ||
             view.lost)
             return WORK_DONE;
         args->addresses[i] = (uintptr_t)view.bytes | (uint64_t)view.mask << KERNEL_MASK_SHIFT;
@@ -82,14 +84,15 @@ static enum progress run_launch(struct work *work)
 static void find_spans(struct launch *launch)
 {
     const struct kernel_args *args = &launch->args;
-    uint64_t operands = (uint64_t)args->sources + args->targets;
+    uint64_t each = (uint64_t)args->sources + args->targets;
+    uint64_t operands = each * args->passes;
     unsigned size = type_size(launch->kernel);
-    if (!args->sources || !args->targets || operands > KERNEL_OPERANDS_MAX ||
+    if (!args->passes || !args->sources || !args->targets || operands > KERNEL_OPERANDS_MAX ||
         args->count > UINT64_MAX / 8 || args->head > args->count ||
         args->packets > (args->count - args->head) / (KERNEL_PACKET_BYTES / size))
         undefined("the arguments of %s contradict each other", names[launch->kernel]);
     for (unsigned i = 0; i < operands; i++) {
-        unsigned like = i < args->sources ? i : args->sources;
+        uint64_t like = i % each < args->sources ? i % each : args->sources;
         bool wide = type_is_narrow(launch->kernel) && args->wide[like / 32] >> like % 32 & 1;
         launch->spans[i] = (struct span){args->addresses[i], args->count * (wide ? 4 : size)};
     }

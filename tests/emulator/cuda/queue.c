@@ -8,6 +8,7 @@
 
 #include "proto/support/clock.h"
 
+#define DRY_MAX_BYTES (64U << 10)
 #define POLL_MIN_NS UINT64_C(50000)
 #define POLL_MAX_NS UINT64_C(2000000)
 
@@ -62,6 +63,8 @@ static bool try_to_finish(struct work *work, uint64_t *wake, bool *advanced)
         *wake = work->due < *wake ? work->due : *wake;
         return false;
     }
+    if (driver.dry && work->span_count && work->spans[0].bytes > DRY_MAX_BYTES)
+        return true;
     enum progress progress = work->run(work);
     if (progress == WORK_MORE) {
         work->due = *wake = now;

@@ -6,6 +6,7 @@
 struct CUstream_st {
     CUcontext context;
     CUstream next;
+    unsigned long long id;
     bool legacy, blocking;
     pthread_t owner; /* of a per-thread default stream */
     bool per_thread;

@@ -55,6 +55,9 @@ struct emulator {
     struct emulator_process processes[EMULATOR_PROCESSES_MAX];
 };
 
+/* For the emulated NCCL: counts the kernels that it has been asked for, and has yet to launch. */
+void cuEmulatorExpectLaunches(int change);
+
 static inline int emulator_process_count(const struct emulator *emulator)
 {
     int count = emulator->count;

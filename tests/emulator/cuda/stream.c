@@ -13,6 +13,8 @@ static _Thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GL
 static CUstream attach(CUstream stream, CUcontext context)
 {
     struct emulator_process *self = driver.self;
+    static unsigned long long last_id;
+    stream->id = ++last_id;
     stream->context = context;
     stream->next = context->streams;
     context->streams = stream;
@@ -182,6 +184,11 @@ CUresult cuStreamSynchronize(CUstream stream)
 CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
 {
     return CALL(NEEDS_HEALTH, resolve(&stream) ?: (*context = stream->context, CUDA_SUCCESS));
+}
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
+{
+    return CALL(NEEDS_HEALTH, resolve(&stream) ?: (*id = stream->id, CUDA_SUCCESS));
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)

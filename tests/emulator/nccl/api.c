@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tests/emulator/cuda/state.h"
 #include "tests/emulator/nccl/comm.h"
 
 static _Thread_local struct {
@@ -22,6 +23,12 @@ void require(bool condition, const char *rule)
     abort();
 }
 
+void expect_launch(struct ncclComm *comm, bool due)
+{
+    if (atomic_exchange(&comm->launch_due, due) != due)
+        cuEmulatorExpectLaunches(due ? 1 : -1);
+}
+
 __attribute__((destructor)) static void check_leaks(void)
 {
     require(!live_comms, "a communicator was never freed");
@@ -29,7 +36,7 @@ __attribute__((destructor)) static void check_leaks(void)
 
 ncclResult_t ncclGetVersion(int *version)
 {
-    *version = NCCL_VERSION_CODE;
+    *version = NCCL_VERSION(2, 18, 0); /* the oldest that colld takes */
     return ncclSuccess;
 }
 
@@ -120,6 +127,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
     comm->aborted = true;
     if (comm->started)
         pthread_join(comm->thread, NULL);
+    expect_launch(comm, false);
     live_comms--;
     free(comm);
     return ncclSuccess;
@@ -133,7 +141,11 @@ static ncclResult_t enqueue(ncclComm_t comm, struct operation operation)
             "the stream is not on the communicator's GPU");
     require(element_bytes(operation.signature.type) && operation.signature.op <= ncclAvg,
             "bad type or op");
+    const char *indirect = getenv("NCCL_P2P_DIRECT_DISABLE");
+    require(!group.count || (indirect && strcmp(indirect, "1") == 0),
+            "before 2.23, ranks in one process need NCCL_P2P_DIRECT_DISABLE=1");
     comm->next = operation;
+    expect_launch(comm, true);
     return comm->state ? comm->state : add_to_group(comm);
 }
 

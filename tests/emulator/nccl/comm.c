@@ -106,6 +106,7 @@ static void run_operation(struct ncclComm *comm, struct operation operation, uin
                               CU_STREAM_WAIT_VALUE_GEQ));
     if (signature->kind != REDUCE || is_root)
         check(cuMemcpyHtoDAsync((CUdeviceptr)operation.out, comm->pinned->data, out_bytes, stream));
+    expect_launch(comm, false);
     comm->state = ncclSuccess;
 
     while (comm->pinned->downloaded != number)

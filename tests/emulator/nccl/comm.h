@@ -54,7 +54,7 @@ struct ncclComm {
     struct clique *clique;
     pthread_t thread;
     _Atomic ncclResult_t state;
-    atomic_bool aborted, started;
+    atomic_bool aborted, started, launch_due;
 
     struct operation next;
     _Atomic uint32_t called; /* operations that have left their group call */
@@ -65,6 +65,7 @@ struct ncclComm {
 };
 
 void require(bool condition, const char *rule);
+void expect_launch(struct ncclComm *comm, bool due);
 size_t element_bytes(ncclDataType_t type);
 
 /* The communicator's thread. */
