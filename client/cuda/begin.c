@@ -80,9 +80,9 @@ static colld_status stage(struct cuda_client *cuda, struct cuda_call *call,
             continue;
         struct block **block = &call->blocks[together ? 0 : i];
         colld_status status = *block ? COLLD_OK
-                                     : block_take(cuda, call->context->device,
+                                     : block_take(cuda, call, arguments->stream,
                                                   together ? larger : buffers[i].bytes, block, why);
-        if (status)
+        if (!*block)
             return status;
         buffers[i].region = (*block)->region;
         buffers[i].offset = (*block)->offset + (together ? shifts[i] : 0);
@@ -116,7 +116,7 @@ static colld_status prepare(struct cuda_client *cuda, struct cuda_call *call,
     bool out_staged = is_staged(&buffers[1]);
     colld_status status = stage(cuda, call, arguments, buffers, why);
     pthread_mutex_lock(&cuda->lock);
-    if (!status && (out_staged || call->relayed))
+    if (!status && (in_staged || out_staged || call->relayed))
         status = watcher_start(cuda, why);
     pthread_mutex_unlock(&cuda->lock);
     if (status)

@@ -3,14 +3,19 @@
  * The first stream to wait for the call copies the result out behind its wait. If the call succeeds
  * before any does, the watcher copies it. Either way the call ends once the copy has. */
 #include <sched.h>
+#include <sys/prctl.h>
 
 #include "client/cuda/state.h"
 #include "client/error.h"
 #include "client/process.h"
 #include "proto/support/clock.h"
 
+/* The watcher polls for this long, and then naps for a small part of the time that it has waited.
+ */
 #define SPIN_NS UINT64_C(200000)
-#define NAP_NS 1000000
+#define NAP_DIVISOR 64
+#define NAP_MIN_NS UINT64_C(20000)
+#define NAP_MAX_NS UINT64_C(1000000)
 
 static const char copy_failure[] =
     "CUDA failed in this process while the result was being copied to its buffer";
@@ -95,8 +100,11 @@ static colld_status enqueue_wait(struct cuda_client *cuda, colld_request *reques
         return able ? COLLD_OK : COLLD_PENDING;
     _Atomic uint32_t *word = call.result && !call.copy_due ? &call.slot->copied : &call.slot->done;
     if (slot_wait(cuda, stream, word, call.ticket, why) &&
-        (!call.copy_due || copy_out(cuda, &call, request, context, stream, why)))
+        (!call.copy_due || copy_out(cuda, &call, request, context, stream, why))) {
+        if (call.blocks[0] || call.blocks[1])
+            blocks_lend(cuda, request, stream);
         return COLLD_OK;
+    }
     if (call.copy_due)
         unclaim(cuda, request, &call);
     return COLLD_ERR_DEVICE;
@@ -211,17 +219,31 @@ static bool poll_lingering(struct cuda_client *cuda)
     return busy;
 }
 
-static void pause_watcher(struct cuda_client *cuda, bool briefly)
+static void nap(struct cuda_client *cuda, uint64_t nanoseconds)
 {
-    if (briefly) {
-        pthread_mutex_unlock(&cuda->lock);
-        sched_yield();
-        pthread_mutex_lock(&cuda->lock);
-        return;
-    }
-    uint64_t until = clock_monotonic() + NAP_NS;
+    uint64_t until = clock_monotonic() + nanoseconds;
     struct timespec time = {(time_t)(until / 1000000000), (long)(until % 1000000000)};
     pthread_cond_clockwait(&cuda->watch, &cuda->lock, CLOCK_MONOTONIC, &time);
+}
+
+static void pause_polling(struct cuda_client *cuda, uint64_t waited)
+{
+    uint64_t share = waited / NAP_DIVISOR;
+    if (waited >= SPIN_NS) {
+        nap(cuda, share < NAP_MIN_NS ? NAP_MIN_NS : share < NAP_MAX_NS ? share : NAP_MAX_NS);
+        return;
+    }
+    pthread_mutex_unlock(&cuda->lock);
+    sched_yield();
+    pthread_mutex_lock(&cuda->lock);
+}
+
+static void await_work(struct cuda_client *cuda)
+{
+    if (SLIST_EMPTY(&cuda->slabs))
+        pthread_cond_wait(&cuda->watch, &cuda->lock);
+    else
+        nap(cuda, STAGING_IDLE_NS / 8);
 }
 
 static void *run_watcher(void *argument)
@@ -230,18 +252,20 @@ static void *run_watcher(void *argument)
     /* Or its queries would break a graph capture on any other thread. */
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     cuda->driver->ThreadExchangeStreamCaptureMode(&mode);
+    prctl(PR_SET_TIMERSLACK, 1000);
     uint64_t busy_at = clock_now();
     pthread_mutex_lock(&cuda->lock);
     while (!cuda->stopping) {
         bool busy = TAILQ_EMPTY(&cuda->relays) && TAILQ_EMPTY(&cuda->lingering);
         if (busy)
-            pthread_cond_wait(&cuda->watch, &cuda->lock);
+            await_work(cuda);
         busy |= poll_relays(cuda);
         busy |= poll_lingering(cuda);
         if (busy)
             busy_at = clock_now();
         else
-            pause_watcher(cuda, clock_now() - busy_at < SPIN_NS);
+            pause_polling(cuda, clock_now() - busy_at);
+        staging_trim(cuda);
     }
     pthread_mutex_unlock(&cuda->lock);
     return NULL;

@@ -1,5 +1,6 @@
 /* The caller's own GPU memory, which the daemon opens through CUDA's IPC. Memory of a kind that
  * has no IPC is registered all the same, and calls stage it. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "client/cuda/state.h"
@@ -58,18 +59,32 @@ static void registration_free(struct registration *registration)
     free(registration);
 }
 
+/* COLLD_ERR_UNSUPPORTED if it has to be staged. */
 static colld_status share(struct cuda_client *cuda, const struct allocation *allocation,
                           struct region *region, struct text *why)
 {
     CUipcMemHandle handle;
+    text_set(why, "only memory from cudaMalloc can be");
     if (!allocation->has_ipc || cuda->driver->CtxPushCurrent(allocation->context))
-        return COLLD_OK;
+        return COLLD_ERR_UNSUPPORTED;
     CUresult result = cuda->driver->IpcGetMemHandle(&handle, allocation->start);
     stream_leave(cuda);
-    if (result)
-        return COLLD_OK;
-    colld_status status = region_ask_gpu(region, cuda->driver, 0, &handle, NULL, why);
-    return status == COLLD_ERR_UNSUPPORTED ? COLLD_OK : status;
+    if (!cuda_succeeded(result, "cuIpcGetMemHandle", why))
+        return COLLD_ERR_UNSUPPORTED;
+    return region_ask_gpu(region, cuda->driver, 0, &handle, NULL, why);
+}
+
+/* Calls work all the same, so nothing else would tell the user why they are slow. */
+static void warn_of_staging(struct cuda_client *cuda, const void *pointer, const struct text *why)
+{
+    struct region *allocated = region_find(pointer);
+    bool staged = !allocated || allocated->client != cuda->client;
+    region_release(allocated);
+    if (staged && !atomic_exchange(&cuda->has_warned, true))
+        fprintf(stderr,
+                "colld: calls will copy some registered CUDA memory in and out, because it cannot "
+                "be shared with the daemon: %s\n",
+                why->chars);
 }
 
 /* One at the same address whose memory has been freed since is dropped. */
@@ -108,7 +123,9 @@ static colld_status add(colld_client *client, const void *pointer, size_t bytes,
     *registration = (struct registration){
         .start = pointer, .bytes = bytes, .allocation = allocation.id, .region = region};
     status = share(cuda, &allocation, region, why);
-    if (status) {
+    if (status == COLLD_ERR_UNSUPPORTED) {
+        warn_of_staging(cuda, pointer, why);
+    } else if (status) {
         registration_free(registration);
         return status;
     }

@@ -33,8 +33,7 @@ static colld_status add_page(struct cuda_client *cuda, const struct context *con
     return COLLD_OK;
 }
 
-/* Takes back what no stream will touch again. */
-static void collect(struct cuda_client *cuda)
+void slots_collect(struct cuda_client *cuda)
 {
     for (struct cuda_call *call = TAILQ_FIRST(&cuda->retired), *next; call; call = next) {
         next = TAILQ_NEXT(call, node);
@@ -42,7 +41,7 @@ static void collect(struct cuda_client *cuda)
             continue;
         for (size_t i = 0; i < 2; i++) {
             if (call->blocks[i])
-                block_give(call->blocks[i]);
+                block_give(call->blocks[i], call);
             call->blocks[i] = NULL;
         }
         if (call->slot->done == call->ticket) {
@@ -55,7 +54,7 @@ static void collect(struct cuda_client *cuda)
 static struct cuda_call *take_spare(struct cuda_client *cuda)
 {
     pthread_mutex_lock(&cuda->lock);
-    collect(cuda);
+    slots_collect(cuda);
     struct cuda_call *call = TAILQ_FIRST(&cuda->spare);
     if (call)
         TAILQ_REMOVE(&cuda->spare, call, node);

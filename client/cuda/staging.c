@@ -1,22 +1,33 @@
 /* Pooled daemon memory, for buffers that the daemon cannot map. Sizes are rounded up to a few
- * classes, each with a shelf of free blocks. Small blocks are cut from a shared slab. */
+ * classes, each with a shelf of blocks. Small blocks are cut from a shared slab.
+ *
+ * A host runs far ahead of its GPU, so a block cannot wait for the GPU to pass its call before it
+ * is used again. Once a stream waits for that call, the block is lent to the stream's next calls.
+ * To use it any earlier, they would have to wait for it, and a send that waits for a receive in the
+ * same batch would never start. */
 #include <stdlib.h>
 
 #include "client/cuda/state.h"
+#include "proto/support/clock.h"
 
 #define BLOCK_MIN_BYTES ((size_t)4 << 10)
 #define SLAB_MIN_BYTES ((size_t)2 << 20)
+
+TAILQ_HEAD(blocks, block);
 
 struct shelf {
     SLIST_ENTRY(shelf) node;
     int device;
     size_t bytes;
-    SLIST_HEAD(, block) blocks;
+    struct blocks free, lent;
 };
 
 struct slab {
     SLIST_ENTRY(slab) node;
+    struct shelf *shelf;
     struct region *region;
+    size_t count, taken;
+    uint64_t idle_since;
     struct block blocks[];
 };
 
@@ -37,24 +48,86 @@ static struct shelf *shelf_for(struct cuda_client *cuda, int device, size_t byte
         shelf = SLIST_NEXT(shelf, node);
     if (!shelf && (shelf = malloc(sizeof(*shelf)))) {
         *shelf = (struct shelf){.device = device, .bytes = bytes};
+        TAILQ_INIT(&shelf->free);
+        TAILQ_INIT(&shelf->lent);
         SLIST_INSERT_HEAD(&cuda->shelves, shelf, node);
     }
     return shelf;
 }
 
-void block_give(struct block *block)
+/* The last to be listed is the first to be taken, so that the others grow idle. */
+static void relist(struct block *block, struct blocks *list)
 {
-    SLIST_INSERT_HEAD(&block->shelf->blocks, block, node);
+    if (block->listed_in)
+        TAILQ_REMOVE(block->listed_in, block, node);
+    if (list)
+        TAILQ_INSERT_HEAD(list, block, node);
+    block->listed_in = list;
 }
 
-/* Keeps the first block for the caller. */
-static colld_status add_slab(struct cuda_client *cuda, struct shelf *shelf, struct block **first,
-                             struct text *why)
+static struct block *claim(struct block *block, const struct cuda_call *call)
+{
+    relist(block, NULL);
+    block->slab->taken += !block->calls++;
+    block->last_call = call;
+    return block;
+}
+
+void block_give(struct block *block, const struct cuda_call *call)
+{
+    if (block->last_call == call)
+        block->last_call = NULL;
+    if (--block->calls)
+        return;
+    relist(block, &block->slab->shelf->free);
+    if (!--block->slab->taken)
+        block->slab->idle_since = clock_now();
+}
+
+void blocks_lend(struct cuda_client *cuda, const colld_request *request, CUstream stream)
+{
+    unsigned long long id;
+    if (cuda->driver->StreamGetId(stream, &id))
+        return;
+    pthread_mutex_lock(&cuda->lock);
+    for (size_t i = 0; request->cuda && i < 2; i++) {
+        struct block *block = request->cuda->blocks[i];
+        if (block && block->last_call == request->cuda) {
+            block->lent_to = id;
+            relist(block, &block->slab->shelf->lent);
+        }
+    }
+    pthread_mutex_unlock(&cuda->lock);
+}
+
+void staging_trim(struct cuda_client *cuda)
+{
+    slots_collect(cuda);
+    for (;;) {
+        struct slab *slab = SLIST_FIRST(&cuda->slabs);
+        while (slab && (slab->taken || clock_now() - slab->idle_since < STAGING_IDLE_NS))
+            slab = SLIST_NEXT(slab, node);
+        if (!slab)
+            return;
+        SLIST_REMOVE(&cuda->slabs, slab, slab, node);
+        for (size_t i = 0; i < slab->count; i++)
+            relist(&slab->blocks[i], NULL);
+        pthread_mutex_unlock(&cuda->lock);
+        region_release(slab->region);
+        free(slab);
+        pthread_mutex_lock(&cuda->lock);
+    }
+}
+
+/* Gives the first block to the call. */
+static colld_status add_slab(struct cuda_client *cuda, struct shelf *shelf,
+                             const struct cuda_call *call, struct block **first, struct text *why)
 {
     size_t count = shelf->bytes < SLAB_MIN_BYTES ? SLAB_MIN_BYTES / shelf->bytes : 1;
     struct slab *slab = malloc(sizeof(*slab) + count * sizeof(struct block));
     if (!slab)
         return out_of_memory(why);
+    *slab = (struct slab){.shelf = shelf, .count = count};
     struct text cause;
     colld_status status =
         region_new(cuda->client, shelf->device, count * shelf->bytes, &slab->region, &cause);
@@ -67,27 +140,38 @@ static colld_status add_slab(struct cuda_client *cuda, struct shelf *shelf, stru
     SLIST_INSERT_HEAD(&cuda->slabs, slab, node);
     for (size_t i = 0; i < count; i++) {
         slab->blocks[i] =
-            (struct block){.shelf = shelf, .region = slab->region, .offset = i * shelf->bytes};
-        if (i)
-            block_give(&slab->blocks[i]);
+            (struct block){.slab = slab, .region = slab->region, .offset = i * shelf->bytes};
+        relist(&slab->blocks[i], &shelf->free);
     }
+    *first = claim(slab->blocks, call);
+    pthread_cond_signal(&cuda->watch);
     pthread_mutex_unlock(&cuda->lock);
-    *first = slab->blocks;
     return COLLD_OK;
 }
 
-colld_status block_take(struct cuda_client *cuda, int device, size_t bytes, struct block **block,
-                        struct text *why)
+static struct block *find_block(const struct shelf *shelf, unsigned long long stream)
 {
+    struct block *block = TAILQ_FIRST(&shelf->lent);
+    while (block && block->lent_to != stream)
+        block = TAILQ_NEXT(block, node);
+    return block ? block : TAILQ_FIRST(&shelf->free);
+}
+
+colld_status block_take(struct cuda_client *cuda, const struct cuda_call *call, CUstream stream,
+                        size_t bytes, struct block **block, struct text *why)
+{
+    unsigned long long id;
+    if (!cuda_succeeded(cuda->driver->StreamGetId(stream, &id), "cuStreamGetId", why))
+        return COLLD_ERR_DEVICE;
     pthread_mutex_lock(&cuda->lock);
-    struct shelf *shelf = shelf_for(cuda, device, class_of(bytes));
-    *block = shelf ? SLIST_FIRST(&shelf->blocks) : NULL;
+    struct shelf *shelf = shelf_for(cuda, call->context->device, class_of(bytes));
+    *block = shelf ? find_block(shelf, id) : NULL;
     if (*block)
-        SLIST_REMOVE_HEAD(&shelf->blocks, node);
+        claim(*block, call);
     pthread_mutex_unlock(&cuda->lock);
     if (!shelf)
         return out_of_memory(why);
-    return *block ? COLLD_OK : add_slab(cuda, shelf, block, why);
+    return *block ? COLLD_OK : add_slab(cuda, shelf, call, block, why);
 }
 
 void staging_free(struct cuda_client *cuda)

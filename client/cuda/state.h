@@ -1,5 +1,5 @@
-/* What a connection keeps for CUDA: pools that grow to the most that was ever in flight, and last
- * until it disconnects. The library works in the caller's contexts, and never creates one. */
+/* What a connection keeps for CUDA: its pools of slots, relays and staging memory. The library
+ * works in the caller's contexts, and never creates one. */
 #pragma once
 
 #include "client/cuda.h"
@@ -27,10 +27,15 @@ struct context {
 
 /* Daemon memory that stands in for a buffer that cannot be shared. */
 struct block {
-    SLIST_ENTRY(block) node;
-    struct shelf *shelf;
+    TAILQ_ENTRY(block) node;
+    struct blocks *listed_in; /* its shelf's free or lent blocks, or NULL */
+    struct slab *slab;
     struct region *region;
     size_t offset;
+
+    uint32_t calls; /* that a stream or the daemon may yet use it for */
+    const struct cuda_call *last_call;
+    unsigned long long lent_to; /* a stream whose next work comes after all those uses */
 };
 
 /* A slot, and the call that has it now. */
@@ -83,6 +88,7 @@ struct cuda_client {
     pthread_t watcher;
     pthread_cond_t watch;
     bool has_watcher, stopping;
+    _Atomic bool has_warned; /* that memory is staged */
 };
 
 static inline CUdeviceptr device_address(const void *pointer)
@@ -112,8 +118,10 @@ void stream_leave(const struct cuda_client *cuda);
 /* With the next ticket. The context must be current. */
 colld_status slot_take(struct cuda_client *cuda, struct context *context, struct cuda_call **taken,
                        struct text *why);
-/* Under the lock. */
+/* Both under the lock. Collecting takes back the slots and blocks that no stream will touch again.
+ */
 void slot_retire(struct cuda_client *cuda, struct cuda_call *call);
+void slots_collect(struct cuda_client *cuda);
 /* Has the call's ticket stored in `word` after the work that is on `stream` now. */
 bool slot_signal(struct cuda_client *cuda, const struct cuda_call *call, struct context *context,
                  CUstream stream, _Atomic uint32_t *word, struct text *why);
@@ -141,10 +149,16 @@ colld_status region_ask_gpu(struct region *region, const struct cuda_driver *dri
 void parked_calls_add(int change);
 
 /* staging.c */
-colld_status block_take(struct cuda_client *cuda, int device, size_t bytes, struct block **block,
-                        struct text *why);
+/* For a call on `stream`. Its context must be current. */
+colld_status block_take(struct cuda_client *cuda, const struct cuda_call *call, CUstream stream,
+                        size_t bytes, struct block **block, struct text *why);
+/* `stream` has been made to wait for the request, so later calls on it can have the same blocks. */
+void blocks_lend(struct cuda_client *cuda, const colld_request *request, CUstream stream);
 /* Under the lock. */
-void block_give(struct block *block);
+void block_give(struct block *block, const struct cuda_call *call);
+/* Under the lock, which it lets go of at times: frees the slabs that have been idle so long. */
+#define STAGING_IDLE_NS UINT64_C(2000000000)
+void staging_trim(struct cuda_client *cuda);
 void staging_free(struct cuda_client *cuda);
 
 /* register.c */
@@ -154,7 +168,7 @@ struct region *registration_find(struct cuda_client *cuda, const void *pointer, 
 void registrations_free(struct cuda_client *cuda);
 
 /* finish.c */
-/* Under the lock: starts the thread that serves relays and lingering calls, if it is not running.
- */
+/* Under the lock: starts the thread that serves relays and lingering calls, and trims the
+ * staging memory, if it is not running. */
 colld_status watcher_start(struct cuda_client *cuda, struct text *why);
 void watcher_stop(struct cuda_client *cuda);

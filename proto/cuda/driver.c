@@ -70,7 +70,8 @@ const struct cuda_driver *cuda_driver(struct text *why)
     if (loaded)
         return &driver;
     pthread_mutex_lock(&loading);
-    bool usable = loaded = loaded || load(why);
+    bool usable = loaded || load(why);
+    loaded = usable;
     pthread_mutex_unlock(&loading);
     return usable ? &driver : NULL;
 }

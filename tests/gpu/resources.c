@@ -1,5 +1,6 @@
 /* What the daemon and the library make on a GPU, and when. */
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "tests/gpu/rig.h"
@@ -199,6 +200,10 @@ static void share_or_stage(struct rank *rank)
     EXPECT_OK(sum_on_gpu(rank, &registered_memory, COUNT));
     EXPECT(devices_total(rank->cluster, 0, "allocated_bytes") == 0);
 
+    char said[1000] = "";
+    int log = memfd_create("stderr", 0);
+    int own_stderr = dup(STDERR_FILENO);
+    dup2(log, STDERR_FILENO);
     void *managed = managed_memory.alloc(rank, 1000);
     EXPECT_OK(colld_register_cuda(rank->client, managed, 1000));
     EXPECT_OK(colld_unregister_cuda(rank->client, managed));
@@ -207,12 +212,85 @@ static void share_or_stage(struct rank *rank)
                   0, 1, CUDA_ERROR_INVALID_CONTEXT);
     EXPECT_OK(sum_on_gpu(rank, &registered_memory, COUNT));
     EXPECT(devices_total(rank->cluster, 0, "allocated_bytes") > 0);
+    dup2(own_stderr, STDERR_FILENO);
+    EXPECT(pread(log, said, sizeof(said) - 1, 0) > 0);
+    EXPECT_MSG(strstr(said, "cannot be shared with the daemon") && !strchr(said, '\n')[1],
+               "it did not warn exactly once: %s", said);
     rig_close(rank);
 }
 
 START_TEST(registered_memory_is_staged_only_if_it_cannot_be_shared)
 {
     run_job("", (struct job_spec){.layout = "0", .run = share_or_stage});
+}
+END_TEST
+
+/* Nothing runs until all 40 calls are queued. */
+static void queue_blocking_calls(struct rank *rank)
+{
+    bool large = shared_state_of(rank)->variant;
+    size_t count = large ? 16 << 20 : 1000;
+    colld_request *requests[40];
+    rig_open(rank, 0);
+    void *buffer =
+        large ? device_memory.alloc(rank, count * 4) : numbers_new(rank, &device_memory, count);
+    gate_close();
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        colld_call call = on_stream(&requests[i]);
+        EXPECT_OK(colld_all_reduce(rank->group, buffer, buffer, count, COLLD_I32,
+                                   i == 20  ? COLLD_SUM
+                                   : i < 20 ? COLLD_MIN
+                                            : COLLD_MAX,
+                                   &call));
+        EXPECT_OK(colld_stream_wait(requests[i], rig.stream));
+    }
+    const struct emulator_process *self = emulator_process(emulator, getpid());
+    EXPECT_MSG(self->imported[0] == (large ? 64 << 20 : 2 << 20), "staging took %d MiB",
+               (int)(self->imported[0] >> 20));
+    gate_open();
+    for (size_t i = 0; i < COUNT_OF(requests); i++) {
+        EXPECT_OK(colld_wait(requests[i], -1));
+        colld_release(requests[i]);
+    }
+    int32_t results[1000];
+    device_memory.download(results, buffer, sizeof(results));
+    for (size_t i = 0; !large && i < count; i++)
+        EXPECT(results[i] == 2 * ((int32_t)i * 3 + 1));
+    if (large)
+        AWAIT(self->imported[0] == 0);
+    device_memory.free(buffer);
+    rig_close(rank);
+}
+
+START_TEST(queued_calls_share_their_staging_memory_and_give_it_back)
+{
+    setenv("EMULATOR_DRY", _i ? "1" : "0", 1);
+    struct scenario scenario =
+        scenario_start_job("", (struct job_spec){.layout = "00", .run = queue_blocking_calls}, _i);
+    scenario_end(&scenario);
+}
+END_TEST
+
+static void sum_on_one_gpu(struct rank *rank)
+{
+    rig_open(rank, 0);
+    EXPECT_OK(sum_on_gpu(rank, &daemon_gpu_memory, 100));
+    rig_close(rank);
+}
+
+START_TEST(devices_says_whether_mps_is_in_use)
+{
+    setenv("EMULATOR_MPS", _i ? "1" : "0", 1);
+    setenv("EMULATOR_EXCLUSIVE", _i ? "1" : "0", 1);
+    struct cluster *cluster = cluster_new(1, "");
+    struct test_job job =
+        job_start(cluster, (struct job_spec){.layout = "00", .run = sum_on_one_gpu});
+    job_wait(&job);
+    ck_assert_int_eq(devices_total(cluster, 0, "mps"), _i ? 4 : 0);
+    struct output output = shell("collctl --socket %s devices", cluster->daemons[0].socket);
+    ck_assert_msg(strstr(output.text, _i ? "through MPS" : "without MPS"), "%s", output.text);
+    free(output.text);
+    cluster_free(cluster);
 }
 END_TEST
 
@@ -251,5 +329,7 @@ SUITE(resources)
     tcase_add_test(tests, waiting_for_a_stream_takes_little_cpu);
     tcase_add_test(tests, host_buffers_make_no_context_anywhere);
     tcase_add_test(tests, registered_memory_is_staged_only_if_it_cannot_be_shared);
+    tcase_add_loop_test(tests, queued_calls_share_their_staging_memory_and_give_it_back, 0, 2);
+    tcase_add_loop_test(tests, devices_says_whether_mps_is_in_use, 0, 2);
     tcase_add_test(tests, gpu_memory_counts_against_its_users_quota);
 }

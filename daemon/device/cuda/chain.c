@@ -14,9 +14,9 @@ static CUstream enter(struct position position, struct text *why)
 {
     struct runner *runner = position.handle->runner;
     struct gpu *gpu = position.handle->gpu;
-    if (runner->current != gpu && !gpu_enter(gpu, why))
+    if (runner->current != position.handle && !gpu_enter(gpu, why))
         return NULL;
-    runner->current = gpu;
+    runner->current = position.handle;
     return gpu->streams[position.stream];
 }
 

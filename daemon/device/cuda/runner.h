@@ -50,7 +50,7 @@ struct runner {
 
     /* For the chain that is being enqueued. */
     uint64_t gpus_used;
-    struct gpu *current;
+    struct handle *current; /* whose context is */
     struct step_end {
         struct position position; /* no handle until the step is enqueued */
         CUevent event;            /* if a step on another stream follows */
