@@ -3,19 +3,15 @@
  * The first stream to wait for the call copies the result out behind its wait. If the call succeeds
  * before any does, the watcher copies it. Either way the call ends once the copy has. */
 #include <sched.h>
-#include <sys/prctl.h>
 
 #include "client/cuda/state.h"
 #include "client/error.h"
 #include "client/process.h"
 #include "proto/support/clock.h"
+#include "proto/support/polling.h"
 
-/* The watcher polls for this long, and then naps for a small part of the time that it has waited.
- */
+/* The watcher polls for this long before it starts to nap. */
 #define SPIN_NS UINT64_C(200000)
-#define NAP_DIVISOR 64
-#define NAP_MIN_NS UINT64_C(20000)
-#define NAP_MAX_NS UINT64_C(1000000)
 
 static const char copy_failure[] =
     "CUDA failed in this process while the result was being copied to its buffer";
@@ -228,9 +224,8 @@ static void nap(struct cuda_client *cuda, uint64_t nanoseconds)
 
 static void pause_polling(struct cuda_client *cuda, uint64_t waited)
 {
-    uint64_t share = waited / NAP_DIVISOR;
     if (waited >= SPIN_NS) {
-        nap(cuda, share < NAP_MIN_NS ? NAP_MIN_NS : share < NAP_MAX_NS ? share : NAP_MAX_NS);
+        nap(cuda, polling_nap(waited));
         return;
     }
     pthread_mutex_unlock(&cuda->lock);
@@ -252,7 +247,7 @@ static void *run_watcher(void *argument)
     /* Or its queries would break a graph capture on any other thread. */
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     cuda->driver->ThreadExchangeStreamCaptureMode(&mode);
-    prctl(PR_SET_TIMERSLACK, 1000);
+    polling_sharpen_naps();
     uint64_t busy_at = clock_now();
     pthread_mutex_lock(&cuda->lock);
     while (!cuda->stopping) {

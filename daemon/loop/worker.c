@@ -1,6 +1,7 @@
 #include "daemon/loop/worker.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/epoll.h>
@@ -112,7 +113,27 @@ static void on_timer(uv_timer_t *timer)
     uv_stop(timer->loop); /* or a timer that fires before the poll would be slept through */
 }
 
-static void sleep_until_needed(struct worker *worker, uint64_t now)
+static void sleep_in_loop(struct worker *worker, uint64_t now)
+{
+    uint64_t deadline = worker->engine.next_deadline;
+    uv_update_time(&worker->loop);
+    if (deadline != NEVER)
+        uv_timer_start(&worker->timer, on_timer,
+                       div_up(deadline - min_u64(deadline, now), MILLISECOND), 0);
+    uv_run(&worker->loop, UV_RUN_ONCE);
+    uv_timer_stop(&worker->timer);
+    worker->io_at = clock_now();
+}
+
+/* The loop's own timers count in milliseconds. If it has news, the next turn runs it. */
+static void nap(struct worker *worker, uint64_t nanoseconds)
+{
+    struct pollfd loop = {.fd = uv_backend_fd(&worker->loop), .events = POLLIN};
+    if (ppoll(&loop, 1, &(struct timespec){.tv_nsec = (long)nanoseconds}, NULL) > 0)
+        worker->io_at = 0;
+}
+
+static void sleep_until_needed(struct worker *worker, uint64_t idle_since, uint64_t now)
 {
     list_each (node, &worker->inputs) {
         struct poller *poller = container_of(node, struct poller, node);
@@ -120,17 +141,11 @@ static void sleep_until_needed(struct worker *worker, uint64_t now)
             return;
     }
     if (mailbox_sleep(&worker->mailbox)) {
-        uint64_t deadline = worker->engine.next_deadline;
-        if (worker->watching)
-            deadline = min_u64(deadline, now + MILLISECOND);
-        uv_update_time(&worker->loop);
-        if (deadline != NEVER)
-            uv_timer_start(&worker->timer, on_timer,
-                           div_up(deadline - min_u64(deadline, now), MILLISECOND), 0);
         affinity_sleep(&worker->affinity);
-        uv_run(&worker->loop, UV_RUN_ONCE);
-        uv_timer_stop(&worker->timer);
-        worker->io_at = clock_now();
+        if (worker->watching)
+            nap(worker, polling_nap(now - idle_since));
+        else
+            sleep_in_loop(worker, now);
     }
     mailbox_wake(&worker->mailbox);
 }
@@ -154,6 +169,7 @@ static void wait_for_work(struct worker *worker, uint64_t now)
     engine->told_client = false;
     /* What is watched cannot wake the worker, so to poll for it always pays. */
     uint64_t watch_until = worker->watching ? now + polling->limit : 0;
+    uint64_t idle_since = now;
     bool polls = true;
     do {
         polls = polls && !cpu_is_needed(worker) && polling_goes_on(polling, now);
@@ -162,7 +178,7 @@ static void wait_for_work(struct worker *worker, uint64_t now)
         if (polls || now < watch_until)
             sched_yield();
         else
-            sleep_until_needed(worker, now);
+            sleep_until_needed(worker, idle_since, now);
         now = clock_now();
     } while (!turn(worker, now) && !worker->stopping);
     polling_succeed(polling, now);
@@ -171,6 +187,7 @@ static void wait_for_work(struct worker *worker, uint64_t now)
 static void *run(void *argument)
 {
     struct worker *worker = argument;
+    polling_sharpen_naps();
     while (!worker->stopping) {
         uint64_t now = clock_now();
         if (!turn(worker, now))

@@ -1,9 +1,17 @@
 #include "proto/support/polling.h"
 
+#include <sys/prctl.h>
+
 /* Credit and debt end at this many limits, so neither a good past nor one long stall lasts. */
 #define MEMORY 4
 /* This many successes pay for one stretch in vain. */
 #define SUCCESSES 8
+
+#define NAP_MIN_NS 20000
+#define NAP_MAX_NS 1000000
+#define NAP_DIVISOR 2048
+/* The kernel's default would add 50 us to every nap. */
+#define TIMER_SLACK_NS 1000
 
 static void book(struct polling *polling, int64_t amount)
 {
@@ -39,4 +47,15 @@ void polling_give_up(struct polling *polling, uint64_t now)
     if (polling->since)
         book(polling, -(int64_t)(now - polling->since));
     polling->since = 0;
+}
+
+uint64_t polling_nap(uint64_t waited)
+{
+    uint64_t nap = waited / NAP_DIVISOR;
+    return nap < NAP_MIN_NS ? NAP_MIN_NS : nap > NAP_MAX_NS ? NAP_MAX_NS : nap;
+}
+
+void polling_sharpen_naps(void)
+{
+    prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
 }

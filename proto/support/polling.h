@@ -6,7 +6,7 @@
  * earns about the price of a wake-up, and polling in vain costs as long as it took. A thread in
  * debt sleeps at once, until the passing of time has paid for another try.
  *
- * This is arithmetic only, and is told the time, which is never zero. */
+ * The credit is arithmetic only, and is told the time, which is never zero. */
 #pragma once
 
 #include <stdbool.h>
@@ -28,3 +28,9 @@ bool polling_goes_on(struct polling *polling, uint64_t now);
 /* These end the stretch, if there is one: because the news has come, or without it. */
 void polling_succeed(struct polling *polling, uint64_t now);
 void polling_give_up(struct polling *polling, uint64_t now);
+
+/* How long to sleep between looks at what cannot wake a thread, such as a GPU, once it has waited
+ * that long. News is 20 us late, or a 2,048th of the wait, and a long wait costs almost nothing.
+ * The thread must have called polling_sharpen_naps(). */
+uint64_t polling_nap(uint64_t waited);
+void polling_sharpen_naps(void);

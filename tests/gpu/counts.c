@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "proto/support/clock.h"
 #include "tests/gpu/rig.h"
 
 #define MIB ((size_t)1 << 20)
@@ -161,6 +162,36 @@ START_TEST(no_step_within_a_host_waits_for_the_cpu)
 }
 END_TEST
 
+/* A busy machine may spoil any number of tries. With sleeps of a millisecond, none could pass. */
+static bool looks_often(const struct rank *rank, void *buffer)
+{
+    struct emulator_process *daemon = daemon_of(rank);
+    colld_request *request;
+    colld_call call = on_stream(&request);
+    uint64_t start = clock_now();
+    emulator_fail(daemon, "cuEventQuery", 0, 100, CUDA_ERROR_NOT_READY);
+    EXPECT_OK(colld_all_reduce(rank->group, buffer, buffer, 1, COLLD_I32, COLLD_SUM, &call));
+    EXPECT_OK(colld_wait(request, -1));
+    colld_release(request);
+    EXPECT(daemon->fail_times == 0);
+    return milliseconds_since(start) < 50;
+}
+
+static void watch_a_slow_kernel(struct rank *rank)
+{
+    rig_open(rank, 0);
+    void *buffer = numbers_new(rank, &daemon_gpu_memory, 1);
+    AWAIT(looks_often(rank, buffer));
+    daemon_gpu_memory.free(buffer);
+    rig_close(rank);
+}
+
+START_TEST(a_worker_only_naps_while_a_gpu_call_is_pending)
+{
+    run_job("--spin 0", (struct job_spec){.layout = "0", .run = watch_a_slow_kernel});
+}
+END_TEST
+
 SUITE(counts)
 {
     use_emulator(tests);
@@ -168,4 +199,5 @@ SUITE(counts)
                         COUNT_OF(within_a_host));
     tcase_add_loop_test(tests, between_hosts_a_gpu_gets_few_steps, 0, COUNT_OF(between_hosts));
     tcase_add_loop_test(tests, no_step_within_a_host_waits_for_the_cpu, 0, COUNT_OF(chained));
+    tcase_add_test(tests, a_worker_only_naps_while_a_gpu_call_is_pending);
 }

@@ -1,5 +1,5 @@
 /* Calls that follow a client's CUDA stream. The stream stores `ready` and wakes nobody, so the
- * worker looks for it on every turn, and at least once a millisecond. */
+ * worker looks for it on every turn, and only naps in between. */
 #include "daemon/clients/queue/queue.h"
 
 static bool is_ready(const struct queue_call *call)

@@ -8,10 +8,10 @@
 #include "daemon/base/util.h"
 #include "daemon/device/nccl/team.h"
 #include "proto/support/clock.h"
+#include "proto/support/polling.h"
 
-/* Polling starts out eager, and slows down to this. */
+/* It polls for this long before it starts to nap. */
 #define POLL_EAGERLY (200 * MICROSECOND)
-#define POLL_PERIOD_MAX MILLISECOND
 
 struct nccl_handle {
     struct offload offload;
@@ -72,7 +72,7 @@ static void pause_polling(struct nccl_engine *engine, uint64_t idle)
         pthread_mutex_lock(&engine->lock);
         return;
     }
-    uint64_t until = clock_monotonic() + min_u64(idle / 8, POLL_PERIOD_MAX);
+    uint64_t until = clock_monotonic() + polling_nap(idle);
     pthread_cond_clockwait(&engine->news, &engine->lock, CLOCK_MONOTONIC,
                            &(struct timespec){(time_t)(until / SECOND), (long)(until % SECOND)});
 }
@@ -81,6 +81,7 @@ static void *run(void *argument)
 {
     struct nccl_engine *engine = argument;
     uint64_t moved_at = 0;
+    polling_sharpen_naps();
     pthread_mutex_lock(&engine->lock);
     while (!engine->stopping || !list_empty(&engine->teams)) {
         bool moved = false;
