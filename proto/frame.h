@@ -68,6 +68,9 @@ enum message_kind {
     MESSAGE_PROBE,
     MESSAGE_MISSING,
     MESSAGE_OFFLOAD_ID, /* the id of the group's NCCL communicator follows */
+    /* From protocol 2. */
+    MESSAGE_ADOPT,
+    MESSAGE_ENDED, /* the group has ended on some host, so it is over on all */
 };
 
 struct message_header {
@@ -88,8 +91,9 @@ struct message_agree {
     uint64_t ticket;  /* the lowest contributing host's number for this operation */
     uint64_t balance; /* all_to_all_v: digests of what is sent, less those of what is expected */
     uint32_t payload_offset, payload_bytes;
-    uint32_t declined; /* some host cannot hand the operation to NCCL */
-    uint32_t reserved;
+    uint32_t declined;           /* some host cannot hand the operation to NCCL */
+    uint8_t algorithm, channels; /* of the plan that the sender chose; zero in protocol 1 */
+    uint16_t reserved;
 };
 
 /* After an all_to_all_v whose balance is not zero, to find the pair that disagrees. The key
@@ -99,11 +103,12 @@ struct message_counts {
     uint64_t rank;
 };
 
-/* A send that waits for its receive. A small payload follows. */
+/* A send that waits for its receive. A small payload follows, unless it is withheld. */
 struct message_offer {
     struct shape shape; /* its root is the receiver */
     uint64_t transfer, tag;
-    uint32_t sender, reserved;
+    uint32_t sender;
+    uint32_t withheld; /* from protocol 2: it is small, but travels as a large one does */
 };
 
 /* Operations that every rank has called may finish although the group is broken. */
@@ -127,16 +132,25 @@ struct message_depart {
     uint32_t rank, how;
 };
 
-/* A call has timed out: who is holding it up? The key follows. */
+/* A daemon between the two has stopped, so they tell each other of faults and departures from now
+ * on. The rest lets a daemon that no longer has the group answer. */
+struct message_adopt {
+    uint32_t to;
+    uint16_t from_worker, to_worker;
+};
+
+/* A call has timed out: who is holding it up? The key follows, and from protocol 2 a u32 that
+ * counts the origin's probes. In protocol 1 only its first is answered. */
 struct message_probe {
     struct message_name name;
-    uint32_t origin; /* a host probes at most once, since the group breaks afterwards */
-    int32_t peer;    /* the rank that an unmatched send or receive waits for, or one of these: */
+    uint32_t origin;
+    int32_t peer; /* the rank that an unmatched send or receive waits for, or one of these: */
 };
 #define PROBE_UNCALLED (-2) /* the named collective is not agreed */
 #define PROBE_MIDWAY (-3)   /* every rank has called */
 
-/* The answer, from a host that has culprits. A sentence about the first few follows. */
+/* The answer, from a host that has culprits. From protocol 2 the probe's count follows, and then
+ * always a sentence about the first few. */
 struct message_missing {
     uint32_t culprits, described;
 };

@@ -28,12 +28,20 @@ static size_t shared_counts_bytes(const struct group *group, unsigned kind)
     return kind_count_arrays(kind) == 1 ? group_layout(group)->size * sizeof(uint64_t) : 0;
 }
 
+/* An older daemon does not say which plan it chose, and is not told. */
+static struct choice choice_to_compare(const struct op *op)
+{
+    return op->group->roster->tuning.protocol >= 2 ? op->choice : (struct choice){0};
+}
+
 uint64_t agree_digest(const struct op *op)
 {
     const struct call *call = op->first;
     uint64_t number = op->announced ? ~op->agreement.ticket : op->name.sequence;
-    uint64_t counts = hash_bytes(call->counts, shared_counts_bytes(op->group, call->shape.kind));
-    return hash_mix(hash_mix(hash_bytes(&call->shape, sizeof(call->shape)), counts), number);
+    uint64_t rest = hash_bytes(call->counts, shared_counts_bytes(op->group, call->shape.kind));
+    struct choice choice = choice_to_compare(op);
+    rest += choice.algorithm << 8 | choice.channels;
+    return hash_mix(hash_mix(hash_bytes(&call->shape, sizeof(call->shape)), rest), number);
 }
 
 /* Over all hosts this adds up to zero if every rank expects what it is sent. */
@@ -63,6 +71,7 @@ void agree_begin(struct op *op, bool with_payload)
     if (!with_payload)
         return;
     op->payload_bytes = spec_doubling_bytes(&spec);
+    op_charge(op, op->payload_bytes);
     op->payload = xreserve(op->payload, &op->payload_capacity, op->payload_bytes, 1);
     plan_payload_range(&spec, group_layout(group), group->roster->self, &agreement->known_start,
                        &agreement->known_end);
@@ -84,6 +93,8 @@ static void send_stage(struct op *op, uint32_t peer)
         .ticket = agreement->ticket,
         .balance = agreement->balance,
         .declined = agreement->declined,
+        .algorithm = (uint8_t)choice_to_compare(op).algorithm,
+        .channels = (uint8_t)choice_to_compare(op).channels,
         .payload_offset = (uint32_t)agreement->known_start,
         .payload_bytes = (uint32_t)(agreement->known_end - agreement->known_start),
     };
@@ -144,7 +155,9 @@ static void absorb(struct op *op, const struct stage_input *input)
     struct agreement *agreement = &op->agreement;
     const struct stage *stage = &group->overlay.stages[agreement->stage];
     uint32_t witness = layout_rank(group_layout(group), stage->peer, 0);
-    if (!mismatch_check(op, witness, &input->fields.shape, input->counts)) {
+    if (!mismatch_check(op, witness, &input->fields.shape, input->counts) ||
+        !mismatch_check_plan(op, stage->peer, choice_to_compare(op),
+                             (struct choice){input->fields.algorithm, input->fields.channels})) {
         op->state = OP_DISPUTED;
         return;
     }
@@ -224,10 +237,12 @@ bool agree_advance(struct op *op)
     return !op->agreement.balance;
 }
 
-static struct stage_input *keep_input(const struct stage_input *input, size_t counts_bytes)
+static struct stage_input *keep_input(struct op *op, const struct stage_input *input,
+                                      size_t counts_bytes)
 {
     size_t bytes = counts_bytes + input->fields.payload_bytes;
     struct stage_input *kept = xmalloc(sizeof(*kept) + bytes);
+    op_charge(op, sizeof(*kept) + bytes);
     kept->fields = input->fields;
     kept->counts = memcpy(kept + 1, input->counts, bytes);
     kept->payload = kept->counts + counts_bytes;
@@ -285,7 +300,7 @@ bool agree_receive(struct group *group, uint32_t from, struct reader *reader, st
     if (may_advance(op) && op->agreement.stage == stage)
         absorb(op, &input);
     else
-        op->agreement.inbox[stage] = keep_input(&input, counts_bytes);
+        op->agreement.inbox[stage] = keep_input(op, &input, counts_bytes);
     *moved = op;
     return true;
 }

@@ -9,7 +9,7 @@ void agree_begin(struct op *op, bool with_payload);
 /* Goes as far as the messages in hand allow. Returns true once the operation is agreed. */
 bool agree_advance(struct op *op);
 void agree_fini(struct op *op);
-/* Equal on two hosts only for the same operation with the same shape. */
+/* Equal on two hosts only for the same operation with the same shape and plan. */
 uint64_t agree_digest(const struct op *op);
 
 /* Each returns false if the message is malformed. `*moved` is set to what may advance now. */

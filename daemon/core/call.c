@@ -14,13 +14,43 @@ struct run_party call_party(struct call *call)
                               &call->member->window, call,     call->done};
 }
 
+static size_t counts_bytes(const struct call *call)
+{
+    size_t size = group_layout(call->member->group)->size;
+    return call->counts ? kind_count_arrays(call->shape.kind) * size * sizeof(uint64_t) : 0;
+}
+
+/* The rank at the other end of a send or a receive, or NULL. */
+static struct rank_state *other_end(const struct call *call)
+{
+    bool named = kind_is_p2p(call->shape.kind) && call->shape.root != COLLD_ANY_RANK;
+    return named ? &call->member->group->ranks[call->shape.root] : NULL;
+}
+
+void call_enter(struct call *call)
+{
+    struct member *member = call->member;
+    struct rank_state *other = other_end(call);
+    list_push(&member->calls, &call->node);
+    member->pending++;
+    member->group->charged += counts_bytes(call);
+    if (other)
+        other->awaited++;
+}
+
 static void complete(struct call *call)
 {
     struct member *member = call->member;
+    struct rank_state *other = other_end(call);
     list_remove(&call->node);
     member->pending--;
     if (call->in_turn)
         member->turn_began = member->group->engine->now;
+    member->group->charged -= counts_bytes(call);
+    if (other)
+        other->awaited--;
+    if (member->group->probe.call == call)
+        member->group->probe.call = NULL;
     history_record(call);
     member->group->engine->told_client = true;
     member->ops->complete(member->ops, call);

@@ -65,12 +65,10 @@ static const char *failing(const struct member *member, int32_t peer, struct op_
         return "has called, but its CUDA stream is still busy with earlier work";
     if (peer == PROBE_UNCALLED && !has_called(member, name))
         return "has not called";
-    if (peer == (int32_t)member->rank)
-        return "has made no matching call";
     if (!list_empty(&member->window.copies) &&
         member->group->engine->now - member->copies_moved >= COPY_PATIENCE)
         return "has stopped midway through copying its data";
-    return NULL;
+    return peer == (int32_t)member->rank ? "has made no matching call" : NULL;
 }
 
 static struct message_missing find_culprits(const struct group *group, int32_t peer,
@@ -114,7 +112,25 @@ static void conclude(struct group *group)
                                      "its timeout, or a host does not answer");
     else if (probe->culprits > probe->described)
         text_add(probe->sentence, "; and %u more ranks", probe->culprits - probe->described);
+    probe->call = NULL;
+    probe->until = 0;
     fault_raise(group, COLLD_ERR_TIMEOUT, probe->sentence, SPARE_NONE);
+}
+
+/* Of the count that follows a probe and its answer. */
+static size_t serial_bytes(const struct group *group)
+{
+    return group->roster->tuning.protocol >= 2 ? sizeof(uint32_t) : 0;
+}
+
+static void flood_probe(struct group *group, uint32_t from, struct message_probe message,
+                        struct op_name name)
+{
+    struct iovec parts[] = {{0},
+                            {&message, sizeof(message)},
+                            {(void *)name.key, name.key_bytes},
+                            {&group->peers[message.origin].probes, serial_bytes(group)}};
+    peers_flood(group, from, MESSAGE_PROBE, parts, COUNT_OF(parts));
 }
 
 static void start_probe(struct group *group, const struct call *call)
@@ -124,9 +140,11 @@ static void start_probe(struct group *group, const struct call *call)
     struct message_probe message = {message_name_of(name), group->roster->self, PROBE_MIDWAY};
     if (!call->under_way)
         message.peer = kind_is_p2p(call->shape.kind) ? call->shape.root : PROBE_UNCALLED;
-    *probe = (struct probe){.until = group->engine->now + FIRST_ANSWER_WAIT,
-                            .sentence = xmalloc(sizeof(struct text)),
-                            .any_sender = message.peer == COLLD_ANY_RANK};
+    *probe =
+        (struct probe){.until = group->engine->now + FIRST_ANSWER_WAIT,
+                       .call = call,
+                       .sentence = probe->sentence ? probe->sentence : xmalloc(sizeof(struct text)),
+                       .any_sender = message.peer == COLLD_ANY_RANK};
     describe_call(probe->sentence, call);
     text_add(probe->sentence, "timed out after ");
     phrase_duration(probe->sentence, call->deadline - timed_from(call));
@@ -140,9 +158,8 @@ static void start_probe(struct group *group, const struct call *call)
         conclude(group);
         return;
     }
-    struct iovec parts[] = {{0}, {&message, sizeof(message)}, {(void *)name.key, name.key_bytes}};
-    group->peers[message.origin].probed = true;
-    peers_flood(group, message.origin, MESSAGE_PROBE, parts, COUNT_OF(parts));
+    group->peers[message.origin].probes++;
+    flood_probe(group, message.origin, message, name);
     wake_at(group, probe->until);
 }
 
@@ -167,10 +184,11 @@ void deadline_check(struct group *group)
     group->next_deadline = NEVER;
     if (now < group->probe.until) {
         wake_at(group, group->probe.until);
-    } else if (group->probe.sentence) {
+    } else if (group->probe.call) {
         conclude(group);
     } else {
         const struct call *call = earliest_call(group);
+        group->probe.until = 0;
         if (call && call->deadline <= now)
             start_probe(group, call);
         else if (call)
@@ -182,20 +200,28 @@ bool deadline_on_probe(struct group *group, uint32_t from, struct reader *reader
 {
     struct message_probe message;
     struct op_name name;
+    uint32_t serial = 1;
     if (!reader_take(reader, &message, sizeof(message)) ||
-        !read_op_name(reader, message.name, &name) || message.origin >= group_layout(group)->hosts)
+        !read_op_name(reader, message.name, &name) ||
+        !reader_take(reader, &serial, serial_bytes(group)) ||
+        message.origin >= group_layout(group)->hosts)
         return false;
-    if (group->peers[message.origin].probed || message.origin == group->roster->self)
+    if (serial <= group->peers[message.origin].probes || message.origin == group->roster->self)
         return true;
-    group->peers[message.origin].probed = true;
-    struct iovec parts[] = {{0}, {&message, sizeof(message)}, {(void *)name.key, name.key_bytes}};
-    peers_flood(group, from, MESSAGE_PROBE, parts, COUNT_OF(parts));
-    if (!group->probe.sentence) /* its verdict is coming, so there is no need for another */
+    group->peers[message.origin].probes = serial;
+    flood_probe(group, from, message, name);
+    if (!group->probe
+             .until) { /* its verdict is likely to come, and then none is needed from here */
         group->probe.until = group->engine->now + 2 * FIRST_ANSWER_WAIT;
+        wake_at(group, group->probe.until);
+    }
 
     struct text sentence = {0};
     struct message_missing found = find_culprits(group, message.peer, name, &sentence);
-    struct iovec answer[] = {{0}, {&found, sizeof(found)}, {sentence.chars, sentence.length}};
+    struct iovec answer[] = {{0},
+                             {&found, sizeof(found)},
+                             {&serial, serial_bytes(group)},
+                             {sentence.chars, sentence.length}};
     if (found.culprits)
         peers_send(group, message.origin, MESSAGE_MISSING, answer, COUNT_OF(answer));
     return true;
@@ -204,11 +230,14 @@ bool deadline_on_probe(struct group *group, uint32_t from, struct reader *reader
 bool deadline_on_missing(struct group *group, uint32_t from, struct reader *reader)
 {
     struct message_missing answer;
+    uint32_t serial = 1;
     if (!reader_take(reader, &answer, sizeof(answer)) ||
+        !reader_take(reader, &serial, serial_bytes(group)) ||
         answer.culprits > layout_count(group_layout(group), from) ||
         answer.described > answer.culprits)
         return false;
-    if (group->probe.sentence && !group->fault.status)
+    if (group->probe.call && serial == group->peers[group->roster->self].probes &&
+        !group->fault.status)
         take_answer(group, answer, reader->at, reader->left);
     return true;
 }

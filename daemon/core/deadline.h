@@ -1,5 +1,6 @@
 /* Timeouts. When a call is overdue, its daemon asks every host who is holding it up. Hosts that
- * have culprits answer, and the group breaks with their names. */
+ * have culprits answer, and the group breaks with their names, unless the call has ended
+ * meanwhile. */
 #pragma once
 
 #include "daemon/core/group.h"

@@ -3,41 +3,7 @@
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/p2p.h"
-
-static bool is_partner(const struct group *group, uint32_t host)
-{
-    for (uint32_t i = 0; i < group->overlay.count; i++)
-        if (group->overlay.stages[i].peer == host)
-            return true;
-    return false;
-}
-
-/* A partner matters even after its ranks have gone. Unless it said goodbye, its last messages may
- * be lost, and it may have broken the group with no way left to say so. */
-void departure_link_lost(struct group *group, uint32_t host, const char *reason, bool said_goodbye)
-{
-    struct peer *peer = &group->peers[host];
-    if (peer->gone)
-        return;
-    peer->gone = true;
-    if (peer->departed < layout_count(group_layout(group), host) ||
-        (!said_goodbye && is_partner(group, host)))
-        fault_host_lost(group, host, reason);
-    else
-        p2p_check_gone(group);
-    group_settle(group);
-}
-
-static bool has_sent_to_itself(const struct member *member, uint64_t tag)
-{
-    list_each (node, &member->calls) {
-        const struct call *call = container_of(node, struct call, node);
-        if (call->shape.kind == CALL_SEND && call->shape.root == (int32_t)member->rank &&
-            call->tag == tag && !call->under_way)
-            return true;
-    }
-    return false;
-}
+#include "daemon/core/stream_gate.h"
 
 /* The rank that has gone and that the call needs, or -1. */
 static int64_t needed_rank(const struct call *call)
@@ -52,8 +18,9 @@ static int64_t needed_rank(const struct call *call)
         return made > ceiling->calls ? (int64_t)ceiling->rank : -1;
     }
     if (peer != COLLD_ANY_RANK)
-        return group->departures[peer] ? peer : -1;
-    if (group->departed_count < size - 1 || has_sent_to_itself(call->member, call->tag))
+        return group->ranks[peer].departure ? peer : -1;
+    if (group->departed_count < size - 1 || p2p_has_sent_to_itself(call->member, call->tag) ||
+        stream_gate_has_send(call->member, call->tag))
         return -1;
     return group->ordered_ceiling.rank;
 }
@@ -68,24 +35,16 @@ void departure_check_call(const struct call *call)
     fault_rank_needed(call->member->group, &cause, (uint32_t)rank);
 }
 
-static void lower_ceiling(struct ceiling *ceiling, uint64_t calls, uint32_t rank)
+static bool lower_ceiling(struct ceiling *ceiling, uint64_t calls, uint32_t rank)
 {
-    if (calls < ceiling->calls)
-        *ceiling = (struct ceiling){calls, rank};
+    if (calls >= ceiling->calls)
+        return false;
+    *ceiling = (struct ceiling){calls, rank};
+    return true;
 }
 
-static void note_departure(struct group *group, struct message_depart message, uint32_t from)
+static void check_calls(struct group *group)
 {
-    if (group->departures[message.rank])
-        return;
-    group->departures[message.rank] = (uint8_t)message.how;
-    group->departed_count++;
-    group->peers[group_layout(group)->host_of[message.rank]].departed++;
-    lower_ceiling(&group->ordered_ceiling, message.ordered, message.rank);
-    lower_ceiling(&group->keyed_ceiling, message.keyed, message.rank);
-    struct iovec parts[] = {{0}, {&message, sizeof(message)}};
-    peers_flood(group, from, MESSAGE_DEPART, parts, COUNT_OF(parts));
-
     for (uint32_t slot = 0; slot < group->member_count; slot++) {
         list_each (node, &group->members[slot].calls) {
             const struct call *call = container_of(node, struct call, node);
@@ -95,6 +54,25 @@ static void note_departure(struct group *group, struct message_depart message, u
         }
     }
     p2p_check_gone(group);
+}
+
+static void note_departure(struct group *group, struct message_depart message, uint32_t from)
+{
+    struct rank_state *rank = &group->ranks[message.rank];
+    if (rank->departure)
+        return;
+    *rank = (struct rank_state){message.ordered, message.keyed, message.how, rank->awaited};
+    group->departed_count++;
+    group->peers[group_layout(group)->host_of[message.rank]].departed++;
+    struct iovec parts[] = {{0}, {&message, sizeof(message)}};
+    peers_flood(group, from, MESSAGE_DEPART, parts, COUNT_OF(parts));
+
+    /* Most departures concern no call, and to look at all calls for each would be quadratic. */
+    bool matters = rank->awaited || group->departed_count >= group_layout(group)->size - 1;
+    matters |= lower_ceiling(&group->ordered_ceiling, message.ordered, message.rank);
+    matters |= lower_ceiling(&group->keyed_ceiling, message.keyed, message.rank);
+    if (matters && !group->fault.status)
+        check_calls(group);
     group_settle(group);
 }
 
@@ -141,4 +119,158 @@ void departure_announce(struct member *member)
                    (struct message_depart){member->ordered_made, member->keyed_made, member->rank,
                                            member->departure},
                    NO_HOST);
+}
+
+/* ---- Hosts that go ---- */
+
+static bool is_partner(const struct group *group, uint32_t host)
+{
+    for (uint32_t i = 0; i < group->overlay.count; i++)
+        if (group->overlay.stages[i].peer == host)
+            return true;
+    return false;
+}
+
+static bool carries_news(const struct group *group, uint32_t host)
+{
+    return group->peers[host].adopted || is_partner(group, host);
+}
+
+/* From now on the host gets all news, and first what it may have missed. */
+static void adopt(struct group *group, uint32_t host)
+{
+    struct fault *fault = &group->fault;
+    group->peers[host].adopted = true;
+    peers_add_contact(group, host);
+    if (fault->status) {
+        struct message_fault message = {fault->spared, fault->status};
+        struct iovec parts[] = {
+            {0}, {&message, sizeof(message)}, {fault->cause, strlen(fault->cause)}};
+        peers_send(group, host, MESSAGE_FAULT, parts, COUNT_OF(parts));
+    }
+    for (uint32_t rank = 0; rank < group_layout(group)->size; rank++) {
+        const struct rank_state *state = &group->ranks[rank];
+        struct message_depart message = {state->ordered, state->keyed, rank, state->departure};
+        struct iovec parts[] = {{0}, {&message, sizeof(message)}};
+        if (state->departure)
+            peers_send(group, host, MESSAGE_DEPART, parts, COUNT_OF(parts));
+    }
+}
+
+static void bypass(struct group *group, uint32_t gone)
+{
+    const struct roster *roster = group->roster;
+    struct overlay theirs;
+    overlay_init(&theirs, roster->layout.hosts, gone);
+    group->peers[gone].bypassed = true;
+    for (uint32_t i = 0; i < theirs.count; i++) {
+        uint32_t host = theirs.stages[i].peer;
+        if (host == roster->self || carries_news(group, host))
+            continue;
+        struct message_adopt message = {host, roster_worker(roster, roster->self, 0),
+                                        roster_worker(roster, host, 0)};
+        struct iovec parts[] = {{0}, {&message, sizeof(message)}};
+        adopt(group, host);
+        peers_send(group, host, MESSAGE_ADOPT, parts, COUNT_OF(parts));
+    }
+}
+
+/* A host that is adopted may be gone already, and is then bypassed in its turn. */
+static void bypass_all_gone(struct group *group)
+{
+    for (bool again = true; again;) {
+        again = false;
+        for (size_t i = 0; i < group->contact_count; i++) {
+            uint32_t host = group->contacts[i];
+            if (group->peers[host].gone && !group->peers[host].bypassed &&
+                carries_news(group, host)) {
+                bypass(group, host);
+                again = true;
+            }
+        }
+    }
+}
+
+/* An adopted host that cannot be reached may well have stopped cleanly, with its news lost. So only
+ * the calls that need its ranks fail. */
+static void presume_departed(struct group *group, uint32_t host)
+{
+    const struct layout *layout = group_layout(group);
+    for (uint32_t slot = 0; slot < layout_count(layout, host); slot++)
+        note_departure(group,
+                       (struct message_depart){group->ordered_ceiling.calls,
+                                               group->keyed_ceiling.calls,
+                                               layout_rank(layout, host, slot), DEPARTURE_STOPPED},
+                       NO_HOST);
+}
+
+/* A partner matters even after its ranks have gone. Unless it said goodbye, its last messages may
+ * be lost, and it may have broken the group with no way left to say so. */
+void departure_link_lost(struct group *group, uint32_t host, const char *reason, bool said_goodbye)
+{
+    struct peer *peer = &group->peers[host];
+    if (peer->gone)
+        return;
+    peer->gone = true;
+    if (peer->adopted && !peer->exchanged && group->departed_count)
+        presume_departed(group, host);
+    if (peer->departed < layout_count(group_layout(group), host) ||
+        (!said_goodbye && is_partner(group, host)))
+        fault_host_lost(group, host, reason);
+    else
+        p2p_check_gone(group);
+    if (group->roster->tuning.protocol >= 2 && !group_is_over(group))
+        bypass_all_gone(group);
+    group_settle(group);
+}
+
+bool departure_on_adopt(struct group *group, uint32_t from, struct reader *reader)
+{
+    (void)reader;
+    if (!carries_news(group, from))
+        adopt(group, from);
+    return true;
+}
+
+bool departure_refuse_adoption(struct engine *engine, uint64_t daemon, uint64_t group,
+                               struct reader *reader)
+{
+    struct message_adopt adoption;
+    if (!reader_take(reader, &adoption, sizeof(adoption)) || adoption.from_worker >= WORKERS_MAX)
+        return false;
+    struct network *network = engine->executor.network;
+    struct route route = {&(struct host){.id = daemon}, adoption.to_worker, adoption.from_worker,
+                          LINK_INDEX_MESSAGES};
+    struct message_header header = {group, MESSAGE_FAULT, adoption.to};
+    const struct history *history = history_find_retired(engine, group);
+    if (history) {
+        struct message_fault fault = {SPARE_NONE, history->status};
+        struct iovec parts[] = {{&header, sizeof(header)},
+                                {&fault, sizeof(fault)},
+                                {history->cause, strlen(history->cause)}};
+        network->post(network, &route, parts, COUNT_OF(parts));
+    }
+    header.kind = MESSAGE_ENDED;
+    network->post(network, &route, &(struct iovec){&header, sizeof(header)}, 1);
+    return true;
+}
+
+/* A group ends when all its ranks have gone, or when it breaks. */
+bool departure_on_ended(struct group *group, uint32_t from, struct reader *reader)
+{
+    (void)reader;
+    if (group->ended)
+        return true;
+    if (group->peers[group->roster->self].departed < group->member_count) {
+        struct text cause;
+        describe_group(&cause, group);
+        text_add(&cause, ": it has broken on %s, and the cause was lost when a daemon stopped",
+                 group->roster->hosts[from].name);
+        fault_raise(group, COLLD_ERR_LOST, &cause, SPARE_NONE);
+    }
+    struct iovec parts[] = {{0}};
+    peers_flood(group, from, MESSAGE_ENDED, parts, COUNT_OF(parts));
+    group->ended = true;
+    group_settle(group);
+    return true;
 }

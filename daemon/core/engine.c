@@ -119,7 +119,8 @@ bool engine_deliver(struct engine *engine, uint64_t daemon, const void *message,
         [MESSAGE_COUNTS] = agree_on_counts,      [MESSAGE_OFFER] = p2p_on_offer,
         [MESSAGE_ACCEPT] = p2p_on_accept,        [MESSAGE_FAULT] = fault_on_message,
         [MESSAGE_DEPART] = departure_on_message, [MESSAGE_PROBE] = deadline_on_probe,
-        [MESSAGE_MISSING] = deadline_on_missing, [MESSAGE_OFFLOAD_ID] = offload_on_id};
+        [MESSAGE_MISSING] = deadline_on_missing, [MESSAGE_OFFLOAD_ID] = offload_on_id,
+        [MESSAGE_ADOPT] = departure_on_adopt,    [MESSAGE_ENDED] = departure_on_ended};
     struct reader reader = {message, bytes};
     struct message_header header;
     if (!reader_take(&reader, &header, sizeof(header)) || header.kind >= COUNT_OF(handlers) ||
@@ -127,12 +128,15 @@ bool engine_deliver(struct engine *engine, uint64_t daemon, const void *message,
         return false;
     struct group *group = engine_find(engine, header.group);
     if (!group)
-        return true;
+        return header.kind != MESSAGE_ADOPT ||
+               departure_refuse_adoption(engine, daemon, header.group, &reader);
     const struct roster *roster = group->roster;
     if (header.from >= roster->layout.hosts || header.from == roster->self ||
         roster->hosts[header.from].id != daemon)
         return false;
-    return handlers[header.kind](group, header.from, &reader);
+    bool valid = handlers[header.kind](group, header.from, &reader);
+    fault_check_memory(group);
+    return valid;
 }
 
 void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_worker,

@@ -2,6 +2,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/core/describe.h"
+#include "proto/support/phrases.h"
 
 #define RANKS_NAMED_MAX 8
 
@@ -69,6 +70,20 @@ bool fault_on_message(struct group *group, uint32_t from, struct reader *reader)
     return true;
 }
 
+void fault_check_memory(struct group *group)
+{
+    size_t most = GROUP_BYTES_BASE + group->member_count * GROUP_BYTES_PER_RANK;
+    if (group->charged <= most || group->fault.status)
+        return;
+    struct text cause;
+    describe_group(&cause, group);
+    text_add(&cause, ": its unfinished calls take more than ");
+    phrase_bytes(&cause, most);
+    text_add(&cause, " in the daemon on %s; wait for some before submitting more",
+             group->roster->hosts[group->roster->self].name);
+    fault_raise(group, COLLD_ERR_LIMIT, &cause, SPARE_NONE);
+}
+
 void fault_device(const struct call *call, const char *error)
 {
     struct text cause;
@@ -109,7 +124,7 @@ void fault_rank_needed(struct group *group, struct text *cause, uint32_t rank)
 {
     if (group->fault.status)
         return;
-    describe_departure(cause, group, rank, group->departures[rank]);
+    describe_departure(cause, group, rank, group->ranks[rank].departure);
     fault_raise(group, COLLD_ERR_LOST, cause,
                 (struct spared){group->ordered_ceiling.calls, group->keyed_ceiling.calls, rank});
 }

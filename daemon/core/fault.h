@@ -12,6 +12,14 @@ void fault_raise(struct group *group, colld_status status, const struct text *ca
 /* On a group that is broken already. */
 void fault_spare_nothing(struct group *group);
 
+/* Whatever a call or a peer's message makes the core hold is charged to its group, which may hold
+ * this much, and this much more for each of its ranks here. Plans and scratch have bounds of their
+ * own. */
+#define GROUP_BYTES_BASE ((size_t)256 << 20)
+#define GROUP_BYTES_PER_RANK ((size_t)64 << 20)
+/* Breaks the group if it holds more. */
+void fault_check_memory(struct group *group);
+
 void fault_device(const struct call *call, const char *error);
 void fault_host_lost(struct group *group, uint32_t host, const char *reason);
 void fault_run_failed(struct workspace *workspace, struct run_error error);

@@ -13,9 +13,7 @@
  * long as any call may be running. */
 static bool is_relay(const struct group *group)
 {
-    const struct spared *spared = &group->fault.spared;
-    bool over = group->fault.status && !spared->ordered && !spared->keyed && spared->sender < 0;
-    if (over || group->departed_count == group_layout(group)->size)
+    if (group_is_over(group))
         return false;
     for (size_t i = 0; i < group->contact_count; i++)
         if (!group->peers[group->contacts[i]].gone)
@@ -37,7 +35,11 @@ static void settle(struct task *task)
         }
         occupied |= member->ops != NULL;
     }
-    if (!occupied && !group->fault.sweep_due && !is_relay(group))
+    if (occupied)
+        return;
+    workspace_clear(&group->workspace);
+    offload_release(group);
+    if (!group->fault.sweep_due && !is_relay(group))
         group_free(group);
 }
 
@@ -46,8 +48,9 @@ static void sweep(struct task *task)
 {
     struct group *group = container_of(task, struct group, fault.sweep);
     group->fault.sweep_due = false;
-    bool spared = op_sweep(group);
-    spared |= p2p_sweep(group);
+    uint64_t spared = op_sweep(group);
+    spared += p2p_sweep(group);
+    group->fault.spared_left = spared;
     for (uint32_t slot = 0; slot < group->member_count; slot++)
         stream_gate_fail_all(&group->members[slot]);
     /* A stopped client must not hold the others' errors back. But its late copies could land in a
@@ -71,7 +74,7 @@ struct group *group_new(struct engine *engine, struct roster *roster)
     group->fault.sweep.run = sweep;
     group->next_deadline = NEVER;
     group->peers = xcalloc(layout->hosts, sizeof(struct peer));
-    group->departures = xcalloc(layout->size, 1);
+    group->ranks = xcalloc(layout->size, sizeof(struct rank_state));
     group->ordered_ceiling.calls = group->keyed_ceiling.calls = UINT64_MAX;
     overlay_init(&group->overlay, layout->hosts, roster->self);
     list_init(&group->rendezvous.ops);
@@ -104,13 +107,14 @@ void group_free(struct group *group)
     op_free_all(group);
     p2p_fini(group);
     offload_fini(group);
-    workspace_fini(&group->workspace);
+    workspace_clear(&group->workspace);
     list_remove(&group->node);
     map_remove(&group->engine->groups_by_id, &group->by_id);
+    assert(!group->charged);
     roster_release(group->roster);
     free(group->peers);
     free(group->contacts);
-    free(group->departures);
+    free(group->ranks);
     free(group->fault.cause);
     free(group->probe.sentence);
     free(group);

@@ -17,6 +17,7 @@ struct fault {
     struct spared spared;
     bool sweep_due;
     struct task sweep;
+    uint64_t spared_left; /* operations and receives that the last sweep left running */
 };
 
 /* The collectives in flight. */
@@ -34,13 +35,14 @@ struct rendezvous {
 struct postings {
     struct list all;
     struct map queues, offered;
-    uint64_t transfers;
+    uint64_t transfers, receives; /* how many there have been */
 };
 
 /* After a timeout, the search for who caused it. */
 struct probe {
-    uint64_t until;        /* zero before one starts */
-    struct text *sentence; /* NULL if another host is searching */
+    uint64_t until;          /* no other starts before; zero if none is under way */
+    const struct call *call; /* NULL once it has ended, or if another host is searching */
+    struct text *sentence;   /* made on first use */
     bool any_sender;
     uint32_t culprits, described;
 };
@@ -52,8 +54,19 @@ struct ceiling {
 };
 
 struct peer {
-    bool contacted, gone, probed;
-    uint32_t departed; /* of its ranks */
+    bool contacted, gone;
+    bool exchanged;         /* a send has been offered, one way or the other */
+    bool adopted, bypassed; /* see departure.h */
+    uint32_t departed;      /* of its ranks */
+    uint32_t probes;        /* that it has started */
+    uint32_t eager_bytes;   /* in the offers to it that are not accepted yet */
+};
+
+/* What is known of a rank, on any host. */
+struct rank_state {
+    uint64_t ordered, keyed; /* the calls that it had made when it departed */
+    enum departure departure;
+    uint32_t awaited; /* by this many sends and receives here */
 };
 
 struct group {
@@ -61,16 +74,17 @@ struct group {
     struct roster *roster;
     struct list node;
     struct map_node by_id;
-    bool started, settle_due;
+    bool started, ended, settle_due;
     struct task settle;
     uint64_t next_deadline;
+    size_t charged; /* the bytes that its calls and its peers' messages hold; see fault.h */
 
     struct overlay overlay;
     struct peer *peers; /* by host */
     uint32_t *contacts; /* the hosts that this one has a message link to */
     size_t contact_count, contact_capacity;
 
-    uint8_t *departures; /* by rank: an enum departure, or zero */
+    struct rank_state *ranks;
     uint32_t departed_count;
     struct ceiling ordered_ceiling, keyed_ceiling;
 
@@ -111,9 +125,25 @@ static inline void group_sweep(struct group *group)
     group->fault.sweep_due = true;
 }
 
+/* Something that the fault had spared has ended. The last of them lets the sweep finish. */
+static inline void group_spared_ended(struct group *group)
+{
+    if (group->fault.spared_left && !--group->fault.spared_left)
+        group_sweep(group);
+}
+
+/* Whether no call can be running on any host, so that no news matters any more. */
+static inline bool group_is_over(const struct group *group)
+{
+    const struct spared *spared = &group->fault.spared;
+    return group->ended || group->departed_count == group->roster->layout.size ||
+           (group->fault.status && !spared->ordered && !spared->keyed && spared->sender < 0);
+}
+
 /* peers.c: messages to the group's other hosts. */
 /* Opens the links to this host's partners in the agreement. */
 void peers_watch(struct group *group);
+void peers_add_contact(struct group *group, uint32_t host);
 /* `parts[0]` is left for the header. */
 void peers_send(struct group *group, uint32_t host, enum message_kind kind, struct iovec *parts,
                 size_t count);

@@ -75,6 +75,16 @@ void history_retire(struct group *group)
         forget_oldest(engine);
 }
 
+const struct history *history_find_retired(const struct engine *engine, uint64_t group)
+{
+    list_each (node, &engine->retired) {
+        const struct history *history = container_of(node, struct history, node);
+        if (history->roster->id == group)
+            return history;
+    }
+    return NULL;
+}
+
 void history_free_retired(struct engine *engine)
 {
     while (engine->retired_count)

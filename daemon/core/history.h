@@ -54,4 +54,6 @@ void history_record(const struct call *call);
 void history_note_fault(const struct group *group);
 /* As the group is freed: keeps its history if it broke. */
 void history_retire(struct group *group);
+/* NULL unless the group broke, and is among the last that did. */
+const struct history *history_find_retired(const struct engine *engine, uint64_t group);
 void history_free_retired(struct engine *engine);

@@ -61,10 +61,11 @@ void member_submit(struct member *member, struct call *call)
     call->submitted = group->engine->now;
     call->under_way = call->gated = false;
     member->last = (struct last_call){call->shape.kind, call->key, call->sequence, call->submitted};
-    list_push(&member->calls, &call->node);
+    call_enter(call);
     deadline_arm(call);
 
-    if (++member->pending > CALLS_IN_FLIGHT_MAX)
+    fault_check_memory(group);
+    if (member->pending > CALLS_IN_FLIGHT_MAX)
         refuse_past_limit(call);
     else if (group->departed_count)
         departure_check_call(call);

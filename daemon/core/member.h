@@ -101,6 +101,8 @@ void member_depart(struct member *member, enum departure how);
 /* call.c */
 struct call_spec call_spec_of(const struct call *call);
 struct run_party call_party(struct call *call);
+/* Makes it one of its member's pending calls. */
+void call_enter(struct call *call);
 /* With the group's failure, or with `outcome`. */
 void call_fail(struct call *call);
 void call_succeed(struct call *call, struct outcome outcome, uint64_t under_way_since);

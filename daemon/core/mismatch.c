@@ -96,6 +96,34 @@ bool mismatch_check(struct op *op, uint32_t rank, const struct shape *shape, con
     return report(group, &cause);
 }
 
+static void describe_plan(struct text *text, const struct group *group, uint32_t host,
+                          struct choice choice)
+{
+    text_add(text, "the daemon on %s chose %s on %u channel%s", group->roster->hosts[host].name,
+             or_unknown(algorithm_name(choice.algorithm)), choice.channels,
+             choice.channels == 1 ? "" : "s");
+}
+
+bool mismatch_check_plan(struct op *op, uint32_t host, struct choice own, struct choice theirs)
+{
+    struct group *group = op->group;
+    if (own.algorithm == theirs.algorithm && own.channels == theirs.channels)
+        return true;
+    if (group->fault.status)
+        return false;
+    uint32_t hosts[] = {group->roster->self, host};
+    struct choice choices[] = {own, theirs};
+    bool swap = host < hosts[0];
+    struct text cause;
+    describe_call(&cause, op->first);
+    text_add(&cause, "daemons disagree on the plan: ");
+    describe_plan(&cause, group, hosts[swap], choices[swap]);
+    text_add(&cause, ", but ");
+    describe_plan(&cause, group, hosts[!swap], choices[!swap]);
+    text_add(&cause, "; run the same build of colld on both");
+    return report(group, &cause);
+}
+
 bool mismatch_check_pair(struct op *op, uint32_t sender, uint64_t sent, const struct call *receiver)
 {
     uint64_t expected = receiver->counts[group_layout(op->group)->size + sender];

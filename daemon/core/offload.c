@@ -166,6 +166,12 @@ void offload_forget(struct op *op)
         close_team(op->group);
 }
 
+void offload_release(struct group *group)
+{
+    if (group->offload.team)
+        group->engine->offload->release(group->offload.team);
+}
+
 void offload_fini(struct group *group)
 {
     if (group->offload.team)

@@ -37,4 +37,6 @@ void offload_abort(struct group *group);
 void offload_forget(struct op *op);
 
 bool offload_on_id(struct group *group, uint32_t from, struct reader *reader);
+/* This host has no rank left. */
+void offload_release(struct group *group);
 void offload_fini(struct group *group);

@@ -42,8 +42,7 @@ static void finish(struct op *op)
     op_free(op);
     if (fails)
         return;
-    if (group->fault.status)
-        group_sweep(group);
+    group_spared_ended(group);
     pack_waiting(group);
 }
 
@@ -196,10 +195,23 @@ bool op_on_agree(struct group *group, uint32_t from, struct reader *reader)
 bool op_on_announce(struct group *group, uint32_t from, struct reader *reader)
 {
     uint64_t ticket;
-    if (from > group->roster->self || !reader_take(reader, &ticket, sizeof(ticket)))
+    /* Host 0 announces only what this host's ranks have called. */
+    size_t waiting = buffer_size(&group->rendezvous.announced) / sizeof(ticket);
+    if (from > group->roster->self || waiting > CALLS_IN_FLIGHT_MAX ||
+        !reader_take(reader, &ticket, sizeof(ticket)))
         return false;
     announce(group, ticket);
     return true;
+}
+
+static void list_parties(struct op *op)
+{
+    uint32_t count = op->group->member_count;
+    if (!op->parties)
+        op->parties = xcalloc(count, sizeof(struct run_party));
+    op_charge(op, count * sizeof(struct run_party));
+    for (uint32_t slot = 0; slot < count; slot++)
+        op->parties[slot] = call_party(op->calls[slot]);
 }
 
 static void matched(struct op *op)
@@ -214,6 +226,7 @@ static void matched(struct op *op)
         op->state = OP_DISPUTED;
         return;
     }
+    list_parties(op);
     op->choice = cost_choose(&spec, &roster->layout, &roster->tuning);
     op->announced = offload_vote(op) || op->name.key;
     if (op->state == OP_DISPUTED)
@@ -245,7 +258,6 @@ void op_submit(struct call *call)
     struct op *op = rendezvous_for(call);
     uint32_t slot = call->member->slot;
     op->calls[slot] = call;
-    op->parties[slot] = call_party(call);
     if (op->key)
         op->key->newest_called[slot] = op;
     if (!op->first)
@@ -287,17 +299,17 @@ static bool may_block_announcements(const struct group *group)
     return spared && failing && ordered;
 }
 
-bool op_sweep(struct group *group)
+uint64_t op_sweep(struct group *group)
 {
     if (may_block_announcements(group))
         fault_spare_nothing(group);
-    bool any_spared = false;
+    uint64_t spared = 0;
     list_each (node, &group->rendezvous.ops) {
         struct op *op = container_of(node, struct op, node);
         if (op->state == OP_FAILING)
             continue;
         if (is_spared(op)) {
-            any_spared = true;
+            spared++;
             continue;
         }
         bool in_nccl = op->state == OP_OFFLOADED;
@@ -310,7 +322,7 @@ bool op_sweep(struct group *group)
         else
             finish(op);
     }
-    return any_spared;
+    return spared;
 }
 
 void op_free_all(struct group *group)

@@ -77,11 +77,12 @@ struct op {
     struct agreement agreement;
     char *payload;
     size_t payload_bytes, payload_capacity;
+    size_t charged;
     uint64_t agreed_at;
     bool announced;               /* it starts in the order that host 0 announces */
     struct op_offload *offloaded; /* if this host has voted for NCCL */
     struct run run;
-    struct run_party *parties; /* by member */
+    struct run_party *parties; /* by member; made once it is matched */
     struct call *calls[];      /* by member */
 };
 
@@ -95,12 +96,19 @@ static inline bool op_is_agreed(const struct op *op)
     return op->state >= OP_AWAITING_TURN;
 }
 
+/* Until it is removed. */
+static inline void op_charge(struct op *op, size_t bytes)
+{
+    op->charged += bytes;
+    op->group->charged += bytes;
+}
+
 void op_submit(struct call *call);
 /* These two return false if the message is malformed. */
 bool op_on_agree(struct group *group, uint32_t from, struct reader *reader);
 bool op_on_announce(struct group *group, uint32_t from, struct reader *reader);
-/* Fails what the group's fault does not spare. Returns whether anything is spared. */
-bool op_sweep(struct group *group);
+/* Fails what the group's fault does not spare. Returns how many are spared. */
+uint64_t op_sweep(struct group *group);
 void op_free_all(struct group *group);
 
 /* rendezvous.c */

@@ -8,6 +8,9 @@
 #include "daemon/core/mismatch.h"
 
 #define OFFER_PAYLOAD_MAX 8192
+/* The payloads of a group's unmatched eager sends from one host, or to one. Each other host has an
+ * equal share, which is room for one at least. */
+#define EAGER_BYTES_MAX (16U << 20)
 
 static const struct choice direct = {.algorithm = ALGORITHM_DIRECT, .channels = 1, .steps = 1};
 
@@ -15,12 +18,19 @@ static const struct choice direct = {.algorithm = ALGORITHM_DIRECT, .channels = 
 struct posting {
     struct group *group;
     struct list node;
-    struct list queue_node; /* in a match queue, or in its sender's outbox */
-    struct match_queue *queue;
+    /* A receive waits in the queue for the sender that it names. A send waits in the queue for its
+     * sender, and in that for any sender. */
+    struct match_entry {
+        struct list node;
+        struct match_queue *queue;
+    } named, any;
+    struct list outbox_node;
     struct map_node by_transfer;
-    bool packed, offered, matched, failing;
+    bool offered, matched, failing;
+    bool eager, arrived; /* the second: it is another host's send */
 
     struct call *send, *receive; /* those on this host */
+    uint64_t turn;               /* among the receives */
     struct message_offer offer;  /* describes the send */
     char *payload;
     uint64_t matched_at;
@@ -28,13 +38,17 @@ struct posting {
     struct run run;
 };
 
-/* What waits for one receiver under one tag. */
+/* What waits for one receiver under one tag, from one sender or from COLLD_ANY_RANK. */
 struct match_queue {
     struct map_node by_address;
-    uint32_t receiver;
-    uint64_t tag;
+    struct match_address {
+        uint64_t tag;
+        int32_t receiver, sender;
+    } address;
     struct list sends, receives;
 };
+
+#define POSTING_BYTES (sizeof(struct posting) + 2 * sizeof(struct match_queue))
 
 static uint64_t payload_bytes(const struct shape *shape)
 {
@@ -55,56 +69,125 @@ static struct posting *posting_new(struct group *group)
 {
     struct posting *posting = xcalloc(1, sizeof(*posting));
     posting->group = group;
-    list_init(&posting->queue_node);
+    list_init(&posting->outbox_node);
+    group->charged += POSTING_BYTES;
     list_push(&group->postings.all, &posting->node);
     group->engine->expecting += group_layout(group)->hosts > 1;
     return posting;
 }
 
-static struct match_queue *queue_for(struct group *group, uint32_t receiver, uint64_t tag)
+static void payload_new(struct posting *posting)
 {
-    uint64_t hash = hash_mix(receiver, tag);
-    map_each_match (node, &group->postings.queues, hash) {
+    posting->eager = true;
+    posting->payload = xmalloc(payload_bytes(&posting->offer.shape));
+    posting->group->charged += payload_bytes(&posting->offer.shape);
+}
+
+static void payload_free(struct posting *posting)
+{
+    if (posting->payload)
+        posting->group->charged -= payload_bytes(&posting->offer.shape);
+    free(posting->payload);
+    posting->payload = NULL;
+}
+
+static uint64_t hash_address(struct match_address address)
+{
+    return hash_mix(address.tag, (uint64_t)address.receiver << 32 | (uint32_t)address.sender);
+}
+
+static struct match_queue *find_queue(const struct group *group, struct match_address address)
+{
+    map_each_match (node, &group->postings.queues, hash_address(address)) {
         struct match_queue *queue = container_of(node, struct match_queue, by_address);
-        if (queue->receiver == receiver && queue->tag == tag)
+        if (memcmp(&queue->address, &address, sizeof(address)) == 0)
             return queue;
     }
-    struct match_queue *queue = xmalloc(sizeof(*queue));
-    queue->receiver = receiver;
-    queue->tag = tag;
-    list_init(&queue->sends);
-    list_init(&queue->receives);
-    map_insert(&group->postings.queues, &queue->by_address, hash);
-    return queue;
+    return NULL;
+}
+
+static void enqueue(struct posting *posting, struct match_entry *entry,
+                    struct match_address address)
+{
+    struct match_queue *queue = find_queue(posting->group, address);
+    if (!queue) {
+        queue = xmalloc(sizeof(*queue));
+        queue->address = address;
+        list_init(&queue->sends);
+        list_init(&queue->receives);
+        map_insert(&posting->group->postings.queues, &queue->by_address, hash_address(address));
+    }
+    entry->queue = queue;
+    list_push(posting->receive ? &queue->receives : &queue->sends, &entry->node);
+}
+
+static void dequeue(struct group *group, struct match_entry *entry)
+{
+    struct match_queue *queue = entry->queue;
+    if (!queue)
+        return;
+    list_remove(&entry->node);
+    entry->queue = NULL;
+    if (list_empty(&queue->sends) && list_empty(&queue->receives)) {
+        map_remove(&group->postings.queues, &queue->by_address);
+        free(queue);
+    }
+}
+
+/* These two return the oldest, or NULL. */
+static struct posting *find_send(const struct group *group, struct match_address address)
+{
+    struct match_queue *queue = find_queue(group, address);
+    if (!queue || list_empty(&queue->sends))
+        return NULL;
+    return address.sender == COLLD_ANY_RANK ? list_first(&queue->sends, struct posting, any.node)
+                                            : list_first(&queue->sends, struct posting, named.node);
+}
+
+static struct posting *find_receive(const struct group *group, struct match_address address)
+{
+    struct match_queue *queue = find_queue(group, address);
+    return queue && !list_empty(&queue->receives)
+               ? list_first(&queue->receives, struct posting, named.node)
+               : NULL;
 }
 
 /* Takes the posting out of wherever it waits. */
 static void withdraw(struct posting *posting)
 {
-    struct postings *postings = &posting->group->postings;
-    struct match_queue *queue = posting->queue;
-    list_remove(&posting->queue_node);
-    if (queue && list_empty(&queue->sends) && list_empty(&queue->receives)) {
-        map_remove(&postings->queues, &queue->by_address);
-        free(queue);
-    }
-    posting->queue = NULL;
+    dequeue(posting->group, &posting->named);
+    dequeue(posting->group, &posting->any);
+    list_remove(&posting->outbox_node);
     if (posting->offered)
-        map_remove(&postings->offered, &posting->by_transfer);
+        map_remove(&posting->group->postings.offered, &posting->by_transfer);
     posting->offered = false;
 }
 
 static void posting_free(struct posting *posting)
 {
+    struct group *group = posting->group;
     withdraw(posting);
+    payload_free(posting);
     list_remove(&posting->node);
-    posting->group->engine->expecting -= group_layout(posting->group)->hosts > 1;
-    free(posting->payload);
+    if (posting->arrived)
+        group->ranks[posting->offer.shape.root].awaited--;
+    group->engine->expecting -= group_layout(group)->hosts > 1;
+    group->charged -= POSTING_BYTES;
     free(posting);
+}
+
+static void send_acceptance(struct run *run)
+{
+    struct posting *posting = container_of(run, struct posting, run);
+    struct iovec parts[] = {{0}, {&posting->offer.transfer, sizeof(uint64_t)}};
+    peers_send(posting->group, host_of(posting, posting->offer.sender), MESSAGE_ACCEPT, parts,
+               COUNT_OF(parts));
 }
 
 static void finish(struct posting *posting)
 {
+    if (posting->arrived && posting->eager && !posting->failing)
+        send_acceptance(&posting->run);
     struct call *calls[] = {posting->send, posting->receive};
     for (size_t i = 0; i < COUNT_OF(calls); i++) {
         if (!calls[i])
@@ -121,52 +204,12 @@ static void finish(struct posting *posting)
         else
             call_succeed(calls[i], outcome, posting->matched_at);
     }
-    if (posting->group->fault.status && !posting->failing)
-        group_sweep(posting->group);
+    if (!posting->failing)
+        group_spared_ended(posting->group);
     posting_free(posting);
 }
 
-static void flush_outbox(struct member *member)
-{
-    struct group *group = member->group;
-    while (!list_empty(&member->outbox)) {
-        struct posting *posting = list_first(&member->outbox, struct posting, queue_node);
-        if (!posting->packed)
-            return;
-        struct message_offer *offer = &posting->offer;
-        struct iovec parts[] = {
-            {0},
-            {offer, sizeof(*offer)},
-            {posting->payload, posting->payload ? payload_bytes(&offer->shape) : 0}};
-        peers_send(group, host_of(posting, (uint32_t)offer->shape.root), MESSAGE_OFFER, parts,
-                   COUNT_OF(parts));
-        free(posting->payload);
-        posting->payload = NULL;
-        list_remove(&posting->queue_node);
-        posting->offered = true;
-        map_insert(&group->postings.offered, &posting->by_transfer, hash_mix(0, offer->transfer));
-    }
-}
-
-static void run_done(struct run *run)
-{
-    struct posting *posting = container_of(run, struct posting, run);
-    posting->failing |= run->failed;
-    if (posting->matched || posting->failing) {
-        finish(posting);
-        return;
-    }
-    posting->packed = true;
-    flush_outbox(posting->send->member);
-}
-
-static void send_acceptance(struct run *run)
-{
-    struct posting *posting = container_of(run, struct posting, run);
-    struct iovec parts[] = {{0}, {&posting->offer.transfer, sizeof(uint64_t)}};
-    peers_send(posting->group, host_of(posting, posting->offer.sender), MESSAGE_ACCEPT, parts,
-               COUNT_OF(parts));
-}
+static void run_done(struct run *run);
 
 static void start_run(struct posting *posting, enum plan_part part, enum lane_id lane)
 {
@@ -194,6 +237,65 @@ static void start_run(struct posting *posting, enum plan_part part, enum lane_id
     run_start(&posting->run, &spec, part, direct);
 }
 
+static struct peer *receiving_peer(const struct posting *posting)
+{
+    return &posting->group->peers[host_of(posting, (uint32_t)posting->offer.shape.root)];
+}
+
+/* An older daemon takes a small send in no other way. */
+static bool may_be_eager(const struct posting *posting)
+{
+    const struct roster *roster = posting->group->roster;
+    const struct shape *shape = &posting->offer.shape;
+    uint64_t share = max_u64(OFFER_PAYLOAD_MAX, EAGER_BYTES_MAX / (roster->layout.hosts - 1));
+    return is_small(shape) &&
+           (roster->tuning.protocol < 2 ||
+            receiving_peer(posting)->eager_bytes + payload_bytes(shape) <= share);
+}
+
+static void send_offer(struct posting *posting)
+{
+    struct group *group = posting->group;
+    struct message_offer *offer = &posting->offer;
+    struct iovec parts[] = {{0},
+                            {offer, sizeof(*offer)},
+                            {posting->payload, posting->eager ? payload_bytes(&offer->shape) : 0}};
+    offer->withheld = is_small(&offer->shape) && !posting->eager;
+    receiving_peer(posting)->exchanged = true;
+    peers_send(group, host_of(posting, (uint32_t)offer->shape.root), MESSAGE_OFFER, parts,
+               COUNT_OF(parts));
+    payload_free(posting);
+    list_remove(&posting->outbox_node);
+    posting->offered = true;
+    map_insert(&group->postings.offered, &posting->by_transfer, hash_mix(0, offer->transfer));
+}
+
+/* Offers leave in order, and only the first is ever being packed. */
+static void flush_outbox(struct member *member)
+{
+    while (!list_empty(&member->outbox)) {
+        struct posting *posting = list_first(&member->outbox, struct posting, outbox_node);
+        if (!posting->eager && may_be_eager(posting)) {
+            receiving_peer(posting)->eager_bytes += (uint32_t)payload_bytes(&posting->offer.shape);
+            payload_new(posting);
+            start_run(posting, PART_PACK, LANE_LOCAL);
+        }
+        if (posting->run.active)
+            return;
+        send_offer(posting);
+    }
+}
+
+static void run_done(struct run *run)
+{
+    struct posting *posting = container_of(run, struct posting, run);
+    posting->failing |= run->failed;
+    if (posting->matched || posting->failing)
+        finish(posting);
+    else
+        flush_outbox(posting->send->member);
+}
+
 static void mark_matched(struct posting *posting)
 {
     withdraw(posting);
@@ -205,76 +307,82 @@ static void mark_matched(struct posting *posting)
         posting->receive->under_way = true;
 }
 
-/* The send's posting takes the receive over. */
-static void join(struct posting *posting, struct posting *receive)
+static void join(struct posting *posting, struct call *receive)
 {
-    posting->receive = receive->receive;
-    posting_free(receive);
     withdraw(posting);
-    if (!mismatch_check_send(posting->receive, posting->offer.sender, &posting->offer.shape))
+    posting->receive = receive;
+    if (!mismatch_check_send(receive, posting->offer.sender, &posting->offer.shape))
         return;
     mark_matched(posting);
-    if (posting->send) {
+    if (posting->send)
         start_run(posting, PART_WHOLE, LANE_LOCAL);
-    } else if (posting->payload) {
-        send_acceptance(&posting->run);
+    else if (posting->eager)
         start_run(posting, PART_UNPACK, LANE_LOCAL);
-    } else {
+    else
         start_run(posting, PART_WHOLE, LANE_RECV);
+}
+
+/* For a send to a rank on this host. */
+static void post_send(struct posting *posting)
+{
+    const struct message_offer *offer = &posting->offer;
+    struct match_address named = {offer->tag, offer->shape.root, (int32_t)offer->sender};
+    struct match_address any = {offer->tag, offer->shape.root, COLLD_ANY_RANK};
+    struct posting *receive = find_receive(posting->group, named);
+    struct posting *other = find_receive(posting->group, any);
+    if (!receive || (other && other->turn < receive->turn))
+        receive = other;
+    if (receive) {
+        struct call *call = receive->receive;
+        posting_free(receive);
+        join(posting, call);
+    } else {
+        enqueue(posting, &posting->named, named);
+        enqueue(posting, &posting->any, any);
     }
 }
 
-static bool fits(const struct posting *send, const struct posting *receive)
+static void post_receive(struct call *call)
 {
-    int32_t from = receive->receive->shape.root;
-    return from == COLLD_ANY_RANK || from == (int32_t)send->offer.sender;
+    struct group *group = call->member->group;
+    struct match_address address = {call->tag, (int32_t)call->member->rank, call->shape.root};
+    struct posting *posting = find_send(group, address);
+    if (posting) {
+        join(posting, call);
+        return;
+    }
+    posting = posting_new(group);
+    posting->receive = call;
+    posting->turn = group->postings.receives++;
+    enqueue(posting, &posting->named, address);
 }
 
-static void meet(struct posting *posting, uint32_t receiver, uint64_t tag)
+bool p2p_has_sent_to_itself(const struct member *member, uint64_t tag)
 {
-    struct match_queue *queue = queue_for(posting->group, receiver, tag);
-    bool receives = posting->receive;
-    posting->queue = queue;
-    list_push(receives ? &queue->receives : &queue->sends, &posting->queue_node);
-    struct list *others = receives ? &queue->sends : &queue->receives;
-    list_each (node, others) {
-        struct posting *other = container_of(node, struct posting, queue_node);
-        struct posting *send = receives ? other : posting;
-        struct posting *receive = receives ? posting : other;
-        if (fits(send, receive)) {
-            join(send, receive);
-            return;
-        }
-    }
+    int32_t rank = (int32_t)member->rank;
+    return find_send(member->group, (struct match_address){tag, rank, rank});
 }
 
 void p2p_submit(struct call *call)
 {
     struct member *member = call->member;
     struct group *group = member->group;
-    struct posting *posting = posting_new(group);
     if (call->shape.kind == CALL_RECV) {
-        posting->receive = call;
-        meet(posting, member->rank, call->tag);
+        post_receive(call);
         return;
     }
+    struct posting *posting = posting_new(group);
     posting->send = call;
     posting->offer = (struct message_offer){.shape = call->shape,
                                             .transfer = ++group->postings.transfers,
                                             .tag = call->tag,
                                             .sender = member->rank};
     if (group_local(group, (uint32_t)call->shape.root)) {
-        meet(posting, (uint32_t)call->shape.root, call->tag);
+        post_send(posting);
         return;
     }
-    list_push(&member->outbox, &posting->queue_node);
-    if (is_small(&call->shape)) {
-        posting->payload = xmalloc(payload_bytes(&call->shape));
-        start_run(posting, PART_PACK, LANE_LOCAL);
-    } else {
-        posting->packed = true;
-        flush_outbox(member);
-    }
+    list_push(&member->outbox, &posting->outbox_node);
+    flush_outbox(member);
 }
 
 static void check_receiver(struct posting *posting)
@@ -282,7 +390,7 @@ static void check_receiver(struct posting *posting)
     struct group *group = posting->group;
     const struct message_offer *offer = &posting->offer;
     uint32_t receiver = (uint32_t)offer->shape.root;
-    if (!group->departures[receiver] ||
+    if (!group->ranks[receiver].departure ||
         (!group_local(group, receiver) && !group->peers[host_of(posting, receiver)].gone))
         return;
     struct text cause;
@@ -302,17 +410,23 @@ bool p2p_on_offer(struct group *group, uint32_t from, struct reader *reader)
         layout->host_of[offer.sender] != from || offer.shape.kind != CALL_SEND ||
         spec_check(&(struct call_spec){.shape = offer.shape, .size = layout->size}, offer.sender,
                    &extents, &why) ||
-        !group_local(group, (uint32_t)offer.shape.root) ||
-        reader->left != (is_small(&offer.shape) ? extents.in_bytes : 0))
+        !group_local(group, (uint32_t)offer.shape.root) || (offer.withheld && !extents.in_bytes))
+        return false;
+    bool eager = is_small(&offer.shape) && !offer.withheld;
+    if (reader->left != (eager ? extents.in_bytes : 0))
         return false;
     if (group->fault.status)
         return true;
     struct posting *posting = posting_new(group);
     posting->offer = offer;
-    if (is_small(&offer.shape))
-        posting->payload = xmemdup(reader->at, reader->left);
+    posting->arrived = group->peers[from].exchanged = true;
+    group->ranks[offer.shape.root].awaited++;
+    if (eager) {
+        payload_new(posting);
+        memcpy(posting->payload, reader->at, reader->left);
+    }
     check_receiver(posting);
-    meet(posting, (uint32_t)offer.shape.root, offer.tag);
+    post_send(posting);
     return true;
 }
 
@@ -328,10 +442,12 @@ bool p2p_on_accept(struct group *group, uint32_t from, struct reader *reader)
     if (host_of(posting, (uint32_t)posting->offer.shape.root) != from)
         return false;
     mark_matched(posting);
-    if (is_small(&posting->offer.shape))
+    if (posting->eager) {
+        receiving_peer(posting)->eager_bytes -= (uint32_t)payload_bytes(&posting->offer.shape);
         finish(posting);
-    else
+    } else {
         start_run(posting, PART_WHOLE, LANE_SEND);
+    }
     return true;
 }
 
@@ -339,21 +455,21 @@ void p2p_check_gone(struct group *group)
 {
     list_each (node, &group->postings.all) {
         struct posting *posting = container_of(node, struct posting, node);
-        if (!posting->matched && posting->offer.shape.kind == CALL_SEND)
+        if (!group->fault.status && !posting->matched && posting->offer.shape.kind == CALL_SEND)
             check_receiver(posting);
     }
 }
 
-bool p2p_sweep(struct group *group)
+uint64_t p2p_sweep(struct group *group)
 {
-    bool any_spared = false;
+    uint64_t spared = 0;
     list_each (node, &group->postings.all) {
         struct posting *posting = container_of(node, struct posting, node);
         if (posting->failing)
             continue;
         if (posting->matched && !posting->send && !posting->receive->member->departure &&
             !posting->run.failed && posting->offer.sender == group->fault.spared.sender) {
-            any_spared = true;
+            spared++;
             continue;
         }
         posting->failing = true;
@@ -363,7 +479,7 @@ bool p2p_sweep(struct group *group)
         else
             finish(posting);
     }
-    return any_spared;
+    return spared;
 }
 
 void p2p_fini(struct group *group)

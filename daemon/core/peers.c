@@ -1,6 +1,6 @@
 #include "daemon/core/group.h"
 
-static void add_contact(struct group *group, uint32_t host)
+void peers_add_contact(struct group *group, uint32_t host)
 {
     if (group->peers[host].contacted)
         return;
@@ -16,7 +16,7 @@ void peers_watch(struct group *group)
     for (uint32_t i = 0; i < group->overlay.count; i++) {
         uint32_t host = group->overlay.stages[i].peer;
         struct route route = route_to(group->roster, host, LINK_INDEX_MESSAGES);
-        add_contact(group, host);
+        peers_add_contact(group, host);
         network->watch(network, &route);
     }
 }
@@ -26,7 +26,7 @@ void peers_send(struct group *group, uint32_t host, enum message_kind kind, stru
 {
     if (group->peers[host].gone)
         return;
-    add_contact(group, host);
+    peers_add_contact(group, host);
     struct message_header header = {group->roster->id, kind, group->roster->self};
     struct route route = route_to(group->roster, host, LINK_INDEX_MESSAGES);
     struct network *network = group->engine->executor.network;
@@ -46,7 +46,7 @@ void peers_flood(struct group *group, uint32_t except, enum message_kind kind, s
                  size_t count)
 {
     for (uint32_t i = 0; i < group->overlay.count; i++)
-        add_contact(group, group->overlay.stages[i].peer);
+        peers_add_contact(group, group->overlay.stages[i].peer);
     for (size_t i = 0; i < group->contact_count; i++)
         if (group->contacts[i] != except)
             peers_send(group, group->contacts[i], kind, parts, count);

@@ -83,14 +83,16 @@ struct op *op_new(struct group *group, struct op_name name)
     if (rendezvous->spare_count) {
         op = list_take(&rendezvous->spare_ops, struct op, node);
         rendezvous->spare_count--;
-        *op = (struct op){.payload = op->payload, .payload_capacity = op->payload_capacity};
+        *op = (struct op){.payload = op->payload,
+                          .payload_capacity = op->payload_capacity,
+                          .parties = op->parties};
         memset(op->calls, 0, calls_bytes);
     } else {
-        op = xcalloc(1, sizeof(*op) + calls_bytes + group->member_count * sizeof(struct run_party));
+        op = xcalloc(1, sizeof(*op) + calls_bytes);
     }
     op->group = group;
     op->name = name;
-    op->parties = (struct run_party *)(op->calls + group->member_count);
+    op_charge(op, sizeof(*op) + calls_bytes);
     list_init(&op->unpacked_node);
     list_push(&rendezvous->ops, &op->node);
     if (name.key) {
@@ -98,6 +100,7 @@ struct op *op_new(struct group *group, struct op_name name)
         if (!op->key)
             op->key = key_new(group, name);
         op->name.key = op->key->bytes;
+        op_charge(op, sizeof(struct key) + calls_bytes + name.key_bytes);
         list_push(&op->key->ops, &op->key_node);
     } else {
         rendezvous_file(op, &rendezvous->by_sequence, name.sequence);
@@ -108,6 +111,7 @@ struct op *op_new(struct group *group, struct op_name name)
 static void op_destroy(struct op *op)
 {
     free(op->payload);
+    free(op->parties);
     free(op);
 }
 
@@ -115,6 +119,7 @@ void rendezvous_remove(struct op *op)
 {
     struct rendezvous *rendezvous = &op->group->rendezvous;
     op->first = NULL;
+    op->group->charged -= op->charged;
     rendezvous_leave_key(op);
     rendezvous_file(op, NULL, 0);
     list_remove(&op->node);

@@ -73,6 +73,11 @@ const struct call *stream_gate_find(const struct member *member, struct op_name 
     return NULL;
 }
 
+bool stream_gate_has_send(const struct member *member, uint64_t tag)
+{
+    return map_find(&member->gates, gate_of(&(struct call){.shape.kind = CALL_SEND, .tag = tag}));
+}
+
 const struct call *stream_gate_find_p2p(const struct member *member)
 {
     list_each (node, &member->calls) {

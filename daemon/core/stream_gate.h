@@ -15,5 +15,6 @@ bool stream_gate_take(struct call *call, struct call **next);
 void stream_gate_fail_all(struct member *member);
 /* The member's waiting collective of this name, or NULL. */
 const struct call *stream_gate_find(const struct member *member, struct op_name name);
+bool stream_gate_has_send(const struct member *member, uint64_t tag);
 /* Its oldest waiting send or receive, or NULL. */
 const struct call *stream_gate_find_p2p(const struct member *member);

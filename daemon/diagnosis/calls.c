@@ -126,43 +126,73 @@ static void gather_transfer(struct arena *arena, const struct findings *findings
 }
 
 struct op_view *op_view_of(struct arena *arena, const struct findings *findings,
-                           const struct rank_report *report, size_t index)
+                           const struct rank_report *report, size_t index, int64_t *budget)
 {
+    const CallView *call = report->rank->calls[index];
+    struct ranks ranks = findings_ranks(findings, report->group->id);
+    if (!kind_is_p2p(call->kind) || call->peer == COLLD_ANY_RANK) {
+        if (*budget <= 0)
+            return NULL;
+        each_report (other, ranks)
+            *budget -= 1 + (int64_t)other->rank->n_calls;
+    }
     struct op_view *op = arena_alloc(arena, 1, sizeof(*op));
     op->caller = report;
-    op->call = report->rank->calls[index];
-    if (kind_is_p2p(op->call->kind))
+    op->call = call;
+    if (kind_is_p2p(call->kind))
         gather_transfer(arena, findings, op);
     else
-        gather_collective(arena, findings_ranks(findings, report->group->id), op,
-                          turn_of(report->rank, index));
+        gather_collective(arena, ranks, op, turn_of(report->rank, index));
     return op;
 }
 
+struct pending {
+    const struct rank_report *report;
+    size_t index;
+};
+
+/* Among calls of one age, the lower rank's and the earlier one come first. */
 static int oldest_first(const void *left, const void *right)
 {
-    uint64_t a = (*(struct op_view *const *)left)->call->age_ns;
-    uint64_t b = (*(struct op_view *const *)right)->call->age_ns;
-    return (a < b) - (a > b);
+    const struct pending *a = left;
+    const struct pending *b = right;
+    uint64_t a_age = a->report->rank->calls[a->index]->age_ns;
+    uint64_t b_age = b->report->rank->calls[b->index]->age_ns;
+    if (a_age != b_age)
+        return a_age > b_age ? -1 : 1;
+    if (a->report != b->report)
+        return a->report < b->report ? -1 : 1;
+    return (a->index > b->index) - (a->index < b->index);
 }
 
 struct op_views op_views_in(struct arena *arena, const struct findings *findings, uint64_t group)
 {
+    struct {
+        struct pending *all;
+        size_t n_all;
+    } calls = {0};
+    struct ranks ranks = findings_ranks(findings, group);
+    each_report (report, ranks)
+        for (size_t i = 0; i < report->rank->n_calls; i++)
+            APPEND(arena, &calls, all) = (struct pending){report, i};
+    if (calls.n_all)
+        qsort(calls.all, calls.n_all, sizeof(struct pending), oldest_first);
+
     struct op_views ops = {0};
     struct map known = {0};
-    struct ranks ranks = findings_ranks(findings, group);
-    each_report (report, ranks) {
-        for (size_t i = 0; i < report->rank->n_calls; i++) {
-            uint64_t identity = call_identity(report, i);
-            if (map_find(&known, identity))
-                continue;
-            map_insert(&known, arena_alloc(arena, 1, sizeof(struct map_node)), identity);
-            APPEND(arena, &ops, all) = op_view_of(arena, findings, report, i);
-        }
+    int64_t budget = VIEW_BUDGET;
+    for (size_t i = 0; i < calls.n_all; i++) {
+        struct pending call = calls.all[i];
+        uint64_t identity = call_identity(call.report, call.index);
+        struct op_view *op = map_find(&known, identity)
+                                 ? NULL
+                                 : op_view_of(arena, findings, call.report, call.index, &budget);
+        if (!op)
+            continue;
+        map_insert(&known, arena_alloc(arena, 1, sizeof(struct map_node)), identity);
+        APPEND(arena, &ops, all) = op;
     }
     map_fini(&known);
-    if (ops.n_all)
-        qsort(ops.all, ops.n_all, sizeof(struct op_view *), oldest_first);
     return ops;
 }
 

@@ -18,13 +18,18 @@ struct op_view {
     const CallView *other_call;
 };
 
+/* A view of a collective, or of a receive from any rank, looks at every rank and its calls. There
+ * may be as many such operations as ranks, so one question looks at this many in all. */
+#define VIEW_BUDGET (INT64_C(1) << 22)
+
 /* Equal for the pending calls that make one operation. `index` is into the rank's calls. */
 uint64_t call_identity(const struct rank_report *report, size_t index);
+/* NULL if it would look at every rank, and `*budget` is spent. */
 struct op_view *op_view_of(struct arena *arena, const struct findings *findings,
-                           const struct rank_report *report, size_t index);
+                           const struct rank_report *report, size_t index, int64_t *budget);
 
 struct op_views {
-    struct op_view **all; /* oldest first */
+    struct op_view **all; /* oldest first, as far as the budget goes */
     size_t n_all;
 };
 struct op_views op_views_in(struct arena *arena, const struct findings *findings, uint64_t group);

@@ -19,6 +19,8 @@ struct wait {
 
 struct search {
     struct verdict_builder *builder;
+    int64_t budget;
+    bool gave_up; /* on the last call, for want of budget */
     struct map waits;
     struct wait **queue;
     size_t n_queue;
@@ -38,7 +40,22 @@ static bool is_stuck(const RankView *rank, uint64_t patience)
     return rank->copying_ns >= patience || call_with_busy_stream(rank, patience);
 }
 
-/* NULL if the call is young, or nobody holds it up. */
+static struct rank_list stuck_ranks(struct search *search, const GroupView *group)
+{
+    const struct findings *findings = search->builder->findings;
+    struct ranks ranks = findings_ranks(findings, group->id);
+    struct rank_list stuck = {0};
+    if (search->budget <= 0)
+        return stuck;
+    each_report (other, ranks) {
+        search->budget -= 1 + (int64_t)other->rank->n_calls;
+        if (is_stuck(other->rank, findings->patience))
+            APPEND(search->builder->arena, &stuck, ranks) = other->rank->rank;
+    }
+    return stuck;
+}
+
+/* NULL if the call is young, nobody holds it up, or the search has gone as far as it may. */
 static struct wait *wait_in(struct search *search, const struct rank_report *report, size_t index)
 {
     struct arena *arena = search->builder->arena;
@@ -49,14 +66,14 @@ static struct wait *wait_in(struct search *search, const struct rank_report *rep
     struct map_node *node = map_find(&search->waits, identity);
     struct wait *wait = node ? container_of(node, struct wait, by_identity) : NULL;
     if (!wait) {
+        const struct op_view *op = op_view_of(arena, findings, report, index, &search->budget);
+        search->gave_up = !op;
+        if (!op)
+            return NULL;
         wait = arena_alloc(arena, 1, sizeof(*wait));
         map_insert(&search->waits, &wait->by_identity, identity);
-        wait->op = op_view_of(arena, findings, report, index);
-        wait->blockers = wait->op->missing;
-        struct ranks ranks = findings_ranks(findings, report->group->id);
-        each_report (other, ranks)
-            if (!wait->op->missing.n_ranks && is_stuck(other->rank, findings->patience))
-                APPEND(arena, &wait->blockers, ranks) = other->rank->rank;
+        wait->op = op;
+        wait->blockers = op->missing.n_ranks ? op->missing : stuck_ranks(search, report->group);
     }
     return wait->blockers.n_ranks ? wait : NULL;
 }
@@ -215,24 +232,28 @@ static void report_cycle(struct search *search)
     blame_blockers(search, smallest);
 }
 
-/* Returns the blockers that wait for nobody, and queues the waits of the others. */
+/* Returns the blockers that wait for nobody, and queues the waits of the others. If there are none,
+ * but the search cannot follow some, it returns those. */
 static struct rank_list expand(struct search *search, struct wait *wait)
 {
     struct rank_list culprits = {0};
+    struct rank_list unfollowed = {0};
     for (size_t i = 0; i < wait->blockers.n_ranks; i++) {
+        search->gave_up = false;
         struct wait *theirs = wait_of_process(search, blocker(search, wait, i));
+        struct rank_list *list = search->gave_up ? &unfollowed : &culprits;
         enqueue(search, theirs, wait);
         if (!theirs)
-            APPEND(search->builder->arena, &culprits, ranks) = wait->blockers.ranks[i];
+            APPEND(search->builder->arena, list, ranks) = wait->blockers.ranks[i];
         if (!wait->next)
             wait->next = theirs;
     }
-    return culprits;
+    return culprits.n_ranks ? culprits : unfollowed;
 }
 
 bool judge_waits(struct verdict_builder *builder)
 {
-    struct search search = {.builder = builder};
+    struct search search = {.builder = builder, .budget = VIEW_BUDGET};
     struct rank_list culprits = {0};
     size_t done = 0;
     for (size_t root = 0; root < builder->ops.n_all && !culprits.n_ranks; root++) {

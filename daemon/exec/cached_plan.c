@@ -8,14 +8,15 @@
 
 /* One kernel takes the input and the output of no more than this many. */
 #define PEER_PARTIES_MAX 128
+/* A cache that has grown past this starts afresh. */
+#define CACHE_BYTES_MAX (32U << 20)
 
-static bool serves(const struct cached_plan *cached, const struct run *run,
-                   const struct shape *shape, enum plan_part part, struct choice choice)
+static bool serves(const struct cached_plan *cached, const struct run *run)
 {
-    if (!cached || cached->part != part || cached->party_count != run->party_count ||
-        cached->choice.algorithm != choice.algorithm ||
-        cached->choice.channels != choice.channels ||
-        memcmp(&cached->shape, shape, sizeof(*shape)) != 0)
+    if (!cached || cached->part != run->part || cached->party_count != run->party_count ||
+        cached->choice.algorithm != run->choice.algorithm ||
+        cached->choice.channels != run->choice.channels ||
+        memcmp(&cached->shape, &run->spec.shape, sizeof(struct shape)) != 0)
         return false;
     for (uint32_t i = 0; i < run->party_count; i++)
         if (memcmp(&cached->parties[i], &run->parties[i].party, sizeof(struct party)) != 0)
@@ -37,27 +38,35 @@ static bool have_peer_access(const struct run *run)
     return true;
 }
 
-static struct cached_plan *cached_plan_new(const struct run *run, const struct call_spec *spec,
-                                           enum plan_part part, struct choice choice)
+static size_t plan_bytes(const struct plan *plan)
+{
+    size_t bytes = 0;
+    for (uint32_t i = 0; plan && i < plan->strand_count; i++)
+        bytes += plan->strands[i].step_count * sizeof(struct step) +
+                 plan->strands[i].operand_count * sizeof(struct operand);
+    return bytes;
+}
+
+static struct cached_plan *cached_plan_new(const struct run *run)
 {
     const struct roster *roster = run->workspace->roster;
     uint32_t count = run->party_count;
     struct cached_plan *cached = xcalloc(1, sizeof(*cached) + count * sizeof(struct party));
     const uint64_t **party_counts = xcalloc(count, sizeof(uint64_t *));
     *cached = (struct cached_plan){.references = 1,
-                                   .shape = spec->shape,
-                                   .part = part,
-                                   .choice = choice,
+                                   .shape = run->spec.shape,
+                                   .part = run->part,
+                                   .choice = run->choice,
                                    .party_count = count};
     for (uint32_t i = 0; i < count; i++) {
         cached->parties[i] = run->parties[i].party;
         party_counts[i] = run->parties[i].counts;
     }
     cached->plan = plan_new(&(struct plan_request){
-        .spec = *spec,
-        .part = part,
-        .algorithm = choice.algorithm,
-        .channels = choice.channels,
+        .spec = run->spec,
+        .part = run->part,
+        .algorithm = run->choice.algorithm,
+        .channels = run->choice.channels,
         .layout = &roster->layout,
         .tuning = &roster->tuning,
         .host = roster->self,
@@ -68,23 +77,40 @@ static struct cached_plan *cached_plan_new(const struct run *run, const struct c
         .parties = cached->parties,
         .party_counts = party_counts,
     });
+    cached->bytes = plan_bytes(cached->plan) + plan_bytes(cached->plan->download) +
+                    plan_bytes(cached->plan->upload);
     free(party_counts);
     return cached;
 }
 
-struct cached_plan *cached_plan_get(const struct run *run, const struct call_spec *spec,
-                                    enum plan_part part, struct choice choice)
+static void forget(struct workspace *workspace, struct cached_plan **entry)
 {
-    const struct shape *shape = &spec->shape;
-    if (spec->counts)
-        return cached_plan_new(run, spec, part, choice);
+    workspace->plan_bytes -= *entry ? (*entry)->bytes : 0;
+    cached_plan_release(*entry);
+    *entry = NULL;
+}
+
+void cached_plan_forget_all(struct workspace *workspace)
+{
+    for (size_t i = 0; i < PLAN_CACHE_SIZE; i++)
+        forget(workspace, &workspace->plans[i]);
+}
+
+struct cached_plan *cached_plan_get(const struct run *run)
+{
+    struct workspace *workspace = run->workspace;
+    const struct shape *shape = &run->spec.shape;
+    if (run->spec.counts)
+        return cached_plan_new(run);
     uint64_t rest = (uint64_t)shape->root << 32 | shape->kind << 24 | shape->type << 16 |
-                    shape->op << 8 | part << 1 | run->parties[0].party.in_place;
-    struct cached_plan **entry =
-        &run->workspace->plans[hash_mix(shape->count, rest) % PLAN_CACHE_SIZE];
-    if (!serves(*entry, run, shape, part, choice)) {
-        cached_plan_release(*entry);
-        *entry = cached_plan_new(run, spec, part, choice);
+                    shape->op << 8 | run->part << 1 | run->parties[0].party.in_place;
+    struct cached_plan **entry = &workspace->plans[hash_mix(shape->count, rest) % PLAN_CACHE_SIZE];
+    if (!serves(*entry, run)) {
+        forget(workspace, entry);
+        if (workspace->plan_bytes > CACHE_BYTES_MAX)
+            cached_plan_forget_all(workspace);
+        *entry = cached_plan_new(run);
+        workspace->plan_bytes += (*entry)->bytes;
     }
     (*entry)->references++;
     return *entry;

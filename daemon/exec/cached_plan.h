@@ -9,6 +9,7 @@ enum { STRAND_DOWNLOAD = CHANNELS_MAX, STRAND_UPLOAD, STRANDS_MAX };
 struct cached_plan {
     uint32_t references;
     struct plan *plan;
+    size_t bytes; /* roughly */
     struct slice *spare_slices[STRANDS_MAX];
 
     /* What it was made for. */
@@ -20,6 +21,6 @@ struct cached_plan {
 };
 
 /* A reference to the plan for the run's parties. */
-struct cached_plan *cached_plan_get(const struct run *run, const struct call_spec *spec,
-                                    enum plan_part part, struct choice choice);
+struct cached_plan *cached_plan_get(const struct run *run);
 void cached_plan_release(struct cached_plan *cached);
+void cached_plan_forget_all(struct workspace *workspace);

@@ -23,6 +23,7 @@ struct executor {
     struct executor_limits limits;
     struct task_queue tasks; /* its owner runs them */
     struct list spare_work;
+    uint32_t spare_count;
 };
 
 /* Why a run failed: the link to `host`, or else a device that worked for `call`. */
@@ -41,6 +42,8 @@ struct workspace {
     void (*failed)(struct workspace *workspace, struct run_error error);
     struct lane *lanes[LANES]; /* made on first use */
     struct cached_plan *plans[PLAN_CACHE_SIZE];
+    size_t plan_bytes; /* of those */
+    uint32_t planned;  /* runs in the collective lanes that hold a plan */
 };
 
 /* Asks the client to copy between a staged buffer and its window. */

@@ -8,6 +8,10 @@
 
 /* GPU memory is dear, and its registers are large. */
 #define GPU_SLOTS_MAX 16
+/* A collective's plan may be large. Past this many, only the first few in each lane are made: those
+ * whose batches may be under way. */
+#define PLANNED_MAX 16
+#define PLANNED_AHEAD 3
 
 static size_t register_bytes(const struct workspace *workspace, bool on_gpu)
 {
@@ -44,10 +48,9 @@ static struct lane *lane_of(const struct run *run)
     return *lane;
 }
 
-void workspace_fini(struct workspace *workspace)
+void workspace_clear(struct workspace *workspace)
 {
-    for (size_t i = 0; i < PLAN_CACHE_SIZE; i++)
-        cached_plan_release(workspace->plans[i]);
+    cached_plan_forget_all(workspace);
     for (size_t id = 0; id < LANES; id++) {
         struct lane *lane = workspace->lanes[id];
         for (size_t i = 0; lane && i < COUNT_OF(lane->batches); i++)
@@ -59,6 +62,7 @@ void workspace_fini(struct workspace *workspace)
                                      scratch_bytes(workspace, place));
         }
         free(lane);
+        workspace->lanes[id] = NULL;
     }
 }
 
@@ -115,9 +119,15 @@ static bool take_registers(struct slice *slice)
     return true;
 }
 
+static bool is_collective(const struct run *run)
+{
+    return run->lane == LANE_ORDERED || run->lane == LANE_KEYED;
+}
+
 static void report(struct task *task)
 {
     struct run *run = container_of(task, struct run, task);
+    run->workspace->planned -= run->cached && is_collective(run);
     cached_plan_release(run->cached);
     run->cached = NULL;
     run->active = false;
@@ -210,7 +220,7 @@ static void settle(struct run *run)
 {
     if (run->failed)
         list_remove(&run->node);
-    for (size_t i = 0; run->cached->plan->batch_slices && i < 2; i++)
+    for (size_t i = 0; run->cached && run->cached->plan->batch_slices && i < 2; i++)
         if (lane_of(run)->batches[i].run == run)
             advance_batch(&lane_of(run)->batches[i]);
     run->live--;
@@ -257,7 +267,7 @@ static struct run *run_to_download(struct lane *lane)
 {
     list_each (node, &lane->runs) {
         struct run *run = container_of(node, struct run, node);
-        if (!run->cached->plan->batch_slices || run->failed)
+        if (!run->cached || !run->cached->plan->batch_slices || run->failed)
             break;
         if (run->next_batch < run->cached->plan->download->slices)
             return run;
@@ -348,12 +358,42 @@ static uint64_t depth_of(const struct lane *lane, const struct workspace *worksp
     return workspace->executor->limits.depth + (uint64_t)(on_the_path / tuning->chunk_bytes);
 }
 
+/* Returns false if that ends the run: its plan is empty, or it cannot have its scratch. */
+static bool make_plan(struct run *run)
+{
+    run->cached = cached_plan_get(run);
+    run->workspace->planned += is_collective(run);
+    if ((missing_scratch(run) != PLACE_HOST || make_host_scratch(run)) && seek_slice(run))
+        return true;
+    list_remove(&run->node);
+    finish_if_drained(run);
+    return false;
+}
+
+/* Returns false if the lane has no run. */
+static bool plan_ahead(struct lane *lane)
+{
+    uint32_t planned = 0;
+    list_each (node, &lane->runs) {
+        struct run *run = container_of(node, struct run, node);
+        if ((run->cached || make_plan(run)) && ++planned == PLANNED_AHEAD)
+            break;
+    }
+    return planned;
+}
+
+static bool holds_nothing(const struct plan *plan)
+{
+    return !plan->uses_links && !plan->uses_registers && !plan->batch_slices && plan->slices == 1 &&
+           plan->strand_count == 1;
+}
+
 static void pump_lane(struct lane *lane, const struct workspace *workspace)
 {
     if (lane->pumping)
         return;
     lane->pumping = true;
-    while (!list_empty(&lane->runs))
+    while (plan_ahead(lane))
         if (!start_batch(lane) && (lane->live >= depth_of(lane, workspace) ||
                                    !start_slice(list_first(&lane->runs, struct run, node), lane)))
             break;
@@ -363,19 +403,19 @@ static void pump_lane(struct lane *lane, const struct workspace *workspace)
 void run_start(struct run *run, const struct call_spec *spec, enum plan_part part,
                struct choice choice)
 {
-    run->cached = cached_plan_get(run, spec, part, choice);
-    const struct plan *plan = run->cached->plan;
+    run->spec = *spec;
+    run->part = part;
+    run->choice = choice;
     run->active = true;
     run->next_slice = run->next_batch = run->begun = run->footprint = 0;
     run->next_strand = run->live = 0;
     list_init(&run->node);
     for (uint32_t party = 0; party < run->party_count; party++)
         run->footprint += run->parties[party].bytes;
-    if ((missing_scratch(run) == PLACE_HOST && !make_host_scratch(run)) || !seek_slice(run)) {
-        finish_if_drained(run);
-    } else if (!plan->uses_links && !plan->uses_registers && !plan->batch_slices &&
-               plan->slices == 1 && plan->strand_count == 1) {
-        start_slice(run, NULL); /* it holds nothing, so it need not queue */
+    if ((!is_collective(run) || run->workspace->planned < PLANNED_MAX) && !make_plan(run))
+        return;
+    if (run->cached && holds_nothing(run->cached->plan)) {
+        start_slice(run, NULL); /* it need not queue */
     } else {
         list_push(&lane_of(run)->runs, &run->node);
         pump_lane(lane_of(run), run->workspace);

@@ -32,7 +32,10 @@ struct run {
     uint64_t bytes_sent, bytes_received; /* over every plan that this has run */
 
     /* The executor's. */
-    struct cached_plan *cached;
+    struct call_spec spec;
+    enum plan_part part;
+    struct choice choice;
+    struct cached_plan *cached; /* NULL while it waits far back in its lane */
     struct list node;
     struct task task;
     uint64_t next_slice, next_batch, begun, footprint;
@@ -47,5 +50,5 @@ void run_cancel(struct run *run);
 
 /* After cancelling, starts what queued behind the cancelled runs. */
 void workspace_resume(struct workspace *workspace);
-/* No run may be active. */
-void workspace_fini(struct workspace *workspace);
+/* Frees its plans and its scratch. No run may be active. Repeatable. */
+void workspace_clear(struct workspace *workspace);

@@ -5,6 +5,9 @@
 #include "daemon/base/util.h"
 #include "daemon/exec/cached_plan.h"
 
+/* What a burst leaves behind for reuse. */
+#define SPARE_WORK_MAX 4096
+
 /* A step in flight. */
 struct work {
     struct list node;
@@ -39,9 +42,10 @@ struct slice *slice_new(const struct plan *plan, const struct strand *strand, ui
 
 static struct work *work_take(struct slice *slice, uint32_t step)
 {
-    struct list *spares = &slice->run->workspace->executor->spare_work;
-    struct work *work =
-        list_empty(spares) ? xmalloc(sizeof(*work)) : list_take(spares, struct work, node);
+    struct executor *executor = slice->run->workspace->executor;
+    struct work *work = executor->spare_count ? list_take(&executor->spare_work, struct work, node)
+                                              : xmalloc(sizeof(*work));
+    executor->spare_count -= executor->spare_count > 0;
     work->slice = slice;
     work->step = step;
     return work;
@@ -49,7 +53,13 @@ static struct work *work_take(struct slice *slice, uint32_t step)
 
 static void work_give(struct work *work)
 {
-    list_push(work->slice->run->workspace->executor->spare_work.next, &work->node);
+    struct executor *executor = work->slice->run->workspace->executor;
+    if (executor->spare_count == SPARE_WORK_MAX) {
+        free(work);
+        return;
+    }
+    list_push(executor->spare_work.next, &work->node);
+    executor->spare_count++;
 }
 
 void executor_fini(struct executor *executor)

@@ -44,4 +44,7 @@ struct offload {
     void (*abort)(struct team *team);
     /* It must have no job left. */
     void (*close)(struct team *team);
+    /* It has had its last job, so another team may take its GPUs. Its connections stay until it is
+     * closed, since other hosts may still be receiving over them. */
+    void (*release)(struct team *team);
 };

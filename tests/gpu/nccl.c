@@ -143,6 +143,32 @@ static void two_groups_on_one_gpu(struct rank *rank)
     rig_close(rank);
 }
 
+/* Rank 1 stays in the group, so rank 0's daemon keeps it too. */
+static void leave_a_group_that_goes_on(struct rank *rank)
+{
+    rig_open(rank, rank->rank);
+    EXPECT(runs_on_nccl(rank, (struct checked_call){.count = LARGE}));
+    EXPECT(
+        !runs_on_nccl(rank, (struct checked_call){.count = LARGE, .call = {.algorithm = "ring"}}));
+    if (rank->rank == 0) {
+        struct rank second = {.cluster = rank->cluster, .size = 1, .client = rank->client};
+        EXPECT(devices_total(rank->cluster, 0, "scratch_bytes") > 0);
+        EXPECT_OK(colld_join(rank->client, "second", 0, 1, NULL, &second.group));
+        EXPECT_OK(colld_leave(rank->group));
+        AWAIT(devices_total(rank->cluster, 0, "scratch_bytes") == 0);
+        AWAIT(runs_on_nccl(&second, (struct checked_call){.count = LARGE}));
+    }
+    meet(rank);
+    rig_close(rank);
+}
+
+START_TEST(scratch_and_the_claim_on_a_gpu_go_with_the_last_local_rank)
+{
+    struct scenario scenario = scenario_start(PREFERS_NCCL, "01", leave_a_group_that_goes_on);
+    scenario_end(&scenario);
+}
+END_TEST
+
 START_TEST(a_gpu_serves_one_communicator_at_a_time)
 {
     run_job(PREFERS_NCCL, (struct job_spec){.layout = "0", .run = two_groups_on_one_gpu});
@@ -205,6 +231,7 @@ SUITE(nccl)
     tcase_add_test(tests, keyed_calls_reach_nccl_in_one_order);
     tcase_add_loop_test(tests, what_nccl_cannot_do_falls_back_by_default_and_is_refused_by_name, 0,
                         OBSTACLES);
+    tcase_add_test(tests, scratch_and_the_claim_on_a_gpu_go_with_the_last_local_rank);
     tcase_add_test(tests, a_gpu_serves_one_communicator_at_a_time);
     tcase_add_loop_test(tests, a_lost_rank_aborts_the_communicators_under_a_deadline, 0, LOSSES);
 }

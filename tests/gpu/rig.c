@@ -15,6 +15,9 @@ static void start_emulator(void)
 
 static void stop_emulator(void)
 {
+    for (int i = 0; i < emulator_process_count(emulator); i++)
+        ck_assert_msg(!emulator->processes[i].blocking_on_workers,
+                      "a worker waited for the driver");
     emulator_stop(emulator);
 }
 

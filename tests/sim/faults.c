@@ -398,6 +398,72 @@ START_TEST(a_failed_call_blocks_no_call_that_was_announced_after_it)
 }
 END_TEST
 
+static void step_until(struct sim *sim, uint64_t time)
+{
+    while (sim->heap_count && sim->heap[0].time < time)
+        sim_step(sim);
+}
+
+/* Rank 2 makes the first call just after its timeout, and never makes the second. */
+START_TEST(a_call_that_succeeds_while_its_culprit_is_sought_breaks_nothing)
+{
+    struct sim_job *job = three_hosts((uint64_t)_i);
+    struct sim *sim = job->sim;
+    for (int call = 0; call < 2; call++)
+        sim_job_add(job, (struct model){.shape = {.kind = CALL_BARRIER}, .size = 3}, "");
+    job->timeout_ms = 100;
+    job->lingers = job->ranks[2].stopped = true;
+    for (uint32_t rank = 0; rank < 3; rank++)
+        job->ranks[rank].length = 1;
+    sim_job_start(job);
+    step_until(sim, 110 * MILLISECOND);
+    ck_assert(sim->now >= 100 * MILLISECOND && !job->ranks[0].ended);
+    job->ranks[2].stopped = false;
+    sim_rank_start(&job->ranks[2]);
+    sim_run_until_idle(sim);
+    ck_assert(sim_job_succeeded(job));
+    ck_assert(!job->ranks[0].status && !job->ranks[1].status && !job->ranks[2].status);
+
+    for (uint32_t rank = 0; rank < 2; rank++) {
+        job->ranks[rank].length = 2;
+        sim_rank_start(&job->ranks[rank]);
+    }
+    sim_run_until_idle(sim);
+    ck_assert_int_eq(job->ranks[0].status, COLLD_ERR_TIMEOUT);
+    ck_assert_ptr_nonnull(
+        strstr(job->ranks[0].cause, "barrier 2: timed out after 100 ms: rank 2 "));
+    for (uint32_t rank = 0; rank < 3; rank++)
+        sim_rank_kill(&job->ranks[rank]);
+    finish_job(job);
+}
+END_TEST
+
+/* Other figures in one host's cost model stand for a build with another model. */
+START_TEST(hosts_that_choose_different_plans_say_so)
+{
+    struct sim_job *job = three_hosts((uint64_t)_i);
+    struct tuning *tuning = &job->sim->rosters->views[_i % 3].tuning;
+    struct shape shape = {
+        .kind = CALL_ALL_REDUCE, .type = COLLD_U32, .op = COLLD_SUM, .count = 300};
+    if (_i < 3) {
+        tuning->latency_ns = 0;
+    } else {
+        tuning->channels = 2;
+        shape.algorithm = ALGORITHM_RING;
+    }
+    sim_job_add(job, (struct model){.shape = shape, .size = 3}, "");
+    sim_job_start(job);
+    sim_run_until_idle(job->sim);
+    struct text odd;
+    text_set(&odd, "the daemon on host%d chose ", _i % 3);
+    for (uint32_t rank = 0; rank < 3; rank++) {
+        ck_assert(saw_failure(&job->ranks[rank]) && job->ranks[rank].status == COLLD_ERR_MISMATCH);
+        ck_assert_ptr_nonnull(strstr(job->ranks[rank].cause, odd.chars));
+    }
+    finish_job(job);
+}
+END_TEST
+
 static void fire(void *subject)
 {
     member_ready(subject);
@@ -447,6 +513,9 @@ SUITE(faults)
     SWEEP(tests, no_fault_leaves_a_call_waiting_for_nccl_or_for_its_turn, 120);
     tcase_add_test(tests, a_failed_call_blocks_no_call_that_was_announced_after_it);
     tcase_add_loop_test(tests, calls_that_differ_in_any_field_succeed_on_no_rank, 0, 6);
+    tcase_add_loop_test(tests, a_call_that_succeeds_while_its_culprit_is_sought_breaks_nothing, 0,
+                        4);
+    tcase_add_loop_test(tests, hosts_that_choose_different_plans_say_so, 0, 6);
     tcase_add_test(tests, a_second_fault_passes_through_a_host_whose_ranks_have_left);
     tcase_add_test(tests, a_held_send_fails_if_its_receiver_left_meanwhile);
     tcase_add_test(tests, a_balance_on_a_call_without_counts_is_malformed);

@@ -18,7 +18,8 @@ static struct roster *make_roster(struct sim *sim, const uint32_t *host_of, uint
                                      .channels = 3,
                                      .latency_ns = 15000,
                                      .bytes_per_second = 3000000000,
-                                     .prefers_nccl = sim->options.prefers_nccl};
+                                     .prefers_nccl = sim->options.prefers_nccl,
+                                     .protocol = sim->options.protocol};
     snprintf(roster->name, sizeof(roster->name), "sim");
     for (uint32_t host = 0; host < sim->host_count; host++) {
         roster->hosts[host] =

@@ -98,8 +98,13 @@ static void close_team(struct team *team)
     free(team);
 }
 
+static void release_team(struct team *team)
+{
+    ck_assert(list_empty(&team->jobs));
+}
+
 void sim_offload_init(struct sim_worker *worker)
 {
-    worker->offload = (struct offload){open_team, submit, abort_team, close_team};
+    worker->offload = (struct offload){open_team, submit, abort_team, close_team, release_team};
     worker->engine.offload = &worker->offload;
 }

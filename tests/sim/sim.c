@@ -204,11 +204,7 @@ static void worker_init(struct sim_worker *worker, struct sim_host *host)
 
 static void worker_fini(struct sim_worker *worker)
 {
-    /* A host that stops may cut others off from the news that would end their group. */
-    bool any_stopped = false;
-    for (uint32_t i = 0; i < worker->sim->host_count; i++)
-        any_stopped |= worker->sim->hosts[i].drains;
-    if ((!any_stopped && !list_empty(&worker->engine.groups)) || worker->engine.expecting)
+    if ((!worker->host->drains && !list_empty(&worker->engine.groups)) || worker->engine.expecting)
         sim_fail(worker->sim, "host %u has a group left", worker->host->index);
     sim_network_fini(worker);
     engine_fini(&worker->engine);

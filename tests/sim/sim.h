@@ -14,6 +14,7 @@ struct sim_options {
     uint64_t latency;    /* of a link */
     uint64_t jitter;     /* the most that is added to any delay */
     uint32_t workers;    /* the most on one host; each has a seeded number */
+    uint32_t protocol;   /* of its groups */
     uint8_t places;
     bool prefers_nccl;
     bool knows_round_trips; /* so that lanes go deeper than `depth` */
@@ -29,6 +30,7 @@ struct sim_options {
                           .latency = 1000,                                                         \
                           .jitter = 20000,                                                         \
                           .workers = 3,                                                            \
+                          .protocol = PEER_PROTOCOL,                                               \
                           .places = 1})
 
 struct sim_event {

@@ -3,6 +3,7 @@
 #include "daemon/base/util.h"
 #include "tests/support/checked_call.h"
 #include "tests/support/suite.h"
+#include "tests/support/usage.h"
 
 static const char *const pairs[] = {"00", "10"};
 /* Within the offer, within the arena, and staged. */
@@ -186,8 +187,59 @@ START_TEST(a_send_completes_only_once_its_receive_is_called)
 }
 END_TEST
 
+#define EARLY_SENDS 60000
+#define EARLY_COUNT 1024 /* 8 KiB */
+#define EARLY_BATCH 100
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define EARLY_MEMORY_MAX (900 << 20) /* a sanitizer keeps much of its own */
+#else
+#define EARLY_MEMORY_MAX (300 << 20)
+#endif
+
+static void receive_early(const struct rank *rank, int from, uint64_t first)
+{
+    static uint64_t data[EARLY_BATCH][EARLY_COUNT];
+    colld_request *requests[EARLY_BATCH];
+    for (size_t i = 0; i < EARLY_BATCH; i++)
+        EXPECT_OK(colld_recv(rank->group, data[i], EARLY_COUNT, COLLD_U64, from, 0,
+                             &(colld_call){.request = &requests[i]}));
+    for (size_t i = 0; i < EARLY_BATCH; i++) {
+        uint64_t start = (uint64_t)from << 32 | (first + i);
+        finish(requests[i]);
+        EXPECT(data[i][0] == start && data[i][EARLY_COUNT - 1] == start + EARLY_COUNT - 1);
+    }
+}
+
+/* Ranks 1 and 2 send to rank 0, which is late. Each message is another stretch of one array. */
+static void send_early(struct rank *rank)
+{
+    uint64_t *data = message_new(EARLY_SENDS + EARLY_COUNT, (uint64_t)rank->rank);
+    colld_request **requests = xcalloc(EARLY_SENDS, sizeof(colld_request *));
+    for (size_t i = 0; rank->rank && i < EARLY_SENDS; i++)
+        requests[i] = start_send(rank, data + i, EARLY_COUNT, 0, 0);
+    EXPECT_OK(colld_barrier(rank->group, NULL));
+    for (size_t i = 0; rank->rank && i < EARLY_SENDS; i++)
+        finish(requests[i]);
+    for (size_t i = 0; !rank->rank && i < 2 * (size_t)EARLY_SENDS; i += EARLY_BATCH)
+        receive_early(rank, i < EARLY_SENDS ? 2 : 1, i % EARLY_SENDS);
+    free(requests);
+    free(data);
+}
+
+START_TEST(sends_to_a_late_rank_do_not_pile_up_in_the_daemons)
+{
+    struct cluster *cluster = cluster_new(2, "");
+    struct test_job job = job_start(cluster, (struct job_spec){.layout = "011", .run = send_early});
+    job_wait(&job);
+    for (int i = 0; i < 2; i++)
+        ck_assert_uint_lt(usage_bytes(cluster->daemons[i].pid, "VmHWM"), EARLY_MEMORY_MAX);
+    cluster_free(cluster);
+}
+END_TEST
+
 SUITE(send_recv)
 {
+    tcase_add_test(tests, sends_to_a_late_rank_do_not_pile_up_in_the_daemons);
     tcase_add_loop_test(tests, two_ranks_may_both_send_256_mib_before_they_receive, 0, 2);
     tcase_add_loop_test(tests, a_waiting_send_does_not_hold_up_a_collective, 0, 2);
     tcase_add_loop_test(tests, messages_match_by_tag_and_equal_tags_keep_their_order, 0, 2);

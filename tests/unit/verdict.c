@@ -6,6 +6,7 @@
 #include "daemon/diagnosis/verdict_builder.h"
 #include "proto/shape.h"
 #include "proto/support/phrases.h"
+#include "proto/version.h"
 #include "tests/support/suite.h"
 
 #define LONG_AGO (40 * SECOND)
@@ -170,6 +171,17 @@ START_TEST(the_largest_group_gets_a_short_verdict)
 }
 END_TEST
 
+/* That makes as many operations as ranks, and each lacks nearly all of them. */
+START_TEST(a_key_of_its_own_on_every_rank_of_the_largest_group_gets_a_verdict)
+{
+    RankView **ranks = group_new("train", GROUP_MAX_SIZE);
+    for (uint32_t r = 0; r < GROUP_MAX_SIZE - 1; r++)
+        calls(ranks[r], CALL_BARRIER, id_string(&arena, r), LONG_AGO + r);
+    expect_verdict(VERDICT(MISSING), "65535");
+    EXPECT_SAID("rank 65534 (pid 65634 on node) has waited 40 s");
+}
+END_TEST
+
 /* Every rank but `last` has waited `margin` longer than it. */
 static void finish_round(RankView **ranks, uint32_t last, uint64_t margin)
 {
@@ -208,5 +220,6 @@ SUITE(verdict)
     tcase_add_test(tests, equal_keys_match_oldest_first_and_unseen_calls_accuse_nobody);
     tcase_add_test(tests, a_rank_that_waits_to_join_another_group_says_so);
     tcase_add_test(tests, the_largest_group_gets_a_short_verdict);
+    tcase_add_test(tests, a_key_of_its_own_on_every_rank_of_the_largest_group_gets_a_verdict);
     tcase_add_test(tests, a_straggler_is_usually_last_and_by_much);
 }

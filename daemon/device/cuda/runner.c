@@ -9,10 +9,10 @@ static struct handle *handle_of(struct device *device)
     return container_of(device, struct handle, device);
 }
 
-/* A chain that has failed touches nothing later. */
-static void fail(struct handle *handle, struct launch *launch, const struct text *why)
+static void drain(struct task *task)
 {
-    const struct gpu_set *set = handle->gpu->set;
+    struct launch *launch = container_of(task, struct launch, drain);
+    const struct gpu_set *set = launch->set;
     for (uint64_t gpus = launch->gpus; gpus; gpus &= gpus - 1) {
         const struct gpu *gpu = &set->gpus[__builtin_ctzll(gpus)];
         set->cuda->CtxSetCurrent(gpu->context);
@@ -20,7 +20,16 @@ static void fail(struct handle *handle, struct launch *launch, const struct text
             if (gpu->streams[i])
                 set->cuda->StreamSynchronize(gpu->streams[i]);
     }
+    launch->draining = false;
+}
+
+/* A chain that has failed must touch nothing later, so it ends only once its streams are idle. */
+static void fail(struct handle *handle, struct launch *launch, const struct text *why)
+{
     launch->error = xstrdup(why->chars);
+    launch->set = handle->gpu->set;
+    launch->draining = true;
+    launch->set->seam.defer(&launch->set->seam, &launch->drain, drain);
 }
 
 static void start(struct handle *handle, struct chain *chain)
@@ -60,7 +69,7 @@ static bool has_ended(struct handle *handle, struct launch *launch)
 {
     struct gpu *gpu = handle->gpu;
     if (launch->error)
-        return true;
+        return !launch->draining;
     gpu->set->cuda->CtxSetCurrent(gpu->context);
     CUresult result = gpu->set->cuda->EventQuery(launch->event);
     struct text why;
@@ -68,7 +77,7 @@ static bool has_ended(struct handle *handle, struct launch *launch)
         return false;
     if (!gpu_check(gpu, result, "cuEventQuery", &why))
         fail(handle, launch, &why);
-    return true;
+    return !launch->error;
 }
 
 static void finish(struct handle *handle, struct launch *launch)

@@ -15,7 +15,12 @@ struct launch {
     CUevent event;
     struct chain *chain;
     uint64_t gpus; /* a bit for each that has work of it */
-    char *error;   /* if it could not be launched; its streams have drained then */
+
+    /* After an error, the GPUs' thread waits for its streams. */
+    char *error;
+    struct gpu_set *set;
+    struct task drain;
+    _Atomic bool draining;
 };
 
 struct handle {

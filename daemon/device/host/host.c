@@ -10,6 +10,8 @@
 
 /* A pass that touches no more than this is over sooner than a hand-off would be. */
 #define INLINE_MAX_BYTES (192U << 10)
+/* Past this much in one turn, even short passes queue, so that other groups get their turn. */
+#define INLINE_TURN_BYTES (8U << 20)
 #define ASSUMED_CACHE_BYTES (16U << 20)
 
 struct handle {
@@ -18,6 +20,7 @@ struct handle {
     struct worker *worker;
     struct fair_queue jobs;
     struct poller poller;
+    uint64_t inline_bytes; /* in this turn */
 };
 
 struct host_device {
@@ -49,18 +52,22 @@ static void report(struct task *task)
     job->done(job, NULL);
 }
 
-/* One job a turn, so that short calls never wait behind more than one chunk. */
-static bool run_one(struct poller *poller)
+/* One long job a turn, or a few short ones, so that no call waits behind more than a chunk. */
+static bool run_some(struct poller *poller)
 {
     struct handle *handle = container_of(poller, struct handle, poller);
-    struct fair_item *item = fair_pop(&handle->jobs);
-    if (!item)
-        return false;
-    struct job *job = container_of(item, struct job, share);
-    run_now(&handle->device, &job->pass);
-    struct handle *owner = job->owner;
-    worker_send(handle->worker, owner->worker, &job->task, report);
-    return true;
+    bool busy = false;
+    handle->inline_bytes = 0;
+    struct fair_item *item;
+    for (uint64_t bytes = 0; bytes < INLINE_MAX_BYTES && (item = fair_pop(&handle->jobs));) {
+        struct job *job = container_of(item, struct job, share);
+        struct handle *owner = job->owner;
+        busy = true;
+        bytes += touched_bytes(&job->pass);
+        run_now(&handle->device, &job->pass);
+        worker_send(handle->worker, owner->worker, &job->task, report);
+    }
+    return busy;
 }
 
 static struct handle *runner_of(const struct job *job)
@@ -78,7 +85,8 @@ static void enqueue(struct task *task)
 static bool submit(struct device *device, struct job *job)
 {
     struct handle *handle = handle_of(device);
-    if (touched_bytes(&job->pass) <= INLINE_MAX_BYTES) {
+    if (touched_bytes(&job->pass) <= INLINE_MAX_BYTES && handle->inline_bytes < INLINE_TURN_BYTES) {
+        handle->inline_bytes += touched_bytes(&job->pass);
         run_now(device, &job->pass);
         return true;
     }
@@ -124,7 +132,7 @@ struct host_device *host_device_new(struct worker *workers, uint32_t count, kern
         handle->device = (struct device){submit, run_now, scratch_new, scratch_free};
         handle->host = host;
         handle->worker = &workers[i];
-        handle->poller.poll = run_one;
+        handle->poller.poll = run_some;
         fair_init(&handle->jobs);
         list_push(&workers[i].outputs, &handle->poller.node);
     }

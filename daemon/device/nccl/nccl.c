@@ -164,14 +164,22 @@ static void abort_team(struct team *team)
     unlock_with_news(engine);
 }
 
-/* It has no kernel left, so its GPUs are free at once. Its communicators are freed by an abort,
- * which unlike a destroy needs no peer. */
-static void close_team(struct team *team)
+static void release_team(struct team *team)
 {
     struct nccl_engine *engine = team->engine;
     pthread_mutex_lock(&engine->lock);
-    for (uint32_t i = 0; i < team->count; i++)
+    for (uint32_t i = 0; !team->released && i < team->count; i++)
         engine->taken[1 + team->ranks[i].gpu->index] = false;
+    team->released = true;
+    pthread_mutex_unlock(&engine->lock);
+}
+
+/* Its communicators are freed by an abort, which unlike a destroy needs no peer. */
+static void close_team(struct team *team)
+{
+    struct nccl_engine *engine = team->engine;
+    release_team(team);
+    pthread_mutex_lock(&engine->lock);
     team->close_wanted = true;
     unlock_with_news(engine);
 }
@@ -192,8 +200,8 @@ struct nccl_engine *nccl_engine_new(struct gpus *gpus, struct worker *workers, u
     pthread_cond_init(&engine->news, NULL);
     list_init(&engine->teams);
     for (uint32_t i = 0; i < count; i++)
-        engine->handles[i] =
-            (struct nccl_handle){{open_team, submit, abort_team, close_team}, engine, &workers[i]};
+        engine->handles[i] = (struct nccl_handle){
+            {open_team, submit, abort_team, close_team, release_team}, engine, &workers[i]};
     return engine;
 }
 

@@ -26,7 +26,7 @@ enum team_phase {
 struct team {
     /* Under the engine's lock. */
     struct list node, jobs;
-    bool abort_wanted, close_wanted;
+    bool abort_wanted, released, close_wanted;
 
     struct nccl_engine *engine;
     struct worker *worker;

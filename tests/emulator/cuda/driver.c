@@ -134,12 +134,24 @@ static CUresult injected_fault(const char *name)
     return self->fail_result;
 }
 
+static bool blocks_a_worker(const char *name)
+{
+    static const char *const prefixes[] = {"cuMemAlloc",   "cuMemFree",   "cuMemHost",
+                                           "cuStreamSync", "cuEventSync", "cuCtxSync"};
+    char thread[16] = "";
+    for (size_t i = 0; i < sizeof(prefixes) / sizeof(*prefixes); i++)
+        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            pthread_getname_np(pthread_self(), thread, sizeof(thread));
+    return strstr(thread, "colld-worker");
+}
+
 CUresult call_enter(const char *name, enum needs needs)
 {
     pthread_mutex_lock(&driver.lock);
     call_name = name;
     if (!driver.ready || !driver.visible)
         return CUDA_ERROR_NOT_INITIALIZED;
+    driver.self->blocking_on_workers += blocks_a_worker(name);
     CUresult fault = injected_fault(name);
     if (fault || needs == NEEDS_INIT)
         return fault;

@@ -39,8 +39,9 @@ struct emulator_process {
     _Atomic int poison; /* the error that every call returns from now on */
     _Atomic uint64_t created[EMULATOR_KINDS], live[EMULATOR_KINDS];
     _Atomic uint64_t allocated[EMULATOR_GPUS_MAX], imported[EMULATOR_GPUS_MAX];
-    _Atomic uint64_t pending; /* operations in streams */
-    _Atomic int paused;       /* while a test sets this, no stream advances */
+    _Atomic uint64_t pending;             /* operations in streams */
+    _Atomic uint64_t blocking_on_workers; /* calls that may block, from a daemon's worker threads */
+    _Atomic int paused;                   /* while a test sets this, no stream advances */
 
     char fail_call[64];
     _Atomic int fail_after, fail_times, fail_result;
