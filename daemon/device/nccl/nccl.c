@@ -82,6 +82,7 @@ static void *run(void *argument)
     struct nccl_engine *engine = argument;
     uint64_t moved_at = 0;
     polling_sharpen_naps();
+    pthread_setname_np(pthread_self(), "colld-nccl");
     pthread_mutex_lock(&engine->lock);
     while (!engine->stopping || !list_empty(&engine->teams)) {
         bool moved = false;
