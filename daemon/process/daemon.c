@@ -80,7 +80,8 @@ static void start_workers(struct daemon *daemon)
     daemon->workers = xcalloc_aligned(count * sizeof(struct worker));
     for (uint32_t i = 0; i < count; i++)
         must(worker_init(&daemon->workers[i], i, config->spin), "set a worker up");
-    daemon->host = host_device_new(daemon->workers, count, choose_kernel(config));
+    daemon->host =
+        host_device_new(daemon->workers, count, choose_kernel(config), &daemon->background);
     mesh_init(&daemon->mesh, &daemon->self, config->peer_timeout, &daemon->mailbox, daemon->workers,
               count);
     for (uint32_t i = 0; i < count; i++)

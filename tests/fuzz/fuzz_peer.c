@@ -2,6 +2,7 @@
  * The group has one rank on each host, and this host's place among them varies. */
 #include <string.h>
 
+#include "daemon/algo/cost.h"
 #include "daemon/core/group.h"
 #include "daemon/diagnosis/reports.h"
 #include "daemon/diagnosis/verdict.h"
@@ -187,14 +188,28 @@ static void seed_link_message(uint32_t kind, uint32_t from, const void *body, si
     seed_add(body, bytes);
 }
 
+static struct choice choice_for(struct call_spec spec)
+{
+    struct layout layout;
+    REQUIRE(layout_init(&layout, (const uint32_t[]){0, 1}, 2, 2));
+    struct choice choice = cost_choose(&spec, &layout, &rig_context()->config->tuning);
+    layout_fini(&layout);
+    return choice;
+}
+
 static void seed_agreement(unsigned kind, struct shape shape, uint32_t from, unsigned variant)
 {
     static const char payload[64];
     uint64_t count = variant & VARIANT_LARGE ? 70000 : 4;
     uint32_t keyed = (variant & VARIANT_KEYED) != 0;
+    const uint64_t counts[] = {count, count, count, count};
+    struct choice choice = choice_for(
+        (struct call_spec){shape, kind_count_arrays(kind) ? counts : NULL, 2, .keyed = keyed});
     struct message_agree agree = {.name = {0, keyed, keyed * (uint32_t)strlen(ENTRY_KEY)},
                                   .shape = shape,
                                   .ticket = 1,
+                                  .algorithm = (uint8_t)choice.algorithm,
+                                  .channels = (uint8_t)choice.channels,
                                   .payload_bytes =
                                       kind == CALL_BARRIER || (variant & VARIANT_LARGE) ? 0 : 16};
     seed_link_message(MESSAGE_AGREE, from, &agree, sizeof(agree));
@@ -320,6 +335,8 @@ static void write_seeds(void)
     for (unsigned kind = CALL_BARRIER; kind < CALL_KIND_END; kind++)
         for (unsigned variant = 0; variant < 2 * ENTRY_VARIANTS; variant++)
             seed_call(kind, variant / 2, variant % 2);
+    seed_failure(MESSAGE_ADOPT, &(struct message_adopt){0}, sizeof(struct message_adopt));
+    seed_failure(MESSAGE_ENDED, "", 0);
     seed_failure(MESSAGE_COUNTS, &(struct message_counts){.rank = 1},
                  sizeof(struct message_counts));
     seed_failure(MESSAGE_FAULT, &(struct message_fault){.status = COLLD_ERR_LOST},

@@ -114,7 +114,7 @@ static void start_worker(void)
         .watch = on_watch, .post = on_post, .transfer = on_transfer, .cancel = on_cancel};
     list_init(&rig.transfers);
     REQUIRE(worker_init(&rig.worker, 0, 0) == 0);
-    struct host_device *host = host_device_new(&rig.worker, 1, touch_operands);
+    struct host_device *host = host_device_new(&rig.worker, 1, touch_operands, NULL);
     engine_init(&rig.worker.engine, &rig.network, host_device_handle(host, 0), limits);
 }
 

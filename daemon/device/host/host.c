@@ -25,6 +25,7 @@ struct handle {
 
 struct host_device {
     kernel_fn *kernel;
+    struct task_thread *background;
     uint64_t cache_bytes;
     uint32_t count;
     struct handle handles[];
@@ -108,10 +109,24 @@ static void *scratch_new(struct device *device, size_t bytes, struct text *why)
     return NULL;
 }
 
+struct unmapping {
+    struct task task;
+    void *base;
+    size_t bytes;
+};
+
+static void unmap(struct task *task)
+{
+    struct unmapping *unmapping = container_of(task, struct unmapping, task);
+    munmap(unmapping->base, unmapping->bytes);
+    free(unmapping);
+}
+
 static void scratch_free(struct device *device, void *scratch, size_t bytes)
 {
-    (void)device;
-    munmap(scratch, bytes);
+    struct unmapping *unmapping = xmalloc(sizeof(*unmapping));
+    *unmapping = (struct unmapping){.base = scratch, .bytes = bytes};
+    task_thread_post(handle_of(device)->host->background, &unmapping->task, unmap);
 }
 
 static uint64_t last_level_cache_bytes(void)
@@ -121,10 +136,12 @@ static uint64_t last_level_cache_bytes(void)
                      : ASSUMED_CACHE_BYTES;
 }
 
-struct host_device *host_device_new(struct worker *workers, uint32_t count, kernel_fn *kernel)
+struct host_device *host_device_new(struct worker *workers, uint32_t count, kernel_fn *kernel,
+                                    struct task_thread *background)
 {
     struct host_device *host = xcalloc_aligned(sizeof(*host) + count * sizeof(struct handle));
     host->kernel = kernel;
+    host->background = background;
     host->cache_bytes = last_level_cache_bytes();
     host->count = count;
     for (uint32_t i = 0; i < count; i++) {
