@@ -152,10 +152,12 @@ static void leave_a_group_that_goes_on(struct rank *rank)
         !runs_on_nccl(rank, (struct checked_call){.count = LARGE, .call = {.algorithm = "ring"}}));
     if (rank->rank == 0) {
         struct rank second = {.cluster = rank->cluster, .size = 1, .client = rank->client};
-        EXPECT(devices_total(rank->cluster, 0, "scratch_bytes") > 0);
+        const struct emulator_process *daemon =
+            emulator_process(emulator, rank->cluster->daemons[0].pid);
+        uint64_t pinned = daemon->live[EMULATOR_PINNED]; /* the ring's scratch is among these */
         EXPECT_OK(colld_join(rank->client, "second", 0, 1, NULL, &second.group));
         EXPECT_OK(colld_leave(rank->group));
-        AWAIT(devices_total(rank->cluster, 0, "scratch_bytes") == 0);
+        AWAIT(daemon->live[EMULATOR_PINNED] < pinned);
         AWAIT(runs_on_nccl(&second, (struct checked_call){.count = LARGE}));
     }
     meet(rank);

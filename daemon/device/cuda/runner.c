@@ -178,10 +178,8 @@ void runners_new(struct gpu_set *set)
         runner->poller.poll = poll_runner;
         list_init(&runner->busy);
         list_push(&runner->worker->outputs, &runner->poller.node);
-        for (uint32_t i = 0; i < GPUS_MAX; i++) {
+        for (uint32_t i = 0; i < GPUS_MAX; i++)
             runner->handles[i] = (struct handle){device, runner, &set->gpus[i]};
-            runner->worker->engine.executor.devices[1 + i] = &runner->handles[i].device;
-        }
     }
 }
 

@@ -136,8 +136,9 @@ static CUresult injected_fault(const char *name)
 
 static bool blocks_a_worker(const char *name)
 {
-    static const char *const prefixes[] = {"cuMemAlloc",   "cuMemFree",   "cuMemHost",
-                                           "cuStreamSync", "cuEventSync", "cuCtxSync"};
+    static const char *const prefixes[] = {
+        "cuMemAlloc",          "cuMemFree",    "cuMemHostAlloc", "cuMemHostRegister",
+        "cuMemHostUnregister", "cuStreamSync", "cuEventSync",    "cuCtxSync"};
     char thread[16] = "";
     for (size_t i = 0; i < sizeof(prefixes) / sizeof(*prefixes); i++)
         if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
