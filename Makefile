@@ -41,7 +41,7 @@ DAEMON := $(call objects,$(filter-out daemon/main.c,$(wildcard daemon/*.c daemon
             daemon/device/host/*.c))) \
           $(KERNELS) $(PROTO) $(RPC) $(MESSAGES)
 DAEMON_LIBS := $(RPC_LIBS) -lssl -lcrypto -ljansson -l:libsystemd.so.0
-LIBRARY := $(call objects,$(wildcard client/*.c)) $(PROTO) $(call messages,client)
+LIBRARY := $(call objects,$(wildcard client/*.c client/board/*.c)) $(KERNELS) $(PROTO) $(call messages,client)
 PLANNER := $(call objects,$(wildcard daemon/base/*.c daemon/algo/*.c daemon/config/*.c))
 COLLCTL := $(call objects,$(wildcard tools/collctl/*.c)) $(PLANNER) $(PROTO) $(RPC) $(MESSAGES)
 COLLCTL_LIBS := $(RPC_LIBS) -lcrypto -ljansson -lm

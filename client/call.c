@@ -7,6 +7,8 @@
 #include "client/error.h"
 #include "client/group.h"
 
+#define CALL_FLAGS (COLLD_CUDA | COLLD_WILL_WAIT)
+
 _Static_assert(sizeof(size_t) == sizeof(uint64_t), "counts are passed on as they are");
 
 /* A call that has passed its checks. */
@@ -14,6 +16,7 @@ struct checked {
     struct call_spec spec;
     struct extents extents;
     bool in_place, on_gpu;
+    bool waits; /* the caller has nothing else to do until it ends */
     void *stream;
     const char *key;
     uint64_t tag;
@@ -35,8 +38,8 @@ static colld_status check_options(const colld_group *group, const struct argumen
     struct call_options options = {call->algorithm, call->channels, call->key};
     if (memcmp(call->reserved, zeros, sizeof(zeros)) != 0)
         text_set(&why, "the options' `reserved` must be zero");
-    else if (call->flags & ~COLLD_CUDA)
-        text_set(&why, "flags 0x%x are unknown", call->flags & ~COLLD_CUDA);
+    else if (call->flags & ~CALL_FLAGS)
+        text_set(&why, "flags 0x%x are unknown", call->flags & ~CALL_FLAGS);
     else if ((unsigned)arguments->type >> 8 > label_max || (unsigned)arguments->op > UINT8_MAX)
         text_set(&why, "the type (%d) or the op (%d) is not valid", arguments->type, arguments->op);
     else if (spec_set_options(spec, options, &why))
@@ -180,31 +183,18 @@ static char *use_arena(colld_request *request, const struct checked *checked,
     return in;
 }
 
-/* `request` comes with its group, buffers and callbacks. If this fails it was never in flight. */
-static colld_status submit(colld_request *request, const struct checked *checked)
+static void enqueue(colld_request *request, const struct checked *checked,
+                    struct queue_entry *entry)
 {
     colld_group *group = request->group;
     const struct call_spec *spec = &checked->spec;
     struct iovec tail[] = {
         {(void *)spec->counts, kind_count_arrays(spec->shape.kind) * sizeof(uint64_t) * spec->size},
         {(void *)checked->key, checked->key ? strlen(checked->key) : 0}};
-    struct queue_entry entry = {.bytes = queue_entry_bytes(tail[0].iov_len, tail[1].iov_len),
-                                .flags = (checked->key ? ENTRY_KEYED : 0) |
-                                         (checked->in_place ? ENTRY_IN_PLACE : 0),
-                                .key_bytes = (uint16_t)tail[1].iov_len,
-                                .cookie = (uintptr_t)request,
-                                .shape = spec->shape,
-                                .tag = checked->tag,
-                                .timeout_ms = checked->timeout_ms};
+    entry->bytes = queue_entry_bytes(tail[0].iov_len, tail[1].iov_len);
+    entry->key_bytes = (uint16_t)tail[1].iov_len;
     if ((group->own_flags & COLLD_TIMEOUT_IN_TURN) && group->client->protocol >= 2)
-        entry.flags |= ENTRY_IN_TURN;
-    request->out_bytes = checked->extents.out_bytes;
-    struct text why;
-    colld_status status = place_buffers(request, checked, &entry, &why);
-    if (status) {
-        request_unplace(request);
-        return error_set(status, "colld_%s: %s", kind_name(spec->shape.kind), why.chars);
-    }
+        entry->flags |= ENTRY_IN_TURN;
     bool asynchronous = request->references;
     if (request->done)
         atomic_fetch_add(&group->callbacks, 1);
@@ -215,12 +205,43 @@ static colld_status submit(colld_request *request, const struct checked *checked
     }
     /* Once it is listed, a daemon's death may finish it, so nothing of it is touched afterwards. */
     pthread_mutex_lock(&group->lock);
-    char *copy = checked->on_gpu ? NULL : use_arena(request, checked, &entry);
+    char *copy = checked->on_gpu ? NULL : use_arena(request, checked, entry);
     if (copy)
         memcpy(copy, request->in, checked->extents.in_bytes);
     TAILQ_INSERT_TAIL(&group->requests, request, node);
     pthread_mutex_unlock(&group->lock);
-    queue_submit(group, &entry, tail, 2);
+    queue_submit(group, entry, tail, 2);
+}
+
+/* `request` comes with its group, buffers and callbacks. If this fails it was never in flight. */
+static colld_status submit(colld_request *request, const struct checked *checked)
+{
+    struct board *board = &request->group->board;
+    const struct shape *shape = &checked->spec.shape;
+    struct queue_entry entry = {.flags = (checked->key ? ENTRY_KEYED : 0) |
+                                         (checked->in_place ? ENTRY_IN_PLACE : 0),
+                                .cookie = (uintptr_t)request,
+                                .shape = *shape,
+                                .tag = checked->tag,
+                                .timeout_ms = checked->timeout_ms};
+    request->out_bytes = checked->extents.out_bytes;
+    struct text why;
+    colld_status status = place_buffers(request, checked, &entry, &why);
+    if (status) {
+        request_unplace(request);
+        return error_set(status, "colld_%s: %s", kind_name(shape->kind), why.chars);
+    }
+    if (!board->header || checked->key || kind_is_p2p(shape->kind)) {
+        enqueue(request, checked, &entry);
+        return COLLD_OK;
+    }
+    board_lock(board);
+    if (checked->waits && !checked->on_gpu && board_try(request, &checked->extents, &entry))
+        return COLLD_OK;
+    board_pass(board);
+    request->counted = true;
+    enqueue(request, checked, &entry);
+    board_unlock(board);
     return COLLD_OK;
 }
 
@@ -233,7 +254,7 @@ static colld_status run_blocking(colld_group *group, const struct arguments *arg
                              .out = arguments->out,
                              .stats = call->stats};
     colld_status status = submit(&request, checked);
-    return status ? status : request_await(&request, -1);
+    return status || request.status == COLLD_OK ? status : request_await(&request, -1);
 }
 
 static colld_status run_asynchronous(colld_group *group, const struct arguments *arguments,
@@ -274,6 +295,7 @@ static colld_status run(colld_group *group, const struct arguments *arguments,
     if (status)
         return status;
     status = check_call(group, arguments, call, &checked);
+    checked.waits = !call->done && !then && (!call->request || call->flags & COLLD_WILL_WAIT);
     if (!status && (call->request || call->done || then))
         status = run_asynchronous(group, arguments, call, &checked, then);
     else if (!status)

@@ -12,7 +12,9 @@
 #include "proto/queue.h"
 #include "proto/support/socket_path.h"
 
-#define REPLY_FDS_MAX 2
+#define REPLY_FDS_MAX 3
+/* The longest that a thread in a call goes without a look at the daemon. */
+#define WATCH_NS UINT64_C(40000000)
 
 typedef Colld__Client__Request Request;
 typedef Colld__Client__Reply Reply;
@@ -89,6 +91,12 @@ bool client_has_replies(colld_client *client);
 bool client_pump_replies(colld_client *client);
 /* Looks whether the daemon has died or frozen. */
 void client_check_daemon(colld_client *client);
+/* The same, unless some thread has just done it. */
+static inline void client_watch_daemon(colld_client *client, uint64_t now)
+{
+    if (now - client->checked_at >= WATCH_NS / 2)
+        client_check_daemon(client);
+}
 
 /* wait.c */
 struct waiter {

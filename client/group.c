@@ -18,6 +18,7 @@ void group_release(colld_group *group)
 {
     if (atomic_fetch_sub(&group->references, 1) > 1)
         return;
+    board_close(&group->board);
     queue_close(&group->queue);
     pthread_mutex_destroy(&group->queue.submitting);
     pthread_mutex_destroy(&group->lock);
@@ -172,7 +173,7 @@ static bool has_calls(const colld_group *group)
     pthread_mutex_lock(lock);
     bool any = !TAILQ_EMPTY(&group->requests);
     pthread_mutex_unlock(lock);
-    return any;
+    return any || group->board.busy;
 }
 
 static bool is_submitted(const void *subject)

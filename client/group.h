@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include "client/arena.h"
+#include "client/board/board.h"
 #include "client/client.h"
 #include "client/memory.h"
 
@@ -29,6 +30,7 @@ struct colld_request {
     size_t out_bytes;
     struct placement places[2];
     const char *arena_out; /* the result, if it has to be copied to `out` */
+    bool counted;          /* in its board's `queued` */
     bool on_gpu;
     struct cuda_call *cuda; /* until it ends */
 
@@ -78,6 +80,7 @@ struct colld_group {
     bool withdrawn; /* under `lock`, which is also held while the join is sent */
 
     struct queue queue;
+    struct board board;
     pthread_mutex_t lock;
     struct arena arena;
     TAILQ_HEAD(, colld_request) requests;
@@ -144,6 +147,9 @@ void request_finish_call(colld_request *request, const struct outcome *outcome);
 void request_end(colld_request *request, colld_status status, const char *error);
 /* Stores the status and drops the library's reference, after any callback. */
 void request_complete(colld_request *request, colld_status status, const char *error);
+/* Ends a call that was never in flight, and has no callback. */
+void request_end_at_once(colld_request *request, colld_status status, const char *error);
+void request_fill_stats(const colld_request *request, const struct outcome *outcome);
 void request_call_back(colld_request *request);
 colld_status request_await(colld_request *request, int timeout_ms);
 void request_unplace(colld_request *request);

@@ -113,10 +113,12 @@ static void on_joined(struct question *question, const Reply *reply, int fds[REP
         take_survivors(group, reply->joined);
     group->compares_labels = reply->joined->labels_types;
     int error = queue_open(group, reply->joined, fds[0], fds[1]);
-    struct text why;
-    text_set(&why, "cannot map the group's queue: %s", strerror(error));
     if (!error)
         fds[1] = -1;
+    if (!error && reply->joined->board)
+        error = board_open(group, reply->joined->board, fds[2]);
+    struct text why;
+    text_set(&why, "cannot map the group's queue: %s", strerror(error));
     join_finish(group, error ? COLLD_ERR_LIMIT : COLLD_OK, why.chars);
 }
 
@@ -134,6 +136,7 @@ void join_send(colld_group *group, Colld__Client__Join *message)
     message->weight = (uint32_t)group->weight;
     message->flags = group->flags;
     message->labels_types = (group->own_flags & COLLD_TYPE_LABELS) != 0;
+    message->knows_board = true;
     request.body_case = COLLD__CLIENT__REQUEST__BODY_JOIN;
     request.join = message;
     group->question = (struct question){.id = client_next_id(group->client), .answered = on_joined};

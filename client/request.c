@@ -1,4 +1,3 @@
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "client/cuda.h"
@@ -61,8 +60,18 @@ void request_unplace(colld_request *request)
         region_release(request->places[i].region);
 }
 
-static void fill_stats(colld_stats *stats, const struct outcome *outcome)
+void request_end_at_once(colld_request *request, colld_status status, const char *error)
 {
+    request_unplace(request);
+    request->error = error;
+    atomic_store_explicit(&request->status, status, memory_order_release);
+    if (request->references)
+        request_release(request);
+}
+
+void request_fill_stats(const colld_request *request, const struct outcome *outcome)
+{
+    colld_stats *stats = request->stats;
     const char *algorithm = algorithm_name(outcome->algorithm);
     *stats = (colld_stats){.steps = outcome->steps,
                            .channels = outcome->channels,
@@ -71,7 +80,7 @@ static void fill_stats(colld_stats *stats, const struct outcome *outcome)
                            .wait_ns = outcome->wait_ns,
                            .run_ns = outcome->run_ns,
                            .source = outcome->source};
-    snprintf(stats->algorithm, sizeof(stats->algorithm), "%s", algorithm ? algorithm : "unknown");
+    strncpy(stats->algorithm, algorithm ? algorithm : "unknown", sizeof(stats->algorithm) - 1);
 }
 
 void request_finish_call(colld_request *request, const struct outcome *outcome)
@@ -86,7 +95,9 @@ void request_finish_call(colld_request *request, const struct outcome *outcome)
     if (!status && request->arena_out)
         memcpy(request->out, request->arena_out, request->out_bytes);
     if (outcome && !status && request->stats)
-        fill_stats(request->stats, outcome);
+        request_fill_stats(request, outcome);
+    if (request->counted)
+        atomic_fetch_sub(&group->board.queued, 1);
 
     pthread_mutex_lock(&group->lock);
     TAILQ_REMOVE(&group->requests, request, node);

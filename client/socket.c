@@ -170,7 +170,7 @@ static void note_dropped(colld_client *client, const char *reason)
 static bool read_replies(colld_client *client)
 {
     bool answered = false;
-    int fds[REPLY_FDS_MAX] = {-1, -1};
+    int fds[REPLY_FDS_MAX] = {-1, -1, -1};
     client->replies_seen = atomic_load(&client->bell->replies);
     for (Reply *reply; !client->dead && (reply = client_read_reply(client, fds, 0));) {
         struct question *question = reply->id ? take_question(client, reply->id) : NULL;
@@ -185,7 +185,7 @@ static bool read_replies(colld_client *client)
     failure.status = COLLD_ERR_UNAVAILABLE;
     failure.error = client->cause.chars;
     for (struct question *question; client->dead && (question = take_question(client, 0));) {
-        question->answered(question, &failure, (int[REPLY_FDS_MAX]){-1, -1});
+        question->answered(question, &failure, (int[REPLY_FDS_MAX]){-1, -1, -1});
         answered = true;
     }
     if (answered)

@@ -6,7 +6,7 @@ FAULTS ?= 1000
 ROUNDS ?= 10
 FROM ?= 1
 TSAN_BUILD := $(BUILD)/tsan
-TSAN_SUITES := safety shrink mismatch soak
+TSAN_SUITES := board board_faults safety shrink mismatch soak
 
 .PHONY: soak sweep test-tsan
 

@@ -80,6 +80,7 @@ enum {
     ENTRY_IN_PLACE = 2, /* said of staged buffers; the daemon sees it for itself in the others */
     ENTRY_ABORT = 4,    /* no call: breaks the group, and the key is the reason. With a cookie,
                            protocol 2 times that call out instead */
+    ENTRY_NOTICE = 16,  /* no call: the one on the board whose sequence is `tag` needs a deadline */
     ENTRY_IN_TURN = 64, /* since protocol 2: COLLD_TIMEOUT_IN_TURN */
 };
 
@@ -95,7 +96,8 @@ struct queue_entry {
     uint32_t slot_region; /* of an array of gpu.h's slots; zero unless the call follows a stream */
     uint64_t in_offset, out_offset;
     uint32_t slot_index, ticket;
-    uint64_t reserved_words[5];
+    uint64_t waited_ns; /* on the board, which counts toward its timeout */
+    uint64_t reserved_words[4];
 };
 _Static_assert(sizeof(struct queue_entry) == 128, "the layout is part of the protocol");
 

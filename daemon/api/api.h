@@ -7,7 +7,7 @@
 
 struct api {
     struct context *context;
-    const struct clients *clients;
+    struct clients *clients;
     /* Starts to drain, if it has not, and returns when that will end at the latest. */
     uint64_t (*drain)(struct api *api, const char *cause);
 

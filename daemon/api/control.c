@@ -53,7 +53,7 @@ static void on_status(void *owner, struct rpc_incoming *call, const void *reques
     reply.mapped_bytes = api->clients->mapped_bytes;
     reply.link_bytes_sent = links.bytes_sent;
     reply.link_bytes_received = links.bytes_received;
-    reply.calls = context_calls(context);
+    reply.calls = clients_count_calls(api->clients);
     rpc_reply(call, &reply);
     arena_fini(&arena);
 }

@@ -66,7 +66,7 @@ static void print_totals(FILE *out, const struct api *api)
         {"workers_stuck", "Those that have not moved for two seconds.", stuck},
         {"clients", "Connections from libcolld.", api->clients->session_count},
         {"mapped_bytes", "Host memory from colld_alloc.", (double)api->clients->mapped_bytes},
-        {"calls_total", "Calls that have ended.", (double)context_calls(api->context)},
+        {"calls_total", "Calls that have ended.", (double)clients_count_calls(api->clients)},
         {"quota_refusals_total", "Times that a quota said no.",
          (double)api->context->quotas.refusals},
         {"log_dropped_lines_total", "Log lines that standard error did not take.",

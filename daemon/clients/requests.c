@@ -8,6 +8,7 @@
 #include "daemon/clients/session.h"
 #include "daemon/forming/join.h"
 #include "daemon/forming/parent.h"
+#include "proto/support/clock.h"
 #include "proto/support/this_host.h"
 
 typedef Colld__Client__Reply Reply;
@@ -18,6 +19,8 @@ struct membership {
     struct session *session;
     uint64_t id; /* of that request */
     struct join *join;
+    uint64_t since;
+    bool knows_board;
 };
 
 static Reply reply_to(uint64_t id)
@@ -105,8 +108,30 @@ static struct membership *find_membership(struct session *session, uint64_t id)
     return NULL;
 }
 
+static struct queue *queue_of(const struct join *join)
+{
+    return container_of(join->attachment, struct queue, attachment);
+}
+
+static void count_board_calls(const struct membership *membership)
+{
+    struct clients *clients = membership->session->clients;
+    if (membership->join->formed)
+        clients->board_calls +=
+            board_count_calls(&queue_of(membership->join)->board, clock_now() - membership->since);
+}
+
+uint64_t clients_count_calls(struct clients *clients)
+{
+    list_each (session, &clients->sessions)
+        list_each (node, &container_of(session, struct session, node)->memberships)
+            count_board_calls(container_of(node, struct membership, node));
+    return context_calls(clients->context) + clients->board_calls;
+}
+
 static void leave(struct membership *membership, enum departure how)
 {
+    count_board_calls(membership);
     join_close(membership->join, how);
     list_remove(&membership->node);
     free(membership);
@@ -118,11 +143,6 @@ static void leave_all(struct session *session, enum departure how)
         leave(container_of(node, struct membership, node), how);
 }
 
-static struct queue *queue_of(const struct join *join)
-{
-    return container_of(join->attachment, struct queue, attachment);
-}
-
 static void on_violation(void *owner, const char *how)
 {
     session_drop(owner, how);
@@ -131,12 +151,14 @@ static void on_violation(void *owner, const char *how)
 static struct attachment *make_attachment(struct join *join, const struct roster *roster,
                                           struct text *why)
 {
-    struct session *session = ((struct membership *)join->user)->session;
+    const struct membership *membership = join->user;
+    struct session *session = membership->session;
     struct queue *queue = queue_new(session->context, roster, session->memory, why);
     if (!queue)
         return NULL;
     queue->violated = on_violation;
     queue->owner = session;
+    queue->board.known = membership->knows_board;
     return &queue->attachment;
 }
 
@@ -163,7 +185,7 @@ static void on_join_finished(struct join *join, colld_status status, const char 
     joined.parent_ranks = parent_survivors(join->request.parent, &joined.n_parent_ranks);
     joined.labels_types = join->roster->labels_types;
     reply.joined = &joined;
-    session_reply(session, &reply, fds, COUNT_OF(fds));
+    session_reply(session, &reply, fds, joined.board ? QUEUE_FDS : QUEUE_FDS - 1);
 }
 
 static colld_status inherit(struct session *session, const Colld__Client__Join *message,
@@ -201,7 +223,8 @@ static void on_join(struct session *session, uint64_t id, const Colld__Client__J
         return;
     }
     struct membership *membership = xmalloc(sizeof(*membership));
-    *membership = (struct membership){.session = session, .id = id};
+    *membership = (struct membership){
+        .session = session, .id = id, .since = clock_now(), .knows_board = message->knows_board};
     membership->join =
         join_start(&session->context->forming, &request, &owner, membership, &status, &why);
     if (membership->join) {

@@ -7,7 +7,7 @@
 #include "daemon/context/context.h"
 #include "proto/client.pb-c.h"
 
-#define SESSION_FDS_MAX 2
+#define SESSION_FDS_MAX 3
 
 struct session;
 
@@ -20,6 +20,7 @@ struct clients {
     struct list sessions;
     uint32_t session_count;
     _Atomic uint64_t mapped_bytes;
+    uint64_t board_calls; /* that have been counted */
 };
 
 struct session {
@@ -48,6 +49,8 @@ void clients_init(struct clients *clients, struct context *context);
 void clients_pulse(struct clients *clients);
 /* Drops every client that has a rank. */
 void clients_drop_ranks(struct clients *clients, const char *reason);
+/* The calls that have ended, in the daemon and on boards. */
+uint64_t clients_count_calls(struct clients *clients);
 void clients_close(struct clients *clients);
 
 void session_open(struct clients *clients, int fd);

@@ -9,6 +9,7 @@
 
 #include "daemon/algo/roster.h"
 #include "daemon/base/util.h"
+#include "proto/board.h"
 #include "proto/support/cpu.h"
 #include "proto/support/units.h"
 
@@ -129,6 +130,15 @@ static const char *parse_gpu_chunk(void *field, const char *value)
     uint64_t bytes;
     if (!parse_size(value, &bytes) || !bytes || bytes > 64U << 20 || bytes % 4096)
         return "a multiple of 4K, up to 64M";
+    *(uint32_t *)field = (uint32_t)bytes;
+    return NULL;
+}
+
+static const char *parse_board_limit(void *field, const char *value)
+{
+    uint64_t bytes;
+    if (!parse_size(value, &bytes) || bytes > BOARD_CALL_MAX_BYTES)
+        return "a size up to 1G";
     *(uint32_t *)field = (uint32_t)bytes;
     return NULL;
 }
@@ -284,6 +294,9 @@ static const struct setting settings[] = {
      "CPUs to pin the workers to, one each in turn, such as 0-3,8."},
     {"spin", "TIME", "200us", AT(spin), parse_spin,
      "The longest that an idle worker polls before it sleeps."},
+    {"board_limit", "SIZE", "64M", AT(board_limit), parse_board_limit,
+     "The largest blocking call that the ranks of a group on one host run themselves. With 0, the "
+     "daemon runs every call."},
     {"simd", "NAME", "auto", AT(simd), parse_simd,
      "The kernels' instruction set: avx512, avx2 or portable."},
     {"copy_streams", "N", "4", AT(copy_streams), parse_channels,

@@ -29,6 +29,7 @@ struct config {
     cpu_set_t affinity; /* empty: workers are not pinned */
     uint64_t spin;
     char simd[16];
+    uint32_t board_limit; /* zero: groups get no board */
     uint32_t copy_streams, gpu_chunk_bytes;
     enum log_level log_level;
     uint64_t drain_timeout;

@@ -51,6 +51,8 @@ static void install_on_worker(struct task *task)
 void attachments_install(struct roster *roster, struct attachment *const *attachments,
                          void (*done)(void *user), void *user)
 {
+    if (attachments[0]->ops->prepare)
+        attachments[0]->ops->prepare(roster, attachments);
     struct install_request *request = xmalloc(sizeof(*request));
     *request =
         (struct install_request){{0}, attachments[0]->context, roster, attachments, done, user};

@@ -15,6 +15,8 @@ struct attachment_ops {
     void (*detach)(struct attachment *attachment);
     /* On the control thread, after attachment_released(). */
     void (*free)(struct attachment *attachment);
+    /* On the control thread, and optional: the first attachment sees all, before any worker. */
+    void (*prepare)(const struct roster *roster, struct attachment *const *attachments);
 };
 
 struct attachment {

@@ -42,6 +42,7 @@ static void on_worker(struct task *task)
     struct each_worker *each = visit->visited = atomic_exchange(&visit->unclaimed, NULL);
     if (each && each->visit) {
         worker_stir(worker);
+        engine_read_journals(&worker->engine);
         each->visit(each, &worker->engine);
     }
     mailbox_post(visit->context->mailbox, task, on_back);

@@ -3,6 +3,7 @@
 #include "daemon/core/agree.h"
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
+#include "daemon/core/journal.h"
 #include "daemon/core/stream_gate.h"
 #include "proto/support/phrases.h"
 
@@ -65,8 +66,7 @@ static const char *failing(const struct member *member, int32_t peer, struct op_
         return "has called, but its CUDA stream is still busy with earlier work";
     if (peer == PROBE_UNCALLED && !has_called(member, name))
         return "has not called";
-    if (!list_empty(&member->window.copies) &&
-        member->group->engine->now - member->copies_moved >= COPY_PATIENCE)
+    if (member_stuck_for(member, member->group->engine->now) >= COPY_PATIENCE)
         return "has stopped midway through copying its data";
     return peer == (int32_t)member->rank ? "has made no matching call" : NULL;
 }
@@ -181,6 +181,7 @@ static const struct call *earliest_call(const struct group *group)
 void deadline_check(struct group *group)
 {
     uint64_t now = group->engine->now;
+    journal_read_all(group);
     group->next_deadline = NEVER;
     if (now < group->probe.until) {
         wake_at(group, group->probe.until);

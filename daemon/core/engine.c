@@ -6,6 +6,7 @@
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/group.h"
+#include "daemon/core/journal.h"
 #include "daemon/core/p2p.h"
 
 void engine_init(struct engine *engine, struct network *network, struct device *host,
@@ -31,6 +32,12 @@ struct group *engine_find(struct engine *engine, uint64_t id)
 {
     struct map_node *node = map_find(&engine->groups_by_id, id); /* ids are random */
     return node ? container_of(node, struct group, by_id) : NULL;
+}
+
+void engine_read_journals(struct engine *engine)
+{
+    list_each (node, &engine->groups)
+        journal_read_all(container_of(node, struct group, node));
 }
 
 uint64_t engine_count_calls(const struct engine *engine, uint64_t before)

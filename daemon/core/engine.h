@@ -35,6 +35,8 @@ void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_wo
                       const char *reason, bool said_goodbye);
 
 struct group *engine_find(struct engine *engine, uint64_t id);
+/* Learns what ranks have run themselves. Call it before looking at groups. */
+void engine_read_journals(struct engine *engine);
 /* The unfinished calls that were submitted before that time. */
 uint64_t engine_count_calls(const struct engine *engine, uint64_t before);
 /* Reports each working group in which a call has waited for `limit`, and no call twice. Returns

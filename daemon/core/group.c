@@ -5,6 +5,7 @@
 
 #include "daemon/core/departure.h"
 #include "daemon/core/fault.h"
+#include "daemon/core/journal.h"
 #include "daemon/core/op.h"
 #include "daemon/core/p2p.h"
 #include "daemon/core/stream_gate.h"
@@ -31,6 +32,7 @@ static void settle(struct task *task)
         struct member_ops *ops = member->ops;
         if (ops && member->departure && !member->pending) {
             member->ops = NULL;
+            member->journal = NULL;
             ops->released(ops);
         }
         occupied |= member->ops != NULL;
@@ -48,6 +50,7 @@ static void sweep(struct task *task)
 {
     struct group *group = container_of(task, struct group, fault.sweep);
     group->fault.sweep_due = false;
+    journal_sweep(group);
     uint64_t spared = op_sweep(group);
     spared += p2p_sweep(group);
     group->fault.spared_left = spared;

@@ -159,6 +159,17 @@ static inline const struct layout *group_layout(const struct group *group)
     return &group->roster->layout;
 }
 
+static inline uint64_t group_age(const struct group *group)
+{
+    return group->engine->now - min_u64(group->engine->now, group->history->formed_at);
+}
+
+/* A client says how long ago, so it is taken to be no earlier than the group. */
+static inline uint64_t group_time_ago(const struct group *group, uint64_t nanoseconds)
+{
+    return group->engine->now - min_u64(nanoseconds, group_age(group));
+}
+
 /* NULL for a rank on another host. */
 static inline struct member *group_local(struct group *group, uint32_t rank)
 {

@@ -5,6 +5,7 @@
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/group.h"
+#include "daemon/core/journal.h"
 #include "daemon/core/op.h"
 #include "daemon/core/p2p.h"
 #include "daemon/core/stream_gate.h"
@@ -55,10 +56,12 @@ void member_submit(struct member *member, struct call *call)
     struct group *group = member->group;
     bool p2p = kind_is_p2p(call->shape.kind);
     call->member = member;
+    if (member->journal)
+        journal_before_submit(call);
     call->sequence = 0;
     if (!p2p)
         call->sequence = call->key ? member->keyed_made++ : member->ordered_made++;
-    call->submitted = group->engine->now;
+    call->submitted = group_time_ago(group, call->waited_ns);
     call->under_way = call->gated = false;
     member->last = (struct last_call){call->shape.kind, call->key, call->sequence, call->submitted};
     call_enter(call);
@@ -102,6 +105,14 @@ void member_refuse(struct member *member, const char *why)
     fault_raise(member->group, COLLD_ERR_LIMIT, &cause, SPARE_NONE);
 }
 
+uint64_t member_stuck_for(const struct member *member, uint64_t now)
+{
+    uint64_t since = journal_stuck_since(member);
+    if (!list_empty(&member->window.copies))
+        since = min_u64(since, member->copies_moved);
+    return now - min_u64(now, since);
+}
+
 void member_abort(struct member *member, const char *reason)
 {
     struct text cause;
@@ -127,6 +138,7 @@ void member_fail_join(struct member *member, const char *reason)
 void member_depart(struct member *member, enum departure how)
 {
     member->departure = how;
+    journal_depart(member);
     if (member->group->started)
         departure_announce(member);
     group_settle(member->group);

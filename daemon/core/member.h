@@ -5,6 +5,7 @@
 #include "proto/queue.h"
 
 struct engine;
+struct journal_reader;
 struct run_party;
 
 /* A call's place among those that wait, and must match in order; see stream_gate.h. */
@@ -23,7 +24,8 @@ struct call {
     uint32_t key_bytes;
     uint64_t tag;
     int32_t timeout_ms;
-    bool in_turn; /* its timeout starts again whenever one of its rank's collectives ends */
+    bool in_turn;       /* its timeout starts again whenever one of its rank's collectives ends */
+    uint64_t waited_ns; /* before it was submitted */
     struct party party;
     char *in, *out;          /* unless staged */
     uint64_t bytes;          /* of both */
@@ -72,6 +74,7 @@ struct member {
     struct last_call last;
     uint64_t turn_began; /* when a call with `in_turn` last ended */
     struct map gates;
+    struct journal_reader *journal; /* NULL unless the group has a board */
 
     struct window window;
     uint64_t copies_moved; /* when the oldest of its copies became that */
@@ -93,6 +96,8 @@ bool member_copied(struct member *member, uint32_t count);
 void member_refuse(struct member *member, const char *why);
 /* Makes the call's timeout run out now. */
 void member_expire(struct call *call);
+/* How long it has sat on data that it has to copy. */
+uint64_t member_stuck_for(const struct member *member, uint64_t now);
 void member_abort(struct member *member, const char *reason);
 /* Its join failed after all. Other hosts may have formed the group, so this breaks it for them. */
 void member_fail_join(struct member *member, const char *reason);

@@ -127,8 +127,7 @@ static void add_present(const struct capture *capture, RankView *view, const str
     view->pending = member->pending;
     if (!list_empty(&member->calls))
         view->oldest_ns = age(capture, list_first(&member->calls, struct call, node)->submitted);
-    if (!list_empty(&member->window.copies))
-        view->copying_ns = age(capture, member->copies_moved);
+    view->copying_ns = member_stuck_for(member, capture->moment);
     list_each (node, &member->calls) {
         if (!capture->request->detailed || view->n_calls == CAPTURE_CALLS_MAX)
             break;

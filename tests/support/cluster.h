@@ -8,6 +8,8 @@
 
 #define CLUSTER_MAX 64
 #define JOB_MAX 256
+/* A flag with which the daemon runs every call, also for a group on one host. */
+#define NO_BOARD " --board-limit 0"
 
 struct test_daemon {
     pid_t pid; /* zero once it has been reaped */

@@ -48,8 +48,8 @@ static void blame_rank_two(struct rank *rank)
 static struct scenario start_large_call(const char *layout, enum way way)
 {
     struct scenario scenario = scenario_start_job(
-        "", (struct job_spec){.layout = layout, .options.timeout_ms = -1, .run = blame_rank_two},
-        way);
+        NO_BOARD,
+        (struct job_spec){.layout = layout, .options.timeout_ms = -1, .run = blame_rank_two}, way);
     await_arrivals(&scenario, 1);
     return scenario;
 }

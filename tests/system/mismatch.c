@@ -97,7 +97,8 @@ static void disagree_in_every_way(struct rank *rank)
 
 START_TEST(every_rank_is_told_both_sides_of_a_mismatch)
 {
-    run_job("", (struct job_spec){.layout = layouts[_i], .run = disagree_in_every_way});
+    run_job(_i < 3 ? "" : NO_BOARD,
+            (struct job_spec){.layout = layouts[_i % 3], .run = disagree_in_every_way});
 }
 END_TEST
 
@@ -158,6 +159,6 @@ END_TEST
 
 SUITE(mismatch)
 {
-    tcase_add_loop_test(tests, every_rank_is_told_both_sides_of_a_mismatch, 0, 3);
+    tcase_add_loop_test(tests, every_rank_is_told_both_sides_of_a_mismatch, 0, 4);
     tcase_add_loop_test(tests, joins_that_conflict_fail_at_once, 0, 6);
 }

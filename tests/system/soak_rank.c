@@ -84,6 +84,18 @@ static colld_status make_call(const struct round *round)
     }
 }
 
+static colld_status submit_and_wait(struct round round, unsigned flags)
+{
+    colld_request *request;
+    round.call.request = &request;
+    round.call.flags = flags;
+    colld_status status = make_call(&round);
+    if (!status)
+        status = colld_wait(request, -1);
+    colld_release(request);
+    return status;
+}
+
 /* `buffers` are two that the daemon maps, and two that it does not. */
 static colld_status play_round(colld_group *group, uint64_t seed, uint32_t *const buffers[4],
                                int timeout_ms)
@@ -107,7 +119,11 @@ static colld_status play_round(colld_group *group, uint64_t seed, uint32_t *cons
     for (uint32_t i = 0; i < in_count; i++)
         round.in[i] = input(&round, round.rank, i);
     memset(round.out, 0xa5, out_count * sizeof(uint32_t));
-    colld_status status = make_call(&round);
+    /* In any round at most one rank does not block, so that most calls on one host use the board.
+     */
+    bool blocks = round.kind == RING || soak_random(&seed, 2 * round.size) != round.rank;
+    colld_status status =
+        blocks ? make_call(&round) : submit_and_wait(round, round.salt % 2 ? COLLD_WILL_WAIT : 0);
     for (uint32_t i = 0; !status && i < out_count; i++)
         EXPECT_MSG(round.out[i] == expected(&round, i), "wrong result: kind %d, element %u of %u",
                    round.kind, i, out_count);

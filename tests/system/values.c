@@ -19,6 +19,7 @@ static const colld_call each_algorithm[] = {{.algorithm = NULL},
 static void run_both(const char *one_daemon, const char *several, void (*run)(struct rank *rank))
 {
     run_job("", (struct job_spec){.layout = one_daemon, .run = run});
+    run_job(NO_BOARD, (struct job_spec){.layout = one_daemon, .run = run});
     run_job("", (struct job_spec){.layout = several, .run = run});
 }
 

@@ -112,6 +112,7 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
     call->tag = entry->tag;
     call->in_turn = (entry->flags & ENTRY_IN_TURN) && !kind_is_p2p(entry->shape.kind);
     call->timeout_ms = entry->timeout_ms;
+    call->waited_ns = queue->board.memory ? entry->waited_ns : 0;
     struct call_spec spec = call_spec_of(call);
     return decode_buffers(queue, entry, &spec, into);
 }

@@ -266,7 +266,11 @@ static struct queue_call *call_take(struct queue *queue)
 static void expire(struct queue *queue, uint64_t cookie)
 {
     queue->has_expired = true;
+    if (cookie == queue->board.cookie)
+        journal_expire(queue->attachment.member);
     list_each (node, &queue->attachment.member->calls) {
+        if (node == &queue->board.reader.call.node)
+            continue;
         struct queue_call *call = container_of(node, struct queue_call, call.node);
         if (call->cookie == cookie)
             member_expire(&call->call);
@@ -300,6 +304,10 @@ static const char *take_entry(struct queue *queue)
         expire(queue, entry.cookie);
     } else if (entry.flags == ENTRY_ABORT) {
         member_abort(queue->attachment.member, call->tail + counts_bytes);
+    } else if (entry.flags == ENTRY_NOTICE && queue->board.memory) {
+        worker_stir(queue->attachment.worker);
+        queue->board.cookie = entry.cookie;
+        journal_notice(queue->attachment.member, entry.tag, entry.timeout_ms, entry.waited_ns);
     } else if (!(wrong = queue_decode(queue, &entry, call))) {
         if (queue->just_woken && !kind_is_p2p(entry.shape.kind))
             unpark_group(queue);
@@ -363,6 +371,8 @@ static void attach(struct attachment *attachment)
     struct queue *queue = container_of(attachment, struct queue, attachment);
     attachment->worker->listening++;
     member_attach(attachment->member, &queue->ops, queue->base + windows_offset(queue));
+    if (queue->board.memory)
+        attachment->member->journal = &queue->board.reader;
     if (worker_add_doorbell(attachment->worker, &queue->doorbell))
         violate(queue, "the daemon cannot watch any more queues");
 }
@@ -374,9 +384,10 @@ static void queue_free(struct attachment *attachment)
         call_free(list_take(&queue->spare_calls, struct queue_call, call.node));
     buffer_fini(&queue->backlog);
     heap_fini(queue);
+    board_leave(queue);
     if (queue->base)
         shared_unmap(attachment->context, queue->base, queue->layout.bytes);
-    const int fds[] = {queue->fds[0], queue->fds[1], queue->doorbell.fd};
+    const int fds[] = {queue->fds[0], queue->fds[1], queue->fds[2], queue->doorbell.fd};
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         if (fds[i] >= 0)
             close(fds[i]);
@@ -395,7 +406,11 @@ static void lay_out(struct queue *queue, const struct context *context, const st
         layout->submit_bytes *= 2;
     layout->event_offset = layout->submit_offset + layout->submit_bytes;
     layout->event_count = EVENT_COUNT;
-    layout->arena_offset = layout->event_offset + EVENT_COUNT * sizeof(struct queue_event);
+    colld__client__board__init(&queue->board.layout);
+    queue->board.layout.journal_offset =
+        layout->event_offset + EVENT_COUNT * sizeof(struct queue_event);
+    layout->arena_offset =
+        round_up(queue->board.layout.journal_offset + sizeof(struct journal), PAGE_BYTES);
     layout->arena_bytes = ARENA_BYTES;
     layout->arena_call_bytes = ARENA_CALL_BYTES;
     layout->bytes =
@@ -418,9 +433,9 @@ static bool acquire(struct queue *queue, uint32_t uid, struct text *why)
 struct queue *queue_new(struct context *context, const struct roster *roster,
                         struct client_memory *memory, struct text *why)
 {
-    static const struct attachment_ops ops = {attach, detach, queue_free};
+    static const struct attachment_ops ops = {attach, detach, queue_free, board_make};
     struct queue *queue = xmalloc(sizeof(*queue));
-    *queue = (struct queue){.fds = {-1, -1},
+    *queue = (struct queue){.fds = {-1, -1, -1},
                             .doorbell = {-1, on_doorbell},
                             .ops = {on_complete, on_copy, on_broken, on_released},
                             .poller = {.poll = poll_queue, .park = park, .needs_cpu = needs_cpu},
@@ -448,5 +463,5 @@ struct queue *queue_new(struct context *context, const struct roster *roster,
 void queue_take_fds(struct queue *queue, int fds[QUEUE_FDS])
 {
     memcpy(fds, queue->fds, sizeof(queue->fds));
-    queue->fds[0] = queue->fds[1] = -1;
+    queue->fds[0] = queue->fds[1] = queue->fds[2] = -1;
 }

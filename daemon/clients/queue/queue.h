@@ -4,10 +4,21 @@
 
 #include "daemon/clients/memory.h"
 #include "daemon/context/attachment.h"
+#include "daemon/core/journal.h"
 #include "proto/client.pb-c.h"
 #include "proto/gpu.h"
 
-#define QUEUE_FDS 2 /* the memory's, and the doorbell's */
+#define QUEUE_FDS 3 /* the memory's, the doorbell's and any board's */
+
+/* A rank's part in its group's board. */
+struct queue_board {
+    bool known;                  /* to its libcolld */
+    struct board_memory *memory; /* NULL if the group has no board */
+    Colld__Client__Board layout;
+    uint64_t counted;             /* the control thread's */
+    struct journal_reader reader; /* the worker's */
+    uint64_t cookie;              /* of the call in the last notice */
+};
 
 struct queue {
     struct attachment attachment;
@@ -17,6 +28,7 @@ struct queue {
     struct queue_header *header;
     int fds[QUEUE_FDS]; /* until the client has them */
     struct doorbell doorbell;
+    struct queue_board board;
 
     /* The control thread's: told once if the client breaks the protocol. May be cleared. */
     void (*violated)(void *owner, const char *how);
@@ -82,3 +94,10 @@ void ready_watch(struct queue *queue, struct queue_call *call);
  * client may give the slot to another call as soon as it sees that event. */
 bool ready_finish(struct queue_call *call);
 void ready_stop(struct queue *queue);
+
+/* board.c, on the control thread. */
+/* Gives the group a board, if every rank can use one. The first attachment is a queue's. */
+void board_make(const struct roster *roster, struct attachment *const *attachments);
+void board_leave(struct queue *queue);
+/* The calls that have ended there since this last counted. The queue is at most `age` old. */
+uint64_t board_count_calls(struct queue_board *board, uint64_t age);

@@ -67,7 +67,7 @@ class Group(Calls[Array, Array | None, None]):
 
     def _run(self, request: Request[Any], name: str, *arguments: object) -> Any:
         try:
-            self._membership.submit(request, name, *arguments)
+            self._membership.run(request, name, *arguments)
             return request.wait()
         finally:
             if not request.done():

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,6 +24,11 @@ class Membership(_process.Locked):
         # What keeps the buffers of a call whose request the user has dropped.
         self._requests: set[Request[Any]] = set()
         self._prune_at = 0
+        self._blocking: set[Request[Any]] = set()  # from run() to forget()
+
+    def _make_locks(self) -> None:
+        super()._make_locks()
+        self._running = threading.RLock()  # keeps the handle for a call that may wait for a rank
 
     def form(self, former: Former, options: _arguments.JoinOptions) -> bool:
         """Joins, so that Ctrl-C withdraws this rank. Returns whether a group came of it."""
@@ -49,14 +55,28 @@ class Membership(_process.Locked):
             self._requests.add(request)  # first, as a signal may come right after the submission
             _library.check(getattr(self._library, name)(handle, *arguments))
 
+    def run(self, request: Request[Any], name: str, *arguments: Any) -> None:
+        """Submits a call that the caller then waits for. One thread at a time may run its own."""
+        with self.handle():
+            alone = not self._blocking
+            self._blocking.add(request)
+        if not alone:
+            self.submit(request, name, *arguments)
+            return
+        arguments[-1].flags |= _library.WILL_WAIT
+        with self._running:
+            _library.check(getattr(self._library, name)(self._handle, *arguments))
+
     def forget(self, request: Request[Any]) -> None:
         with self._lock:
+            self._blocking.discard(request)
             self._requests.discard(request)
 
     def _in_flight(self) -> list[Request[Any]]:
         with self._lock:
             self._requests = {request for request in self._requests if not request.done()}
-            return list(self._requests)
+            blocking = {each for each in self._blocking if not each._handle or not each.done()}
+            return list(self._requests | blocking)
 
     def abort(self, reason: str) -> None:
         encoded = _arguments.text("the reason", reason)
@@ -77,6 +97,7 @@ class Membership(_process.Locked):
         with self._lock:
             if self._in_flight():
                 self.abort(reason)
-            handle, self._handle = self._handle, ctypes.c_void_p()
-            self._library.colld_leave(handle)
+            with self._running:
+                handle, self._handle = self._handle, ctypes.c_void_p()
+                self._library.colld_leave(handle)
             self._in_flight()

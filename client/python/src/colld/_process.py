@@ -11,8 +11,11 @@ class Locked:
     """Has a lock that is free in a forked child, whichever of the parent's threads held it."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._make_locks()
         _locked.add(self)
+
+    def _make_locks(self) -> None:
+        self._lock = threading.RLock()
 
 
 class _Ending:
@@ -50,7 +53,7 @@ def _start_child() -> None:
     global _ending
     _ending = None
     for owner in _locked:
-        owner._lock = threading.RLock()
+        owner._make_locks()
 
 
 os.register_at_fork(after_in_child=_start_child)

@@ -145,6 +145,7 @@ void Work::submit(Call call)
     colld_call options{.request = &request,
                        .done = blocking_ ? nullptr : on_done,
                        .user = this,
+                       .flags = blocking_ ? COLLD_WILL_WAIT : 0,
                        .timeout_ms = is_timed_in_wait() ? -1 : timeout_ms_,
                        .stats = &stats_};
     if (on_gpu()) {
