@@ -69,7 +69,7 @@ static uint64_t digest_call(struct call_spec spec, const struct layout *layout)
 static uint64_t digest_layout(const struct layout *layout)
 {
     uint64_t digest = 0;
-    for (uint8_t kind = CALL_ALL_REDUCE; kind < CALL_SEND; kind++) {
+    for (enum call_kind kind = CALL_ALL_REDUCE; kind < CALL_SEND; kind++) {
         for (uint64_t count = 1, turn = 0; count < 1 << 24; count = count * 3 + 1, turn++) {
             struct call_spec spec = {.shape = {.kind = kind,
                                                .count = count,
