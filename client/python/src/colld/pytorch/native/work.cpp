@@ -188,6 +188,7 @@ void Work::start(Group &group, c10::function_ref<void(Work &)> body)
         conclude();
         return;
     }
+    Completer::get(); /* here, where a limit on threads can be reported */
     self_ = c10::intrusive_ptr<Work>::reclaim_copy(this);
     try {
         body(*this);
