@@ -24,7 +24,8 @@ struct context {
     const struct config *config;
     const struct host *self;
     struct worker *workers;
-    struct task_thread *background; /* for what would hold up a thread that answers */
+    struct task_thread *background; /* frees memory, which can take many seconds */
+    struct task_thread *inspector;  /* reads /proc for snapshots, which must not wait for that */
     struct mesh *mesh;
     struct gpus *gpus;                        /* NULL in a build for host memory only */
     void (*stopped)(struct context *context); /* after context_stop(), once nothing is held */

@@ -116,7 +116,7 @@ static void finish(struct task *task)
     free(pending);
 }
 
-/* On the background thread, since there is a file to read for each rank. */
+/* On the inspector's thread, since there is a file to read for each rank. */
 static void look_at_processes(struct task *task)
 {
     struct pending_snapshot *pending = container_of(task, struct pending_snapshot, task);
@@ -135,7 +135,7 @@ static void on_visited(struct each_worker *each)
         pending->snapshot->stuck = arena_string(&pending->arena, why.chars);
     context_hold(each->context);
     if (pending->request->detailed)
-        task_thread_post(each->context->background, &pending->task, look_at_processes);
+        task_thread_post(each->context->inspector, &pending->task, look_at_processes);
     else
         finish(&pending->task);
 }

@@ -26,7 +26,7 @@ struct daemon {
     struct mailbox mailbox;
     struct lifecycle lifecycle;
     struct worker *workers;
-    struct task_thread background;
+    struct task_thread background, inspector;
     struct host_device *host;
     struct gpus *gpus;
     struct nccl_engine *nccl;
@@ -162,6 +162,7 @@ static void start_control_plane(struct daemon *daemon)
 {
     struct context *context = &daemon->context;
     must(task_thread_start(&daemon->background, "colld-slow"), "start a thread");
+    must(task_thread_start(&daemon->inspector, "colld-inspect"), "start a thread");
     *context = (struct context){.loop = &daemon->loop,
                                 .mailbox = &daemon->mailbox,
                                 .rpc = rpc_open(&daemon->loop),
@@ -169,6 +170,7 @@ static void start_control_plane(struct daemon *daemon)
                                 .self = &daemon->self,
                                 .workers = daemon->workers,
                                 .background = &daemon->background,
+                                .inspector = &daemon->inspector,
                                 .mesh = &daemon->mesh,
                                 .gpus = daemon->gpus,
                                 .stopped = on_context_stopped};
@@ -205,6 +207,7 @@ static void daemon_fini(struct daemon *daemon)
     host_device_free(daemon->host);
     free(daemon->workers);
     rpc_free(daemon->context.rpc);
+    task_thread_stop(&daemon->inspector);
     task_thread_stop(&daemon->background);
     context_fini(&daemon->context);
     sockets_unlock(&daemon->sockets);

@@ -47,7 +47,9 @@ static void on_pulse(uv_timer_t *timer)
     struct context *context = watchdog->api->context;
     clients_pulse(watchdog->clients);
     check_workers(watchdog);
-    if (watchdog->supervised || !list_empty(&context->forming.joins))
+    /* A daemon that stops has no joins, but its workers have yet to see their ranks off. */
+    if (watchdog->supervised || !list_empty(&context->forming.joins) ||
+        context->phase == PHASE_STOPPING)
         watchdog_ping(watchdog);
     if (context->phase != PHASE_STOPPING)
         watchdog->pulsed(watchdog);

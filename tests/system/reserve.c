@@ -199,6 +199,7 @@ START_TEST(no_thread_that_answers_waits_for_memory_to_be_freed)
     colld_disconnect(client);
     AWAIT(cluster_status(cluster, 0, "clients") == 0);
     ck_assert_int_eq(shared_mappings(daemon->pid), 2);
+    EXPECT_OUTPUT(shell("collctl --socket %s why", daemon->socket), 0, "");
     thaw_thread(thread);
     AWAIT(shared_mappings(daemon->pid) == 0);
     cluster_free(cluster);
