@@ -133,7 +133,8 @@ struct message_depart {
 };
 
 /* A daemon between the two has stopped, so they tell each other of faults and departures from now
- * on. The rest lets a daemon that no longer has the group answer. */
+ * on. Partners send it too when they start a group, and get its fault if it has one. The rest lets
+ * a daemon that no longer has the group answer. */
 struct message_adopt {
     uint32_t to;
     uint16_t from_worker, to_worker;

@@ -136,18 +136,49 @@ static bool carries_news(const struct group *group, uint32_t host)
     return group->peers[host].adopted || is_partner(group, host);
 }
 
+static void post_fault(struct engine *engine, const struct route *route,
+                       struct message_header header, struct message_fault fault, char *cause)
+{
+    struct network *network = engine->executor.network;
+    struct iovec parts[] = {
+        {&header, sizeof(header)}, {&fault, sizeof(fault)}, {cause, strlen(cause)}};
+    network->post(network, route, parts, COUNT_OF(parts));
+}
+
+/* Even if it counts as gone: its last link has failed, but it may have opened another. */
+static void repeat_fault(struct group *group, uint32_t host)
+{
+    const struct fault *fault = &group->fault;
+    struct route route = route_to(group->roster, host, LINK_INDEX_MESSAGES);
+    if (fault->status)
+        post_fault(group->engine, &route,
+                   (struct message_header){group->roster->id, MESSAGE_FAULT, group->roster->self},
+                   (struct message_fault){fault->spared, fault->status}, fault->cause);
+}
+
+static void ask_for_news(struct group *group, uint32_t host)
+{
+    const struct roster *roster = group->roster;
+    struct message_adopt message = {host, roster_worker(roster, roster->self, 0),
+                                    roster_worker(roster, host, 0)};
+    struct iovec parts[] = {{0}, {&message, sizeof(message)}};
+    peers_send(group, host, MESSAGE_ADOPT, parts, COUNT_OF(parts));
+}
+
+void departure_greet_partners(struct group *group)
+{
+    for (uint32_t i = 0; group->roster->tuning.protocol >= 2 && i < group->overlay.count; i++)
+        if (group->overlay.stages[i].receives)
+            ask_for_news(group, group->overlay.stages[i].peer);
+}
+
 /* From now on the host gets all news, and first what it may have missed. */
 static void adopt(struct group *group, uint32_t host)
 {
-    struct fault *fault = &group->fault;
     group->peers[host].adopted = true;
     peers_add_contact(group, host);
-    if (fault->status) {
-        struct message_fault message = {fault->spared, fault->status};
-        struct iovec parts[] = {
-            {0}, {&message, sizeof(message)}, {fault->cause, strlen(fault->cause)}};
-        peers_send(group, host, MESSAGE_FAULT, parts, COUNT_OF(parts));
-    }
+    if (!group->peers[host].gone)
+        repeat_fault(group, host);
     for (uint32_t rank = 0; rank < group_layout(group)->size; rank++) {
         const struct rank_state *state = &group->ranks[rank];
         struct message_depart message = {state->ordered, state->keyed, rank, state->departure};
@@ -167,11 +198,8 @@ static void bypass(struct group *group, uint32_t gone)
         uint32_t host = theirs.stages[i].peer;
         if (host == roster->self || carries_news(group, host))
             continue;
-        struct message_adopt message = {host, roster_worker(roster, roster->self, 0),
-                                        roster_worker(roster, host, 0)};
-        struct iovec parts[] = {{0}, {&message, sizeof(message)}};
         adopt(group, host);
-        peers_send(group, host, MESSAGE_ADOPT, parts, COUNT_OF(parts));
+        ask_for_news(group, host);
     }
 }
 
@@ -229,6 +257,8 @@ bool departure_on_adopt(struct group *group, uint32_t from, struct reader *reade
     (void)reader;
     if (!carries_news(group, from))
         adopt(group, from);
+    else
+        repeat_fault(group, from);
     return true;
 }
 
@@ -243,13 +273,9 @@ bool departure_refuse_adoption(struct engine *engine, uint64_t daemon, uint64_t 
                           LINK_INDEX_MESSAGES};
     struct message_header header = {group, MESSAGE_FAULT, adoption.to};
     const struct history *history = history_find_retired(engine, group);
-    if (history) {
-        struct message_fault fault = {SPARE_NONE, history->status};
-        struct iovec parts[] = {{&header, sizeof(header)},
-                                {&fault, sizeof(fault)},
-                                {history->cause, strlen(history->cause)}};
-        network->post(network, &route, parts, COUNT_OF(parts));
-    }
+    if (history)
+        post_fault(engine, &route, header, (struct message_fault){SPARE_NONE, history->status},
+                   history->cause);
     header.kind = MESSAGE_ENDED;
     network->post(network, &route, &(struct iovec){&header, sizeof(header)}, 1);
     return true;

@@ -9,6 +9,8 @@
 
 #include "daemon/core/group.h"
 
+/* At the start: asks the partners for their news, since one may have given the group up already. */
+void departure_greet_partners(struct group *group);
 void departure_announce(struct member *member);
 bool departure_on_message(struct group *group, uint32_t from, struct reader *reader);
 bool departure_on_adopt(struct group *group, uint32_t from, struct reader *reader);

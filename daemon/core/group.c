@@ -129,6 +129,7 @@ void group_start(struct group *group)
         return;
     group->started = true;
     peers_watch(group);
+    departure_greet_partners(group);
     for (uint32_t slot = 0; slot < group->member_count; slot++)
         if (group->members[slot].departure)
             departure_announce(&group->members[slot]);

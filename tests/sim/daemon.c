@@ -156,7 +156,7 @@ struct attachment *sim_attachment_new(struct join *join, const struct roster *ro
         .daemon = daemon,
         .worker = &daemon->host->workers[roster_worker(roster, roster->self, 0)],
         .join = join,
-        .barrier.shape.kind = CALL_BARRIER,
+        .barrier = {.shape.kind = CALL_BARRIER, .timeout_ms = -1},
         .holds = 1};
     daemon->host->ranks++;
     return attachment;
@@ -211,10 +211,8 @@ static void submit_on_worker(struct task *task)
     member_submit(attachment->member, &attachment->barrier);
 }
 
-void sim_barrier(struct join *join, int32_t timeout_ms,
-                 void (*done)(struct join *join, colld_status status))
+void sim_barrier(struct join *join, void (*done)(struct join *join, colld_status status))
 {
-    join->attachment->barrier.timeout_ms = timeout_ms;
     join->attachment->barrier_done = done;
     sim_post(join->attachment->worker, &join->attachment->submit, submit_on_worker);
 }

@@ -35,8 +35,7 @@ struct attachment *sim_attachment_new(struct join *join, const struct roster *ro
                                       struct text *why);
 void sim_attachment_lose(struct join *join);
 /* Once for each group. `done` runs later, unless the join has lost its attachment by then. */
-void sim_barrier(struct join *join, int32_t timeout_ms,
-                 void (*done)(struct join *join, colld_status status));
+void sim_barrier(struct join *join, void (*done)(struct join *join, colld_status status));
 void sim_abort(struct join *join);
 
 /* calls.c */

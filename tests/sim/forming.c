@@ -1,7 +1,7 @@
 /* Joins, splits and shrinks, with a fault at every event of a run in turn.
  *
  * Every process joins a group and calls a barrier in it. Then it may split or shrink that group,
- * and calls a barrier in the result. Most barriers have no timeout, so a group that has formed for
+ * and calls a barrier in the result. Barriers have no timeout, so a group that has formed for
  * some ranks and not for others must break. A process that fails exits.
  *
  * To see a failed run's calls: SIM_TRACE='seed 3, shrink, a failed call at event 40'. */
@@ -47,7 +47,7 @@ struct run {
     uint32_t size, count;
     struct process processes[PROCESSES_MAX];
     struct sim_daemon *coordinator;
-    int32_t child_timeout_ms, barrier_timeout_ms;
+    int32_t child_timeout_ms;
     /* In a shrink this rank exits, or it stands still and the others exclude it. */
     uint32_t missing;
     bool excludes;
@@ -194,7 +194,7 @@ static void on_finished(struct join *join, colld_status status, const char *erro
     text_set(&membership->error, "%s", error);
     if (!status) {
         membership->roster = roster_hold(join->roster);
-        sim_barrier(join, run->barrier_timeout_ms, on_barrier);
+        sim_barrier(join, on_barrier);
         return;
     }
     leave(membership, DEPARTURE_DROPPED);
@@ -216,7 +216,6 @@ static void run_init(struct run *run, enum goal goal, uint64_t seed)
     *run = (struct run){.sim = sim_new(hosts + (seed % 3 == 0), options),
                         .goal = goal,
                         .child_timeout_ms = seed % 2 ? -1 : TIMEOUT_MS,
-                        .barrier_timeout_ms = -1,
                         .excludes = draw(&state, 2)};
     sim_daemons_new(run->sim);
     run->coordinator = run->sim->hosts[seed % 3 ? draw(&state, hosts) : hosts].daemon;
@@ -428,9 +427,6 @@ static bool run_with_fault(enum goal goal, uint64_t seed, size_t fault, uint64_t
     text_set(&name, "seed %lu%s", seed, run.sim->context.chars);
     const char *traced = getenv("SIM_TRACE");
     run.sim->traces = traced && strcmp(traced, name.chars) == 0;
-    /* A host that gets or starts a group after its partners have given it up hears from nobody. */
-    if (faults[fault].inject == partition_for_a_while || faults[fault].inject == fail_call)
-        run.barrier_timeout_ms = 4 * TIMEOUT_MS;
     while (run.sim->events_run < event && find_busy(&run))
         sim_step(run.sim);
     bool going = find_busy(&run);
