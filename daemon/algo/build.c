@@ -6,6 +6,13 @@
 #include "daemon/algo/batch.h"
 #include "daemon/base/util.h"
 
+/* With no more ranks than this, a host copies their blocks faster one by one. */
+#define UNPACKED_RANKS_MAX 8
+/* Up to here, two more copies of a block cost less than a message or a step of its own. */
+#define PACKED_BLOCK_BYTES 4096
+/* The limit grows with the pairs, so that a plan with a step for each is small beside its data. */
+#define PACKED_BYTES_PER_PAIR 8
+
 void operands_push(struct operands *list, struct operand operand)
 {
     list->items = xreserve(list->items, &list->capacity, list->count + 1, sizeof(operand));
@@ -111,6 +118,41 @@ void build_step(struct builder *b, struct step step, const struct operand *opera
     }
     b->step_rounds[b->step_count] = b->round;
     b->steps[b->step_count++] = step;
+}
+
+bool build_packs(const struct builder *b, bool between_hosts)
+{
+    return b->request->tuning->protocol >= 2 && !b->on_gpus &&
+           (between_hosts || b->request->party_count > UNPACKED_RANKS_MAX);
+}
+
+uint64_t build_pack_limit(const struct builder *b, uint64_t pairs)
+{
+    uint64_t bytes = PACKED_BLOCK_BYTES + PACKED_BYTES_PER_PAIR * pairs;
+    return min_u64(bytes / type_size(b->shape->type), b->capacity / 2);
+}
+
+struct operand build_register(struct builder *b)
+{
+    b->packed = true;
+    return new_scratch(b, PLACE_HOST, false);
+}
+
+struct operand build_tile(struct builder *b, enum step_kind kind, struct tile tile, uint64_t count)
+{
+    struct step step = {.kind = kind,
+                        .tile = (uint32_t)b->tile_count,
+                        .count = count,
+                        .sources = (uint32_t)b->sources.count,
+                        .targets = kind != STEP_UNPACK};
+    struct operand target = step.targets ? build_register(b) : (struct operand){0};
+    b->packed = true;
+    b->tiles = xreserve(b->tiles, &b->tile_capacity, b->tile_count + 1, sizeof(tile));
+    b->tiles[b->tile_count++] = tile;
+    operands_push(&b->sources, target);
+    build_step(b, step, b->sources.items);
+    b->sources.count = 0;
+    return target;
 }
 
 static struct operand emit_copy(struct builder *b, enum step_kind kind, struct operand source,

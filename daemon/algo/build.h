@@ -10,10 +10,6 @@
 
 #include "daemon/algo/plan.h"
 
-struct span {
-    uint64_t offset, count;
-};
-
 struct operands {
     struct operand *items;
     size_t count, capacity;
@@ -23,6 +19,7 @@ struct operands {
 struct temporary {
     struct home home;
     uint32_t last_step, assigned;
+    bool written;
 };
 
 struct builder {
@@ -32,11 +29,22 @@ struct builder {
     uint32_t host, channel;
     bool widens;
     uint64_t *block_starts; /* by rank, and one more; NULL when all blocks are equal */
+    struct blocks blocks;   /* of a gather, a scatter or an all-to-all */
+    /* Where each piece starts in `layout->ranks`, and each host's first piece; both with one more.
+     * NULL when every rank's block is a piece. */
+    uint32_t *piece_starts, *first_piece;
+    uint32_t *section_starts; /* each one's first rank, and one more; NULL without sections */
+    struct operand section;   /* the current one: reduced over this host, or being gathered */
+    uint64_t capacity;        /* of a register, in elements */
+    bool packed; /* some register holds several blocks, so chunks must have their full size */
+    struct tile *tiles;
+    size_t tile_count, tile_capacity;
 
     /* The parties' places in this channel's ring order, and where the next reduction enters it. */
     uint8_t places[PLACES_MAX];
     uint32_t place_count, rotation;
 
+    bool on_gpus;       /* every step is a GPU's */
     bool batched;       /* see batch.h */
     bool peer_access;   /* steps may span GPUs */
     uint8_t reduces_on; /* with peer access and no batches: the GPU of the next reduction */
@@ -97,6 +105,15 @@ void build_send(struct builder *b, uint32_t host, struct operand value, uint64_t
 /* Consumes the targets, and returns the value. */
 struct operand build_recv(struct builder *b, uint32_t host, uint64_t count, bool wide,
                           unsigned flags);
+
+/* Whether small blocks share registers, on their way between hosts or within this one. */
+bool build_packs(const struct builder *b, bool between_hosts);
+/* The most elements of a block that is packed, where so many pairs of ranks have one. */
+uint64_t build_pack_limit(const struct builder *b, uint64_t pairs);
+/* A register in host memory, which build_copy() can fill part by part from its start. */
+struct operand build_register(struct builder *b);
+/* Consumes the sources. Returns the register that it fills, if it does. */
+struct operand build_tile(struct builder *b, enum step_kind kind, struct tile tile, uint64_t count);
 
 /* Whether a partial result over this many ranks travels as f32. */
 bool build_partial_is_wide(const struct builder *b, uint32_t ranks);

@@ -21,7 +21,7 @@ static void send_partial(struct builder *b, struct piece piece, struct operands 
 {
     struct operands gathered = b->sources;
     b->sources = *aside;
-    build_all_sources(b, piece.span.offset);
+    piece_sources(b, piece);
     build_send(b, piece.owner, piece_partial(b, piece), piece.span.count);
     *aside = b->sources;
     b->sources = gathered;
@@ -43,7 +43,7 @@ static void gather_partials(struct builder *b, uint32_t index, struct operands *
         }
     }
     if (index < piece_count(b, b->host))
-        build_all_sources(b, piece_at(b, b->host, index).span.offset);
+        piece_sources(b, piece_at(b, b->host, index));
 }
 
 static void gather_inputs(struct builder *b, uint32_t index)
@@ -85,6 +85,7 @@ void direct_build(struct builder *b)
 {
     struct operands aside = {0};
     for (uint32_t index = 0, count = most_pieces(b); index < count; index++) {
+        pieces_begin(b, index);
         if (pieces_reduce(b) && b->request->spec.reproducible)
             gather_inputs(b, index);
         else if (pieces_reduce(b))
@@ -97,6 +98,7 @@ void direct_build(struct builder *b)
         }
         if (pieces_spread(b))
             spread(b, index, value);
+        pieces_end(b, index);
     }
     free(aside.items);
 }

@@ -8,6 +8,7 @@
  * Cost for H hosts: about log2 H messages, each of at most the whole payload. */
 #include <stdlib.h>
 
+#include "daemon/algo/packed.h"
 #include "daemon/algo/pieces.h"
 #include "daemon/base/util.h"
 
@@ -35,10 +36,12 @@ void plan_payload_range(const struct call_spec *spec, const struct layout *layou
 static uint64_t *find_inputs(const struct builder *b)
 {
     uint64_t *inputs = xcalloc(b->layout->size, sizeof(uint64_t));
+    const struct call_spec *spec = &b->request->spec;
+    uint64_t whole = pieces_reduce(b) ? spec_in_count(spec, 0) : 0; /* which may sum every count */
     uint64_t offset = 0;
     for (uint32_t at = 0; at < b->layout->size; at++) {
         inputs[b->layout->ranks[at]] = offset;
-        offset += spec_in_count(&b->request->spec, b->layout->ranks[at]);
+        offset += pieces_reduce(b) ? whole : spec_in_count(spec, b->layout->ranks[at]);
     }
     return inputs;
 }
@@ -97,16 +100,46 @@ static void unpack_spread(struct builder *b, const uint64_t *inputs)
     }
 }
 
+/* An all-gather's blocks are put in rank order once, and not once for each output. */
+static void unpack_gathered(struct builder *b, const uint64_t *inputs)
+{
+    for (uint32_t first = 0, end; first < b->layout->size; first = end) {
+        uint64_t start = block_start(b, first);
+        end = section_end(b, first);
+        struct operand value =
+            end > first + 1 ? build_register(b) : payload_at(inputs[first], false);
+        build_round(b);
+        for (uint32_t rank = first; rank < end && value.space == SPACE_REGISTER; rank++) {
+            struct operand part = value;
+            part.offset = block_start(b, rank) - start;
+            build_copy(b, payload_at(inputs[rank], false), part,
+                       block_start(b, rank + 1) - block_start(b, rank));
+        }
+        build_source(b, value);
+        piece_targets(b, (struct piece){.span.offset = start});
+        build_combine(b, block_start(b, end) - start, 0);
+    }
+}
+
 static void unpack_exchange(struct builder *b, const uint64_t *inputs)
 {
     unsigned kind = b->shape->kind;
     uint32_t root = (uint32_t)b->shape->root;
     uint64_t count = b->shape->count;
-    for (uint32_t party = 0; party < b->request->party_count; party++) {
+    uint32_t parties = b->request->party_count;
+    if (kind == CALL_ALL_TO_ALL && build_packs(b, false) && count <= b->capacity) {
+        packed_from_payload(b, (struct rank_range){0, b->layout->size},
+                            (struct rank_range){b->layout->first[b->host], parties});
+        return;
+    }
+    struct span senders = {kind == CALL_SCATTER ? root : 0,
+                           kind == CALL_SCATTER ? 1 : b->layout->size};
+    for (uint32_t party = 0; party < parties; party++) {
         uint32_t to = layout_rank(b->layout, b->host, party);
-        for (uint32_t from = 0; from < b->layout->size; from++) {
-            if ((kind == CALL_GATHER && to != root) || (kind == CALL_SCATTER && from != root))
-                continue;
+        if (kind == CALL_GATHER && to != root)
+            continue;
+        for (uint32_t from = (uint32_t)senders.offset; from < senders.offset + senders.count;
+             from++) {
             build_round(b);
             build_copy(b, payload_at(inputs[from] + (kind == CALL_GATHER ? 0 : to * count), false),
                        build_out(b, party, kind == CALL_SCATTER ? 0 : from * count), count);
@@ -121,6 +154,8 @@ void doubling_unpack(struct builder *b)
         unpack_reduction(b, inputs);
     else if (kind_is_exchange(b->shape->kind))
         unpack_exchange(b, inputs);
+    else if (b->piece_starts)
+        unpack_gathered(b, inputs);
     else
         unpack_spread(b, inputs);
     free(inputs);

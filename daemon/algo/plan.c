@@ -84,6 +84,20 @@ static bool stays_on_gpus(const struct plan_request *request)
     return alone && request->part == PART_WHOLE && parties_on_gpus(request) == request->party_count;
 }
 
+static uint64_t *find_starts(const struct plan_request *request)
+{
+    size_t size = request->spec.size;
+    uint64_t *starts = xrealloc(NULL, 2 * (size + 1) * request->party_count, sizeof(uint64_t));
+    for (size_t row = 0; row < 2 * (size_t)request->party_count; row++) {
+        const uint64_t *counts = request->party_counts[row / 2] + row % 2 * size;
+        uint64_t *own = starts + row * (size + 1);
+        own[0] = 0;
+        for (size_t rank = 0; rank < size; rank++)
+            own[rank + 1] = own[rank] + counts[rank];
+    }
+    return starts;
+}
+
 static void builder_init(struct builder *b, const struct plan_request *request)
 {
     const struct call_spec *spec = &request->spec;
@@ -93,23 +107,34 @@ static void builder_init(struct builder *b, const struct plan_request *request)
         .shape = &spec->shape,
         .host = request->host,
         .widens = shape_widens(&spec->shape),
+        .blocks = {request->layout, request->host, spec->shape.count},
         .sends = xcalloc(request->layout->hosts, sizeof(uint32_t)),
         .receives = xcalloc(request->layout->hosts, sizeof(uint32_t)),
     };
     bool asks_for_ring = request->algorithm == ALGORITHM_RING || request->channels > 1;
-    b->batched = parties_on_gpus(request) && !stays_on_gpus(request);
-    b->peer_access =
-        request->peer_access && (b->batched || (stays_on_gpus(request) && !asks_for_ring));
-    if (kind_count_arrays(spec->shape.kind) != 1)
-        return;
-    b->block_starts = xcalloc(spec->size + 1, sizeof(uint64_t));
-    for (uint32_t rank = 0; rank < spec->size; rank++)
-        b->block_starts[rank + 1] = b->block_starts[rank] + spec->counts[rank];
+    b->on_gpus = stays_on_gpus(request);
+    b->batched = parties_on_gpus(request) && !b->on_gpus;
+    b->peer_access = request->peer_access && (b->batched || (b->on_gpus && !asks_for_ring));
+    b->capacity =
+        request->tuning->chunk_bytes / (b->widens ? 4 : max_u64(1, type_size(spec->shape.type)));
+    if (spec->shape.kind == CALL_ALL_TO_ALL_V)
+        b->blocks.starts = find_starts(request);
+    if (kind_count_arrays(spec->shape.kind) == 1) {
+        b->block_starts = xcalloc(spec->size + 1, sizeof(uint64_t));
+        for (uint32_t rank = 0; rank < spec->size; rank++)
+            b->block_starts[rank + 1] = b->block_starts[rank] + spec->counts[rank];
+    }
+    pieces_merge(b);
 }
 
 static void builder_fini(struct builder *b)
 {
     free(b->block_starts);
+    free(b->piece_starts);
+    free(b->first_piece);
+    free(b->section_starts);
+    if (!b->tiles)
+        free(b->blocks.starts);
     free(b->sources.items);
     free(b->targets.items);
     free(b->steps);
@@ -137,8 +162,9 @@ static bool has_wide_register(const struct strand *strand)
 }
 
 /* Between hosts the chunk depends on the call alone, since both ends must cut alike. */
-static uint64_t choose_chunk(const struct plan *plan, const struct plan_request *request)
+static uint64_t choose_chunk(const struct plan *plan, const struct builder *b)
 {
+    const struct plan_request *request = b->request;
     const struct shape *shape = &request->spec.shape;
     bool wide = plan->uses_links && shape_widens(shape);
     uint64_t longest = 0;
@@ -152,7 +178,7 @@ static uint64_t choose_chunk(const struct plan *plan, const struct plan_request 
     if (plan->on_gpus)
         return GPU_STEP_MAX * (uint64_t)request->gpu_chunk_bytes / size;
     uint64_t chunk = request->tuning->chunk_bytes / size;
-    if (plan->uses_links || request->part != PART_WHOLE)
+    if (plan->uses_links || request->part != PART_WHOLE || b->packed)
         return chunk;
     uint64_t share = round_up(div_up(longest, request->workers), 64);
     return min_u64(chunk, max_u64(share, SHARED_CHUNK_MIN_BYTES / size));
@@ -172,9 +198,11 @@ struct plan *plan_new(const struct plan_request *request)
         strand_init(&plan->strands[b.channel], &b);
         plan->uses_registers |= plan->strands[b.channel].register_count > 0;
     }
+    plan->tiles = b.tiles;
+    plan->blocks = b.tiles ? b.blocks : (struct blocks){0};
     plan->uses_links = plan->rounds > 0;
-    plan->on_gpus = stays_on_gpus(request);
-    plan->chunk = choose_chunk(plan, request);
+    plan->on_gpus = b.on_gpus;
+    plan->chunk = choose_chunk(plan, &b);
     for (uint32_t i = 0; i < plan->strand_count; i++) {
         plan->strands[i].slices = div_up(longest_step(&plan->strands[i]), plan->chunk);
         plan->slices = max_u64(plan->slices, plan->strands[i].slices);
@@ -192,5 +220,7 @@ void plan_free(struct plan *plan)
     plan_free(plan->upload);
     for (uint32_t i = 0; i < plan->strand_count; i++)
         strand_fini(&plan->strands[i]);
+    free(plan->tiles);
+    free(plan->blocks.starts);
     free(plan);
 }

@@ -12,7 +12,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "daemon/algo/layout.h"
+#include "daemon/algo/tile.h"
 #include "proto/shape.h"
 
 /* A place is a memory domain. The others are GPUs. */
@@ -33,7 +33,7 @@ struct operand {
     uint8_t space, place;
     bool wide; /* f32, although the call's type is narrower */
     uint32_t index;
-    uint64_t offset;
+    uint64_t offset; /* in a register, only for steps that have one slice */
 };
 
 enum step_kind {
@@ -44,6 +44,10 @@ enum step_kind {
     STEP_RECV,
     STEP_FETCH, /* the client copies from its staged input to its window */
     STEP_PUT,   /* and from its window to its staged output */
+    /* On the host, with one slice each; see tile.h. */
+    STEP_PACK,
+    STEP_UNPACK,    /* a second source only says that it must wait for that value */
+    STEP_TRANSPOSE, /* unpacks to a register */
 };
 
 /* A step moves elements, never bytes, and may be empty. */
@@ -54,6 +58,7 @@ struct step {
     uint8_t place;          /* COMBINE, MOVE: which does the work */
     uint8_t stream;         /* copies that differ in this are worth running side by side */
     uint32_t peer, ordinal; /* SEND, RECV: the other host, and the count of such steps before it */
+    uint32_t tile;          /* PACK, UNPACK, TRANSPOSE: an index into the plan's */
     uint64_t count;
     uint32_t first_operand, sources, targets;
     uint32_t first_leader, waits;       /* the steps of the same slice that come first */
@@ -86,6 +91,9 @@ struct plan {
      */
     uint64_t batch_slices, batch_bytes; /* zero if the plan has no batches */
     struct plan *download, *upload;
+
+    struct tile *tiles;
+    struct blocks blocks; /* if it has tiles. It borrows the layout */
 
     uint32_t strand_count;
     struct strand strands[];

@@ -25,7 +25,7 @@ static struct operand reduce_pass(struct builder *b, uint32_t index)
         if (index < piece_count(b, owner)) {
             struct piece piece = piece_at(b, owner, index);
             if (hop == 1) {
-                build_all_sources(b, piece.span.offset);
+                piece_sources(b, piece);
                 value = piece_partial(b, piece);
             }
             build_send(b, host_at(b, 1), value, piece.span.count);
@@ -36,7 +36,7 @@ static struct operand reduce_pass(struct builder *b, uint32_t index)
             uint32_t from = host_at(b, -1);
             bool wide = build_partial_is_wide(b, hop == 1 ? layout_count(b->layout, from) : 2);
             build_source(b, build_recv(b, from, piece.span.count, wide, 0));
-            build_all_sources(b, piece.span.offset);
+            piece_sources(b, piece);
             value = owner == b->host ? piece_finish(b, piece) : piece_partial(b, piece);
         }
     }
@@ -104,6 +104,7 @@ void ring_build(struct builder *b)
 {
     for (uint32_t index = 0, count = most_pieces(b); index < count; index++) {
         struct operand value = {0};
+        pieces_begin(b, index);
         build_round(b);
         if (pieces_reduce(b))
             value =
@@ -112,5 +113,6 @@ void ring_build(struct builder *b)
             value = piece_start(b, piece_at(b, b->host, index));
         if (pieces_spread(b))
             spread_pass(b, index, value);
+        pieces_end(b, index);
     }
 }

@@ -20,6 +20,16 @@ struct pool_use {
     bool wide[REGISTERS_MAX];
 };
 
+static bool may_overwrite_source(const struct builder *b, uint32_t at)
+{
+    const struct step *step = &b->steps[at];
+    const struct operand *operands = &b->operands.items[step->first_operand];
+    /* Only a copy names a part of a register, and its source comes first. */
+    return step->kind == STEP_COMBINE &&
+           !(operands[0].space == SPACE_REGISTER && operands[0].offset) &&
+           !(operands[step->sources].space == SPACE_REGISTER && operands[step->sources].offset);
+}
+
 /* Which of a pool's registers can take the target of step `at`; `pool->count` for a new one. */
 static uint32_t pick_register(const struct builder *b, const struct pool_use *pool, uint32_t at,
                               bool wide)
@@ -28,7 +38,7 @@ static uint32_t pick_register(const struct builder *b, const struct pool_use *po
     for (uint32_t i = 0; i < pool->count; i++) {
         uint32_t last = pool->last_step[i];
         /* A pass may overwrite a source that dies in it, which keeps the data in cache. */
-        if (last == at && b->steps[at].kind == STEP_COMBINE && pool->wide[i] == wide)
+        if (last == at && pool->wide[i] == wide && may_overwrite_source(b, at))
             return i;
         if (last < at && b->step_rounds[last] < b->step_rounds[at] &&
             (oldest == pool->count || last < pool->last_step[oldest]))
@@ -48,7 +58,8 @@ static void assign_registers(struct strand *strand, struct builder *b)
             if (operand->space != SPACE_REGISTER)
                 continue;
             struct temporary *value = &b->temporaries[operand->index];
-            if (i >= step->sources) {
+            if (!value->written) {
+                value->written = true;
                 struct pool_use *pool =
                     &pools[value->home.index + (value->home.window ? PLACES_MAX : 0)];
                 uint32_t slot = pick_register(b, pool, at, operand->wide);
@@ -67,7 +78,8 @@ static void assign_registers(struct strand *strand, struct builder *b)
     free(pools);
 }
 
-/* Ranges in one strand are equal or disjoint, so a range's start identifies it. */
+/* Ranges in one strand are equal or disjoint, so a range's start identifies it. A register is
+ * one location. Where packing breaks that rule, the data itself puts the steps in order. */
 struct location {
     struct map_node node;
     uint64_t owner, offset;
@@ -104,6 +116,8 @@ static struct location *locate(struct hazards *hazards, struct operand operand)
         operand.offset += alias_shift(b, operand);
         operand.space = SPACE_OUT;
     }
+    if (operand.space == SPACE_REGISTER)
+        operand.offset = 0;
     uint64_t owner = (uint64_t)operand.space << 32 | operand.index;
     uint64_t hash = hash_mix(owner, operand.offset);
     map_each_match (node, &hazards->map, hash) {

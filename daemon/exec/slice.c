@@ -8,6 +8,9 @@
 /* What a burst leaves behind for reuse. */
 #define SPARE_WORK_MAX 4096
 
+/* A tile's block takes as long as this many more bytes would in a plain copy. */
+#define TILE_BLOCK_BYTES 64
+
 /* A step in flight. */
 struct work {
     struct list node;
@@ -143,7 +146,7 @@ static char *address(const struct slice *slice, const struct operand *operand)
                (slice->plan->on_gpus ? 0 : slice->index % slice->plan->batch_slices) *
                    slice->plan->chunk * element_size(slice, operand);
     default:
-        return slice->registers[operand->index];
+        return slice->registers[operand->index] + operand->offset * element_size(slice, operand);
     }
 }
 
@@ -180,6 +183,52 @@ static bool start_job(struct work *work, const struct step *step, uint64_t count
                              .turn = work->slice->turn,
                              .share = share_of(workspace),
                              .done = job_done};
+    return host->submit(host, &work->job);
+}
+
+struct tile_work {
+    struct tile_memory memory;
+    const struct run *run;
+};
+
+static char *tile_buffer(const struct tile_memory *memory, uint32_t index, bool output)
+{
+    const struct run_party *party =
+        &container_of(memory, struct tile_work, memory)->run->parties[index];
+    return party->party.place != PLACE_HOST ? NULL : output ? party->out : party->in;
+}
+
+static void copy_tile(struct job *job)
+{
+    const struct work *work = container_of(job, struct work, job);
+    const struct slice *slice = work->slice;
+    const struct plan *plan = slice->plan;
+    const struct step *step = &slice->strand->steps[work->step];
+    const struct operand *operands = &slice->strand->operands[step->first_operand];
+    struct tile_work tile = {
+        {.element_size = type_size(job->pass.type),
+         .source = step->sources ? address(slice, operands) : NULL,
+         .target = step->targets ? address(slice, operands + step->sources) : NULL,
+         .buffer = tile_buffer},
+        slice->run};
+    (step->kind == STEP_PACK ? tile_pack : tile_unpack)(&plan->tiles[step->tile], &plan->blocks,
+                                                        &tile.memory);
+}
+
+static bool start_tile(struct work *work, const struct step *step)
+{
+    const struct run *run = work->slice->run;
+    const struct tile *tile = &run->cached->plan->tiles[step->tile];
+    uint8_t type = run->cached->shape.type;
+    uint64_t overhead =
+        (uint64_t)tile->from.count * tile->to.count * TILE_BLOCK_BYTES / type_size(type);
+    work->job = (struct job){
+        .pass = {.type = type, .sources = 1, .targets = 1, .count = step->count + overhead},
+        .copy = copy_tile,
+        .turn = work->slice->turn,
+        .share = share_of(run->workspace),
+        .done = job_done};
+    struct device *host = run->workspace->executor->devices[PLACE_HOST];
     return host->submit(host, &work->job);
 }
 
@@ -231,7 +280,7 @@ static bool start_step(struct slice *slice, uint32_t index)
         start_transfer(work, step, count);
     } else if (step->kind == STEP_FETCH || step->kind == STEP_PUT) {
         start_copy(work, step, count);
-    } else if (start_job(work, step, count)) {
+    } else if (step->kind >= STEP_PACK ? start_tile(work, step) : start_job(work, step, count)) {
         work_give(work);
         return true;
     }

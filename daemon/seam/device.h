@@ -9,7 +9,10 @@
 #include "proto/support/text.h"
 
 struct job {
-    struct pass pass;
+    struct pass pass; /* the device may change it, and its operands */
+    /* The host only, and optional: copies in the kernel's place, on any worker. The pass then only
+     * says how much it touches. */
+    void (*copy)(struct job *job);
     uint32_t turn; /* jobs with different turns are worth running side by side */
     struct fair_item share;
     /* Runs once, on the engine's thread, and never from within a call to the device. */

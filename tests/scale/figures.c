@@ -143,9 +143,24 @@ START_TEST(many_keys)
 }
 END_TEST
 
+START_TEST(many_ranks)
+{
+    struct block_call calls[] = {{CALL_ALL_TO_ALL, 1},  {CALL_ALL_TO_ALL_V, 1},
+                                 {CALL_ALL_GATHER, 1},  {CALL_REDUCE_SCATTER, 1},
+                                 {CALL_ALL_TO_ALL, 16}, {CALL_ALL_GATHER, 128}};
+    scale_many_ranks(1024, _i, calls, COUNT_OF(calls));
+    printf("1024 ranks on 2 daemons, %s:\n", _i ? "alternating" : "consecutive");
+    for (const struct block_call *call = calls; call < calls + COUNT_OF(calls); call++)
+        printf("  %-14s of %3zu B a block: %6.1f ms of daemon CPU, %5.1f MiB more memory\n",
+               kind_name(call->kind), 4 * call->count, milliseconds(call->cpu_ns),
+               (double)call->growth_bytes / MIB);
+}
+END_TEST
+
 SUITE(figures)
 {
     tcase_add_loop_test(tests, one_wide_group, 0, 2);
+    tcase_add_loop_test(tests, many_ranks, 0, 2);
     tcase_add_test(tests, many_busy_groups);
     tcase_add_test(tests, many_idle_groups);
     tcase_add_loop_test(tests, many_keys, 0, 2);

@@ -110,10 +110,18 @@ static void run_now(struct device *device, const struct pass *pass)
     kernel_run_portable(pass, false);
 }
 
+static void do_job(struct job *job)
+{
+    if (job->copy)
+        job->copy(job);
+    else
+        run_now(NULL, &job->pass);
+}
+
 static void run_job(void *subject)
 {
     struct job *job = subject;
-    run_now(NULL, &job->pass);
+    do_job(job);
     job->done(job, NULL);
 }
 
@@ -122,7 +130,7 @@ static bool submit(struct device *device, struct job *job)
     struct sim_worker *worker = container_of(device, struct sim_worker, device);
     bool at_once = !worker->sim->options.jitter || draw(&worker->sim->state, 2);
     if (at_once)
-        run_now(device, &job->pass);
+        do_job(job);
     else
         sim_schedule(worker, 0, run_job, job);
     return at_once;

@@ -71,8 +71,13 @@ static struct symbol *element(struct checker *c, uint32_t host, struct operand o
 {
     static struct symbol nowhere;
     const struct host_state *state = &c->hosts[host];
-    if (operand.space == SPACE_REGISTER)
-        return state->registers + operand.index * state->register_length + at;
+    if (operand.space == SPACE_REGISTER) {
+        require(c, !operand.offset || operand.offset + at < state->plan->chunk,
+                "a step reaches past a register");
+        return c->wrong ? &nowhere
+                        : state->registers + operand.index * state->register_length +
+                              operand.offset + at;
+    }
     if (operand.space == SPACE_BATCH) {
         uint64_t size = operand.wide ? 4 : type_size(c->test->model->shape.type);
         require(c, operand.offset + (at + 1) * size <= state->plan->batch_bytes,
@@ -157,6 +162,40 @@ static void run_pass(struct checker *c, uint32_t host, const struct step *step)
     finish_step(c, host, step);
 }
 
+struct tile_run {
+    struct tile_memory memory;
+    struct checker *checker;
+    uint32_t host;
+};
+
+static char *tile_buffer(const struct tile_memory *memory, uint32_t party, bool output)
+{
+    const struct tile_run *run = container_of(memory, struct tile_run, memory);
+    const struct host_state *host = &run->checker->hosts[run->host];
+    const struct rank_state *rank =
+        &run->checker->ranks[layout_rank(run->checker->test->layout, run->host, party)];
+    struct operand buffer = {.space = output ? SPACE_OUT : SPACE_IN, .index = party};
+    if (host->parties[party].place != PLACE_HOST || is_staged(host, buffer))
+        return NULL;
+    return (char *)(rank->memory + (output ? rank->buffers.out_start : rank->buffers.in_start));
+}
+
+/* By the daemon's own code, to which a symbol is just a large element. */
+static void run_tile(struct checker *c, uint32_t host, const struct step *step)
+{
+    const struct plan *plan = c->hosts[host].plan;
+    const struct operand *operands = &c->hosts[host].strand->operands[step->first_operand];
+    struct tile_run run = {{.element_size = sizeof(struct symbol), .buffer = tile_buffer}, c, host};
+    if (step->sources)
+        run.memory.source = (char *)element(c, host, operands[0], 0);
+    if (step->targets)
+        run.memory.target = (char *)element(c, host, operands[step->sources], 0);
+    require(c, step->count <= plan->chunk, "a tile does not fit a register");
+    (step->kind == STEP_PACK ? tile_pack : tile_unpack)(&plan->tiles[step->tile], &plan->blocks,
+                                                        &run.memory);
+    finish_step(c, host, step);
+}
+
 static void run_message(struct checker *c, struct ready send, struct ready receive)
 {
     const struct strand *from = c->hosts[send.host].strand;
@@ -179,7 +218,7 @@ static void run_step(struct checker *c, struct ready ready)
     const struct step *step = &c->hosts[ready.host].strand->steps[ready.step];
     check_operands(c, &c->hosts[ready.host], step);
     if (step->kind != STEP_SEND && step->kind != STEP_RECV) {
-        run_pass(c, ready.host, step);
+        (step->kind >= STEP_PACK ? run_tile : run_pass)(c, ready.host, step);
         return;
     }
     bool sends = step->kind == STEP_SEND;
@@ -210,8 +249,12 @@ static void start_strand(struct checker *c, uint32_t host, enum plan_stage stage
         state->running ? &state->running->strands[channel] : &nothing;
     state->waits = xcalloc(strand->step_count, sizeof(uint32_t));
     c->unfinished += strand->step_count;
+    uint64_t furthest = 0; /* that a step starts within a register */
+    for (uint32_t i = 0; i < strand->operand_count; i++)
+        if (strand->operands[i].space == SPACE_REGISTER)
+            furthest = max_u64(furthest, strand->operands[i].offset);
     for (uint32_t i = 0; i < strand->step_count; i++) {
-        state->register_length = max_u64(state->register_length, strand->steps[i].count);
+        state->register_length = max_u64(state->register_length, furthest + strand->steps[i].count);
         state->waits[i] = strand->steps[i].waits;
         c->ready = xreserve(c->ready, &c->ready_capacity, c->ready_count + 1, sizeof(*c->ready));
         if (!state->waits[i])
@@ -247,8 +290,9 @@ static void run_channel(struct checker *c, enum plan_stage stage, uint32_t chann
 
 static void plan_host(struct checker *c, uint32_t host)
 {
-    static const struct tuning tuning = {.chunk_bytes = 1 << 20};
     const struct symbolic_case *test = c->test;
+    struct tuning tuning = {.chunk_bytes = test->chunk_bytes ? test->chunk_bytes : 1 << 20,
+                            .protocol = test->protocol};
     uint32_t count = layout_count(test->layout, host);
     struct host_state *state = &c->hosts[host];
     const uint64_t **counts = xcalloc(count, sizeof(uint64_t *));

@@ -13,6 +13,8 @@ struct symbolic_case {
     uint64_t seed;
     void (*tamper)(struct plan *plan); /* optional: spoils host 0's plan */
     bool gpus_only;
+    uint32_t protocol;
+    uint32_t chunk_bytes;     /* optional; it bounds packing, but a step still runs as one slice */
     uint32_t gpu_chunk_bytes; /* optional; between hosts, one batch must hold the call */
 };
 

@@ -16,11 +16,12 @@ static void run_traffic(uint64_t seed)
     options.knows_round_trips = options.seed % 4 == 3;
     options.places = draw(&state, 2) ? 1 : 4;
     options.chunk_bytes = draw(&state, 2) ? 32 : 256;
-    struct sim *sim = sim_new(1 + (uint32_t)draw(&state, 7), options);
+    bool crowded = seed % 16 == 0; /* so that blocks are packed within a host too */
+    struct sim *sim = sim_new(1 + (uint32_t)draw(&state, crowded ? 2 : 7), options);
     struct sim_job *jobs[JOBS];
     for (size_t i = 0; i < JOBS; i++) {
         uint32_t size;
-        uint32_t *host_of = draw_hosts(&state, sim->host_count, 3, &size);
+        uint32_t *host_of = draw_hosts(&state, sim->host_count, crowded ? 20 : 3, &size);
         jobs[i] = sim_job_new(sim, host_of, size, draw(&state, 4) ? 0 : COLLD_REPRODUCIBLE);
         sim_job_add_traffic(jobs[i], 14, 20);
         sim_job_start(jobs[i]);

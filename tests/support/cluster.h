@@ -7,7 +7,7 @@
 #include "tests/support/process.h"
 
 #define CLUSTER_MAX 64
-#define JOB_MAX 256
+#define JOB_MAX 1024
 /* A flag with which the daemon runs every call, also for a group on one host. */
 #define NO_BOARD " --board-limit 0"
 

@@ -17,6 +17,7 @@
 struct shared_state {
     pthread_barrier_t everyone, survivors; /* the test's own process is a party to both */
     int victim, calls;
+    const struct block_call *block_calls;
     uint64_t began[JOB_MAX], ended[JOB_MAX];
 };
 
@@ -169,6 +170,97 @@ uint64_t scale_busy_groups(int groups, int calls)
     job_wait(&job);
     cluster_free(cluster);
     return span_of(shared, 2 * groups);
+}
+
+static size_t block_count(struct block_call call, int from, int to)
+{
+    return call.kind == CALL_ALL_TO_ALL_V ? call.count + (size_t)(from + 2 * to) % 3 - 1
+                                          : call.count;
+}
+
+static uint32_t block_value(struct block_call call, int from, int to, size_t index)
+{
+    return (uint32_t)hash_mix(
+        (uint64_t)from << 32 | (call.kind == CALL_ALL_GATHER ? 0 : (uint32_t)to), index);
+}
+
+/* checked_call_run() would take time in the square of the ranks, on each of them. */
+static void make_block_call(const struct rank *rank, struct block_call call)
+{
+    size_t counts[2][JOB_MAX];
+    uint32_t *in = xcalloc((size_t)rank->size * (call.count + 1), sizeof(uint32_t));
+    uint32_t *out = xcalloc((size_t)rank->size * (call.count + 1), sizeof(uint32_t));
+    size_t at = 0;
+    for (int other = 0; other < rank->size; other++) {
+        counts[0][other] = block_count(call, rank->rank, other);
+        counts[1][other] = block_count(call, other, rank->rank);
+        for (size_t i = 0; i < counts[0][other]; i++)
+            in[at++] = block_value(call, rank->rank, other, i);
+    }
+    if (call.kind == CALL_ALL_TO_ALL_V)
+        EXPECT_OK(colld_all_to_all_v(rank->group, in, counts[0], out, counts[1], COLLD_U32, NULL));
+    else if (call.kind == CALL_ALL_TO_ALL)
+        EXPECT_OK(colld_all_to_all(rank->group, in, out, call.count, COLLD_U32, NULL));
+    else if (call.kind == CALL_ALL_GATHER)
+        EXPECT_OK(colld_all_gather(rank->group, in, out, call.count, COLLD_U32, NULL));
+    else
+        EXPECT_OK(
+            colld_reduce_scatter(rank->group, in, out, call.count, COLLD_U32, COLLD_BXOR, NULL));
+    at = 0;
+    for (int other = 0; other < rank->size; other++)
+        for (size_t i = 0; i < counts[1][other]; i++)
+            out[call.kind == CALL_REDUCE_SCATTER ? i : at++] ^=
+                block_value(call, other, rank->rank, i);
+    for (size_t i = 0; i < (size_t)rank->size * (call.count + 1); i++)
+        EXPECT_MSG(!out[i], "rank %d: element %zu of %s is wrong", rank->rank, i,
+                   kind_name(call.kind));
+    free(in);
+    free(out);
+}
+
+static void make_each_call(struct rank *rank)
+{
+    struct shared_state *shared = rank->argument;
+    for (int i = 0; i < shared->calls; i++) {
+        pause_for_test(shared);
+        make_block_call(rank, shared->block_calls[i]);
+    }
+    pause_for_test(shared);
+}
+
+void scale_many_ranks(int ranks, bool alternating, struct block_call *calls, size_t count)
+{
+    int daemon_of[JOB_MAX];
+    struct shared_state *shared = shared_state_new(ranks);
+    struct cluster *cluster = cluster_new(2, "");
+    for (int rank = 0; rank < ranks; rank++)
+        daemon_of[rank] = alternating ? rank % 2 : rank >= ranks / 2;
+    shared->calls = (int)count;
+    shared->block_calls = calls;
+    struct test_job job = job_start(cluster, (struct job_spec){.daemon_of = daemon_of,
+                                                               .size = ranks,
+                                                               .run = make_each_call,
+                                                               .argument = shared});
+    uint64_t cpu[2] = {0};
+    uint64_t resident[2] = {0};
+    for (size_t i = 0; i <= count; i++) {
+        pthread_barrier_wait(&shared->everyone);
+        for (int daemon = 0; daemon < 2; daemon++) {
+            pid_t pid = cluster->daemons[daemon].pid;
+            if (i) {
+                uint64_t peak = max_u64(usage_bytes(pid, "VmHWM"), resident[daemon]);
+                calls[i - 1].cpu_ns += usage_cpu_ns(pid) - cpu[daemon];
+                calls[i - 1].growth_bytes =
+                    max_u64(calls[i - 1].growth_bytes, peak - resident[daemon]);
+            }
+            usage_reset_peak(pid);
+            cpu[daemon] = usage_cpu_ns(pid);
+            resident[daemon] = usage_bytes(pid, "VmRSS");
+        }
+        pthread_barrier_wait(&shared->everyone);
+    }
+    job_wait(&job);
+    cluster_free(cluster);
 }
 
 void scale_hold_groups(const struct rank *rank, colld_client *client, int groups)

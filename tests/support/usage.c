@@ -1,6 +1,7 @@
 #include "tests/support/usage.h"
 
 #include <dirent.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -19,6 +20,14 @@ uint64_t usage_bytes(pid_t pid, const char *field)
     uint64_t kibibytes = strtoull(found + key.length, NULL, 10);
     free(status);
     return kibibytes << 10;
+}
+
+void usage_reset_peak(pid_t pid)
+{
+    struct text path;
+    text_set(&path, "/proc/%d/clear_refs", pid);
+    FILE *file = fopen(path.chars, "w");
+    EXPECT(file && fputs("5", file) >= 0 && fclose(file) == 0);
 }
 
 uint64_t usage_cpu_ns(pid_t pid)

@@ -12,6 +12,8 @@
 #define INLINE_MAX_BYTES (192U << 10)
 /* Past this much in one turn, even short passes queue, so that other groups get their turn. */
 #define INLINE_TURN_BYTES (8U << 20)
+/* A pass over the buffers of hundreds of ranks runs in parts of this size, one a turn. */
+#define PART_BYTES (8U << 20)
 #define ASSUMED_CACHE_BYTES (16U << 20)
 
 struct handle {
@@ -47,6 +49,33 @@ static void run_now(struct device *device, const struct pass *pass)
     host->kernel(pass, pass->footprint > host->cache_bytes);
 }
 
+static void run_job(struct handle *handle, struct job *job)
+{
+    if (job->copy)
+        job->copy(job);
+    else
+        run_now(&handle->device, &job->pass);
+}
+
+/* Leaves the rest in the job. Returns false if there is none. */
+static bool run_part(struct handle *handle, struct job *job)
+{
+    struct pass *rest = &job->pass;
+    struct pass part = *rest;
+    part.count = round_up(div_up(rest->count, div_up(touched_bytes(rest), PART_BYTES)), 64);
+    if (job->copy || part.count >= rest->count) {
+        run_job(handle, job);
+        return false;
+    }
+    run_now(&handle->device, &part);
+    struct job_operand *operands = (struct job_operand *)rest->operands;
+    for (uint32_t i = 0; i < rest->sources + rest->targets; i++)
+        operands[i].data =
+            (char *)operands[i].data + part.count * (operands[i].wide ? 4 : type_size(rest->type));
+    rest->count -= part.count;
+    return true;
+}
+
 static void report(struct task *task)
 {
     struct job *job = container_of(task, struct job, task);
@@ -65,8 +94,10 @@ static bool run_some(struct poller *poller)
         struct handle *owner = job->owner;
         busy = true;
         bytes += touched_bytes(&job->pass);
-        run_now(&handle->device, &job->pass);
-        worker_send(handle->worker, owner->worker, &job->task, report);
+        if (run_part(handle, job))
+            fair_push(&handle->jobs, &job->share, min_u64(touched_bytes(&job->pass), PART_BYTES));
+        else
+            worker_send(handle->worker, owner->worker, &job->task, report);
     }
     return busy;
 }
@@ -80,7 +111,7 @@ static struct handle *runner_of(const struct job *job)
 static void enqueue(struct task *task)
 {
     struct job *job = container_of(task, struct job, task);
-    fair_push(&runner_of(job)->jobs, &job->share, touched_bytes(&job->pass));
+    fair_push(&runner_of(job)->jobs, &job->share, min_u64(touched_bytes(&job->pass), PART_BYTES));
 }
 
 static bool submit(struct device *device, struct job *job)
@@ -88,7 +119,7 @@ static bool submit(struct device *device, struct job *job)
     struct handle *handle = handle_of(device);
     if (touched_bytes(&job->pass) <= INLINE_MAX_BYTES && handle->inline_bytes < INLINE_TURN_BYTES) {
         handle->inline_bytes += touched_bytes(&job->pass);
-        run_now(device, &job->pass);
+        run_job(handle, job);
         return true;
     }
     job->owner = handle;
