@@ -4,7 +4,10 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 #include <unistd.h>
+
+#include "daemon/base/address.h"
 
 #define TOOLS "PATH=$PATH:/usr/sbin:/sbin; "
 #define TABLE                                                                                      \
@@ -102,4 +105,28 @@ void netns_set_filter(struct netns_cluster *netns, int daemon, enum packet_filte
     go_to(netns->namespaces[daemon]);
     expect_success(shell(TOOLS "nft '" TABLE "%s'", filter == FILTER_RESET ? RESET : ""));
     go_to(netns->switch_namespace);
+}
+
+const char *name_server_unavailable(void)
+{
+    struct output output = shell(TOOLS "unshare --mount --net sh -c 'ip link set lo up && "
+                                       "mount --bind /etc/hosts /etc/resolv.conf'");
+    free(output.text);
+    return output.status ? "it needs ip and the right to make namespaces" : NULL;
+}
+
+int name_server_new(const struct cluster *cluster)
+{
+    EXPECT(unshare(CLONE_NEWNS | CLONE_NEWNET) == 0);
+    EXPECT(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0);
+    expect_success(shell(
+        TOOLS "cd %s && ip link set lo up && echo 'hosts: files dns' >nsswitch.conf && "
+              "echo '127.0.0.1 quick' >hosts && "
+              "printf 'nameserver 127.0.0.1\\noptions timeout:30 attempts:1\\n' >resolv.conf && "
+              "for f in nsswitch.conf hosts resolv.conf; do mount --bind $f /etc/$f || exit; done",
+        cluster->folder));
+    struct address address;
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    EXPECT(address_parse(&address, "127.0.0.1:53") && bind(fd, &address.any, address.length) == 0);
+    return fd;
 }

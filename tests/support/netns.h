@@ -24,3 +24,9 @@ void netns_free(struct netns_cluster *netns);
 void netns_restart_daemon(struct netns_cluster *netns, int daemon);
 /* What happens to packets to and from a daemon. */
 void netns_set_filter(struct netns_cluster *netns, int daemon, enum packet_filter filter);
+
+/* NULL, or why the next cannot be used here. */
+const char *name_server_unavailable(void);
+/* Moves the caller to a network with only loopback, where "quick" is in /etc/hosts and other names
+ * go to the UDP socket that this returns. A lookup waits 30 s for it. */
+int name_server_new(const struct cluster *cluster);

@@ -14,6 +14,7 @@
 #include "daemon/base/address.h"
 #include "proto/support/clock.h"
 #include "tests/support/hosts.h"
+#include "tests/support/netns.h"
 #include "tests/support/scenario.h"
 #include "tests/support/suite.h"
 #include "tests/system/operator.h"
@@ -133,15 +134,15 @@ START_TEST(a_socket_path_is_no_uri)
 }
 END_TEST
 
-static void own_mounts(int more)
+static void own_mounts(void)
 {
-    ck_assert_int_eq(unshare(CLONE_NEWNS | more), 0);
+    ck_assert_int_eq(unshare(CLONE_NEWNS), 0);
     ck_assert_int_eq(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), 0);
 }
 
 START_TEST(a_runtime_folder_may_be_missing_or_come_later)
 {
-    own_mounts(0);
+    own_mounts();
     /* The build folder may be closed to other users, or lie under /tmp. */
     EXPECT_OUTPUT(shell("cd '%s' && mount -t tmpfs tmpfs /tmp && mkdir /tmp/lib && "
                         "cp -r ./bin /tmp && cp ./lib/libcolld.so.1 /tmp/lib && chmod -R a+rX /tmp",
@@ -181,7 +182,7 @@ static long long default_workers(const char *membership)
 START_TEST(the_default_for_workers_respects_the_cgroup)
 {
     const char *membership = _i ? "0::/job/step\\n" : "5:cpuset:/\\n4:cpu,cpuacct:/job/step\\n";
-    own_mounts(0);
+    own_mounts();
     ck_assert_int_eq(mount("tmpfs", "/sys/fs/cgroup", "tmpfs", 0, NULL), 0);
     limit_cpu(_i ? "50000" : "-1", _i ? "max" : "50000");
     ck_assert_int_gt(default_workers(membership), 1);
@@ -189,25 +190,6 @@ START_TEST(the_default_for_workers_respects_the_cgroup)
     ck_assert_int_eq(default_workers(membership), 1);
 }
 END_TEST
-
-/* In a network of its own, where the name server is the socket that this returns. */
-static int serve_names(const struct cluster *cluster)
-{
-    own_mounts(CLONE_NEWNET);
-    EXPECT_OUTPUT(
-        shell("cd %s && ip link set lo up && echo 'hosts: files dns' >nsswitch.conf && "
-              "echo '127.0.0.1 quick' >hosts && "
-              "printf 'nameserver 127.0.0.1\\noptions timeout:30 attempts:1\\n' "
-              ">resolv.conf && "
-              "for f in nsswitch.conf hosts resolv.conf; do mount --bind $f /etc/$f || exit; done",
-              cluster->folder),
-        0, "");
-    struct address address;
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    ck_assert(address_parse(&address, "127.0.0.1:53") &&
-              bind(fd, &address.any, address.length) == 0);
-    return fd;
-}
 
 /* Takes a query, if there is one. Returns whether it asks for an IPv4 address. */
 static bool take_query(int server, bool denies)
@@ -245,7 +227,7 @@ START_TEST(slow_names_delay_neither_another_name_nor_a_stop)
                                        "five.test"};
     struct test_job jobs[5];
     struct cluster *cluster = cluster_new(0, "");
-    int server = serve_names(cluster);
+    int server = name_server_new(cluster);
     hosts_add(cluster, "--listen 127.0.0.1:7470");
     for (int i = 0; i < 5; i++) {
         jobs[i] = join_at(cluster, slow[i]);
@@ -264,7 +246,7 @@ END_TEST
 START_TEST(a_name_that_fails_is_not_looked_up_for_each_attempt)
 {
     struct cluster *cluster = cluster_new(0, "");
-    int server = serve_names(cluster);
+    int server = name_server_new(cluster);
     hosts_add(cluster, "--listen 127.0.0.1:7470");
     uint64_t start = clock_now();
     struct test_job job = join_at(cluster, "none.test.");
@@ -315,11 +297,8 @@ SUITE(surroundings)
     tcase_add_test(tests, nothing_depends_on_the_standard_streams);
     tcase_add_test(tests, a_socket_path_is_no_uri);
     tcase_add_loop_test(tests, connections_to_the_ports_leave_descriptors_for_jobs, 0, 2);
-    if (!output_has(shell("unshare --mount --net sh -c 'ip link set lo up && "
-                          "mount --bind /etc/hosts /etc/resolv.conf && echo able'"),
-                    "able\n")) {
-        suite_skip("the tests of names, cgroups and XDG_RUNTIME_DIR",
-                   "they need root and iproute2");
+    if (name_server_unavailable()) {
+        suite_skip("the tests of names, cgroups and XDG_RUNTIME_DIR", name_server_unavailable());
         return;
     }
     tcase_add_test(tests, a_runtime_folder_may_be_missing_or_come_later);
