@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "proto/support/clock.h"
+#include "proto/support/descriptor.h"
 
 /* There is none for a daemon in another pid namespace, or before Linux 5.3. */
 static int open_daemon(const colld_client *client)
@@ -12,7 +13,7 @@ static int open_daemon(const colld_client *client)
     struct ucred daemon;
     if (getsockopt(client->fd, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){sizeof(daemon)}))
         return -1;
-    return (int)syscall(SYS_pidfd_open, daemon.pid, 0);
+    return descriptor_lift((int)syscall(SYS_pidfd_open, daemon.pid, 0));
 }
 
 bool daemon_lingers(struct cuda_client *cuda)

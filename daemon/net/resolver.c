@@ -6,6 +6,7 @@
 
 #include "daemon/base/util.h"
 #include "proto/support/clock.h"
+#include "proto/support/descriptor.h"
 #include "proto/support/thread.h"
 
 /* An outcome stands for once or twice this, at random, so that hosts do not ask in step. */
@@ -121,7 +122,7 @@ void resolver_ask(struct resolver *resolver, const char *name, struct resolver_r
 {
     uint32_t under_way = 0;
     struct lookup *lookup = find(resolver, name, &under_way);
-    if (!lookup && under_way < RESOLVER_LOOKUPS_MAX)
+    if (!lookup && under_way < min_u64(RESOLVER_LOOKUPS_MAX, descriptor_share(64)))
         lookup = start(resolver, name);
     if (!lookup)
         request->done(request, &(struct resolution){.failure = "too many lookups are under way"});

@@ -8,7 +8,7 @@
 #include "daemon/base/list.h"
 
 #define RESOLVER_ADDRESSES_MAX 8
-/* Past this many lookups under way, a new name fails at once. */
+/* Past this many lookups under way, or a 64th of the descriptors, a new name fails at once. */
 #define RESOLVER_LOOKUPS_MAX 64
 
 struct resolver {

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "proto/rpc/runtime.h"
 #include "proto/support/text.h"
@@ -50,6 +51,24 @@ void rpc_channel_ended(struct rpc_channel *channel, enum rpc_code code, const ch
         free(channel);
 }
 
+/* Returns the core's end of the connection, or -1 if that has failed already. The core would close
+ * its end only later, and a burst of such failures would use up the descriptors. */
+static int start_dialer(struct rpc *rpc, struct rpc_channel *channel)
+{
+    int ends[2];
+    if (rpc->closing || !rpc_socket_pair(ends)) {
+        rpc_channel_ended(channel, RPC_UNAVAILABLE,
+                          rpc->closing ? "this daemon is stopping" : strerror(errno));
+        return -1;
+    }
+    channel->relayed = true;
+    rpc->dialer->dial(rpc->dialer, channel, channel->address, ends[1]);
+    if (channel->relayed)
+        return ends[0];
+    close(ends[0]);
+    return -1;
+}
+
 static void dial(struct rpc *rpc, struct rpc_channel *channel)
 {
     grpc_arg arguments[] = {
@@ -65,18 +84,13 @@ static void dial(struct rpc *rpc, struct rpc_channel *channel)
     };
     grpc_channel_args all = {sizeof(arguments) / sizeof(arguments[0]), arguments};
     grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-    int ends[2];
-    if (!rpc->dialer) {
+    int fd = rpc->dialer ? start_dialer(rpc, channel) : -1;
+    if (!rpc->dialer)
         channel->core = grpc_channel_create(channel->address, credentials, &all);
-    } else if (!rpc->closing && rpc_socket_pair(ends)) {
-        channel->core = grpc_channel_create_from_fd("colld", ends[0], credentials, &all);
-        channel->relayed = true;
-        rpc->dialer->dial(rpc->dialer, channel, channel->address, ends[1]);
-    } else {
-        rpc_channel_ended(channel, RPC_UNAVAILABLE,
-                          rpc->closing ? "this daemon is stopping" : strerror(errno));
+    else if (fd >= 0)
+        channel->core = grpc_channel_create_from_fd("colld", fd, credentials, &all);
+    else
         channel->core = grpc_lame_client_channel_create("colld", GRPC_STATUS_UNAVAILABLE, "");
-    }
     grpc_channel_credentials_release(credentials);
 }
 
