@@ -37,6 +37,8 @@ void action_serve(struct bytes argument);
 /* An offset and bytes, for the queue's header. */
 void action_scribble(struct bytes argument);
 /* These take a client, and a number of tenths of a second. */
+/* A rank says what it has done on the board, and the daemon reads that. */
+void action_journal(struct bytes argument);
 void action_disconnect(struct bytes argument);
 void action_wait(struct bytes argument);
 

@@ -41,6 +41,7 @@ void rig_join(unsigned client, uint32_t rank, uint32_t size, uint32_t flags)
     join.flags = flags;
     join.weight = 10;
     join.timeout_ms = -1;
+    join.knows_board = true;
     message.id = rank + 1;
     message.body_case = COLLD__CLIENT__REQUEST__BODY_JOIN;
     message.join = &join;
@@ -113,6 +114,20 @@ void action_scribble(struct bytes argument)
     memcpy(queue->base + offset, argument.data,
            min_u64(argument.size, queue->layout.submit_offset - offset));
     ring(queue);
+}
+
+void action_journal(struct bytes argument)
+{
+    struct queue *queue = pick_queue(&argument);
+    if (!queue || !queue->board.memory)
+        return;
+    struct journal *journal = queue->board.reader.journal;
+    journal->latest = take_byte(&argument);
+    journal->ended += (uint64_t)(int8_t)take_byte(&argument);
+    journal->ticket = take_byte(&argument);
+    take(&argument, &journal->records[journal->ended % JOURNAL_RECORDS], sizeof(*journal->records));
+    engine_read_journals(&queue->attachment.worker->engine);
+    rig_settle();
 }
 
 void action_disconnect(struct bytes argument)

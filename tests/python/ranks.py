@@ -110,6 +110,12 @@ def signal_between_ranks():
     return multiprocessing.get_context("fork").Event()
 
 
+def board_bytes_touched():
+    """Only a rank that runs calls itself writes its data to the board."""
+    lines = Path("/proc/self/smaps").read_text().split("memfd:colld-board")[1].splitlines()
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith("Rss:"))
+
+
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
 

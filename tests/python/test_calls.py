@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import colld
+from ranks import board_bytes_touched
 
 SIZE = 3
 
@@ -205,3 +206,14 @@ def test_a_refused_call_changes_nothing(one_daemon):
         same(group.all_reduce(ONES), ONES)
 
     in_group(one_daemon, check, size=1)
+
+
+def test_blocking_calls_run_in_the_ranks(one_daemon):
+    def check(group):
+        data = np.ones(1 << 20, np.float32)
+        same(group.start.all_reduce(data).wait(), SIZE * data)
+        assert board_bytes_touched() < 1 << 16
+        same(group.all_reduce(data), SIZE * data)
+        assert board_bytes_touched() >= 1 << 16
+
+    in_group(one_daemon, check)

@@ -17,7 +17,7 @@ from torch.testing import assert_close
 
 import colld.pytorch
 from colld.pytorch import _rendezvous
-from ranks import die, seconds_to_interrupt, signal_between_ranks, wait_until
+from ranks import board_bytes_touched, die, seconds_to_interrupt, signal_between_ranks, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -469,3 +469,15 @@ def test_a_missing_daemon_or_compiler_says_what_to_do(one_daemon, tmp_path):
             initialise()
 
     one_daemon.run(1, check)
+
+
+def test_synchronous_calls_run_in_the_ranks(one_daemon):
+    def check(rank):
+        tensor = torch.ones(1 << 20)
+        dist.all_reduce(tensor, async_op=True).wait()
+        assert board_bytes_touched() < 1 << 16
+        dist.all_reduce(tensor)
+        assert board_bytes_touched() >= 1 << 16
+        same(tensor, torch.full_like(tensor, 4))
+
+    run_job(one_daemon, 2, check)
