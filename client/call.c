@@ -100,13 +100,16 @@ static colld_status check_call(const colld_group *group, const struct arguments 
     return status ? refuse(status, arguments, why.chars) : check_buffers(arguments, checked);
 }
 
-/* Returns NULL, or what is wrong with a buffer that starts in memory from colld_alloc. */
+/* Returns NULL, or what is wrong with a buffer that starts in memory from colld_alloc. `near` is a
+ * region that the call holds already, or NULL. */
 static const char *find_region(const colld_group *group, const char *data, uint64_t bytes,
-                               struct placement *place, uint32_t *id, uint64_t *offset)
+                               const struct region *near, struct placement *place, uint32_t *id,
+                               uint64_t *offset)
 {
-    place->region = bytes ? region_find(data) : NULL;
-    const struct region *region = place->region;
-    if (!region)
+    const struct region *region = near && region_holds(near, data) ? near : NULL;
+    if (bytes && !region)
+        region = place->region = region_find(data);
+    if (!bytes || !region)
         return NULL;
     if (region->client == group->client) { /* another connection's is staged, like any memory */
         *id = region->id;
@@ -127,11 +130,12 @@ static colld_status place_buffers(colld_request *request, const struct checked *
         struct cuda_arguments arguments = {checked->extents, checked->in_place, checked->stream};
         return cuda_call_begin(request, &arguments, entry, why);
     }
-    const char *wrong = find_region(request->group, request->in, checked->extents.in_bytes,
+    const char *wrong = find_region(request->group, request->in, checked->extents.in_bytes, NULL,
                                     &request->places[0], &entry->in_region, &entry->in_offset);
     if (!wrong)
-        wrong = find_region(request->group, request->out, request->out_bytes, &request->places[1],
-                            &entry->out_region, &entry->out_offset);
+        wrong =
+            find_region(request->group, request->out, request->out_bytes, request->places[0].region,
+                        &request->places[1], &entry->out_region, &entry->out_offset);
     if (wrong)
         text_set(why, "%s", wrong);
     return wrong ? COLLD_ERR_INVALID : COLLD_OK;
@@ -288,7 +292,8 @@ static colld_status run_asynchronous(colld_group *group, const struct arguments 
 static colld_status run(colld_group *group, const struct arguments *arguments,
                         const colld_call *call, continuation *then)
 {
-    struct checked checked = {0};
+    struct checked checked;
+    checked.joined_counts = NULL;
     if (call->request)
         *call->request = NULL;
     colld_status status = group_enter(group);

@@ -45,10 +45,15 @@ static colld_status known_status(const colld_group *group)
     return COLLD_OK;
 }
 
+/* A visitor needs no reference, as the group is not freed before it is shut and has none. */
 void group_exit(colld_group *group)
 {
-    if (atomic_fetch_sub(&group->visitors, 1) & GROUP_SHUT)
-        bell_ring(group->client->bell);
+    uint32_t visitors = atomic_load_explicit(&group->visitors, memory_order_relaxed);
+    while (!(visitors & GROUP_SHUT))
+        if (atomic_compare_exchange_weak(&group->visitors, &visitors, visitors - 1))
+            return;
+    atomic_fetch_sub(&group_hold(group)->visitors, 1);
+    bell_ring(group->client->bell);
     group_release(group);
 }
 
@@ -57,12 +62,14 @@ colld_status group_enter_any(colld_group *group)
     colld_status status = group_check_handle(group);
     if (status)
         return status;
-    if (!(atomic_fetch_add(&group_hold(group)->visitors, 1) & GROUP_SHUT))
-        return COLLD_OK;
-    status = known_status(group);
+    uint32_t visitors = atomic_load_explicit(&group->visitors, memory_order_relaxed);
+    while (!(visitors & GROUP_SHUT))
+        if (atomic_compare_exchange_weak(&group->visitors, &visitors, visitors + 1))
+            return COLLD_OK;
+    status = known_status(group_hold(group));
     if (status <= COLLD_PENDING)
         status = error_set(COLLD_ERR_INVALID, "group \"%s\" is being left", group->name);
-    group_exit(group);
+    group_release(group);
     return status;
 }
 
@@ -198,7 +205,7 @@ void group_interrupt(colld_group *group, const char *reason)
     for (bool settled = false; !settled;) {
         await(group, is_submitted);
         /* As a visitor, so that another thread's colld_leave() leaves the queue in place. */
-        settled = atomic_fetch_add(&group_hold(group)->visitors, 1) == GROUP_SHUT;
+        settled = atomic_fetch_add(&group->visitors, 1) == GROUP_SHUT;
         if (has_calls(group)) {
             break_group(group, reason);
             settled = true;

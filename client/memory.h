@@ -26,3 +26,8 @@ struct region *region_find(const void *pointer);
 /* Before the daemon is told to use these bytes of host memory. */
 void region_commit(const struct region *region, size_t offset, size_t bytes);
 void region_release(struct region *region);
+
+static inline bool region_holds(const struct region *region, const void *pointer)
+{
+    return (uintptr_t)pointer - (uintptr_t)region->base < region->bytes;
+}

@@ -23,6 +23,7 @@ struct board {
     uint32_t side;
     uint64_t ended;     /* calls in the journal */
     uint64_t yields_at; /* until then it sleeps instead of yielding */
+    uint64_t backoff;   /* how long that was for, the last time */
 };
 
 /* Returns an errno. The group's queue is open. */

@@ -18,7 +18,8 @@ struct board_call {
     struct meeting meeting;
     struct journal_record *record;
     int timeout_ms;
-    bool noticed; /* the daemon keeps its deadline */
+    bool noticed;       /* the daemon keeps its deadline */
+    struct shape shape; /* once it has outlived its caller's */
 };
 
 static uint64_t larger(uint64_t a, uint64_t b)
@@ -181,7 +182,8 @@ static bool move_to_background(const struct board_call *call)
         return false;
     }
     *moved = *call;
-    moved->meeting.shape = &moved->rounds.shape;
+    moved->shape = *call->meeting.shape;
+    moved->meeting.shape = moved->rounds.shape = &moved->shape;
     helpers_begin(group->client, false);
     pthread_t thread;
     if (process_start_thread(&thread, "colld-board", run_in_background, moved) == 0) {
@@ -230,14 +232,16 @@ bool board_try(colld_request *request, const struct extents *extents, struct que
     if (group->client->dead)
         return false;
 
-    struct board_call call = {.request = request,
-                              .rounds = {.board = board,
-                                         .shape = entry->shape,
-                                         .in = extents->in_bytes ? request->in : NULL,
-                                         .out = extents->out_bytes ? request->out : NULL},
-                              .meeting = {group, &call.rounds.shape, board->made, .now = now},
-                              .record = &board->journal->records[board->ended % JOURNAL_RECORDS],
-                              .timeout_ms = entry->timeout_ms};
+    struct board_call call; /* set part by part, so that it is not cleared first */
+    call.request = request;
+    call.rounds = (struct rounds){.board = board,
+                                  .shape = &entry->shape,
+                                  .in = extents->in_bytes ? request->in : NULL,
+                                  .out = extents->out_bytes ? request->out : NULL};
+    call.meeting = (struct meeting){group, &entry->shape, board->made, .now = now};
+    call.record = &board->journal->records[board->ended % JOURNAL_RECORDS];
+    call.timeout_ms = entry->timeout_ms;
+    call.noticed = false;
     rounds_plan(&call.rounds);
     uint64_t bytes = entry->flags & ENTRY_IN_PLACE ? larger(extents->in_bytes, extents->out_bytes)
                                                    : extents->in_bytes + extents->out_bytes;

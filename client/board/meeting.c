@@ -13,8 +13,10 @@
 #define SPIN_NS UINT64_C(200000)
 #define YIELD_NS UINT64_C(100000)
 #define COSTLY_YIELD_NS UINT64_C(500000)
-/* It gives up yielding for this many times what a costly yield took. */
-#define ABSTINENCE 32
+/* One costly yield may be chance, so the time without any starts short and grows with each. */
+#define BACKOFF_MIN_NS UINT64_C(1000000)
+#define BACKOFF_MAX_NS UINT64_C(128000000)
+#define BACKOFF_GROWTH 4
 
 static uint64_t ticket_of(const struct meeting *meeting)
 {
@@ -35,6 +37,16 @@ static bool raise_state(struct board_cell *cell, uint64_t below, uint64_t to)
         if (atomic_compare_exchange_weak(&cell->state, &state, to))
             return true;
     return false;
+}
+
+/* The compiler's own would fetch the line for reading, unless it may assume a newer processor. */
+static void prefetch_to_write(const struct board_cell *cell)
+{
+#ifdef __x86_64__
+    __asm__("prefetchw %0" ::"m"(cell->state));
+#else
+    __builtin_prefetch(cell, 1);
+#endif
 }
 
 static bool has_shape(const struct board_cell *cell, const struct shape *shape, uint64_t ticket)
@@ -61,6 +73,7 @@ static enum meeting_result look(struct meeting *meeting)
     if (meeting->missing)
         return MEETING_OPEN;
     board->side ^= 1;
+    prefetch_to_write(board_cell(board, board->rank, board->side));
     return MEETING_MET;
 }
 
@@ -125,15 +138,23 @@ static enum meeting_result spin(struct meeting *meeting)
     return result;
 }
 
+/* A yield has lasted from `before` until `now`. If yields had been cheap for a good while before,
+ * the past is forgotten. */
+static void back_off(struct board *board, uint64_t before, uint64_t now)
+{
+    bool again = before - board->yields_at < BACKOFF_GROWTH * (now - before);
+    uint64_t longer = BACKOFF_GROWTH * board->backoff;
+    board->backoff = !again ? BACKOFF_MIN_NS : longer < BACKOFF_MAX_NS ? longer : BACKOFF_MAX_NS;
+    board->yields_at = now + board->backoff;
+}
+
 static enum meeting_result yield(struct meeting *meeting)
 {
     uint64_t before = meeting->now;
     sched_yield();
     meeting->now = clock_now();
-    uint64_t took = meeting->now - before;
-    if (took > COSTLY_YIELD_NS)
-        meeting->group->board.yields_at =
-            meeting->now + ABSTINENCE * (took < WATCH_NS ? took : WATCH_NS);
+    if (meeting->now - before > COSTLY_YIELD_NS)
+        back_off(&meeting->group->board, before, meeting->now);
     return look(meeting);
 }
 

@@ -30,8 +30,8 @@ static size_t divide_up(size_t total, size_t part)
 void rounds_plan(struct rounds *rounds)
 {
     const struct board *board = rounds->board;
-    unsigned kind = rounds->shape.kind;
-    size_t bytes = rounds->shape.count * type_size(rounds->shape.type);
+    unsigned kind = rounds->shape->kind;
+    size_t bytes = rounds->shape->count * type_size(rounds->shape->type);
     rounds->block_bytes = rounds->step = bytes;
     rounds->scatters =
         kind == CALL_REDUCE_SCATTER || kind == CALL_SCATTER || kind == CALL_ALL_TO_ALL;
@@ -104,7 +104,7 @@ static const char *source(const struct rounds *rounds, uint32_t from, struct par
 static void reduce(const struct rounds *rounds, struct part part)
 {
     const struct board *board = rounds->board;
-    const struct shape *shape = &rounds->shape;
+    const struct shape *shape = rounds->shape;
     struct job_operand operands[BOARD_RANKS_MAX + 2];
     if (!part.bytes)
         return;
@@ -148,7 +148,7 @@ static void fetch(const struct rounds *rounds, uint32_t from, uint32_t block, st
 
 void rounds_read(const struct rounds *rounds, uint32_t round)
 {
-    const struct shape *shape = &rounds->shape;
+    const struct shape *shape = rounds->shape;
     if (!rounds->out)
         return;
     if (rounds->shares) {

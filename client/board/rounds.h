@@ -6,13 +6,13 @@
 
 struct rounds {
     const struct board *board;
-    struct shape shape;
+    const struct shape *shape;
     const char *in; /* each is NULL if this rank has none */
     char *out;
 
     /* From rounds_plan(), and the same on all ranks. */
     uint32_t count;
-    size_t block_bytes; /* of `shape.count` elements */
+    size_t block_bytes; /* of `shape->count` elements */
     size_t step;        /* the bytes of a block, or of a share, that one round moves */
     bool scatters;      /* the input has a block for each rank */
     bool shares;        /* an all-reduce in which each rank reduces only its share */

@@ -9,7 +9,8 @@
 #include "proto/support/clock.h"
 
 #define CELL_BYTES (128U << 10)
-#define WHOLE_BYTES (8U << 10)
+/* What a rank may read in an all-reduce that takes one round in place of two. */
+#define WHOLE_READ_BYTES (64U << 10)
 /* Past this the daemon's one pass over memory from colld_alloc is faster than copying. */
 #define MAPPED_CALL_BYTES (256U << 10)
 
@@ -48,7 +49,7 @@ static void give(struct queue *queue, struct board_memory *memory, uint32_t limi
     struct queue_board *board = &queue->board;
     board->memory = memory;
     board->layout.cell_bytes = CELL_BYTES;
-    board->layout.whole_bytes = WHOLE_BYTES;
+    board->layout.whole_bytes = WHOLE_READ_BYTES / memory->queues;
     board->layout.call_bytes = limit;
     board->layout.mapped_call_bytes = (uint32_t)min_u64(limit, MAPPED_CALL_BYTES);
     board->reader = (struct journal_reader){
