@@ -1,10 +1,12 @@
-# `make bundle` packs the programs with their shared libraries, for a host without the packages.
+# `make bundle` packs the programs with their shared libraries, the Python package and gpu-report, for
+# a host without the packages.
 
 .PHONY: bundle test-bundle
 BUNDLE := $(BUILD)/colld-bundle.tar.gz
 bundle: $(BUNDLE)
 
-$(BUNDLE): $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD) tools/bundle.sh
+$(BUNDLE): $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD) tools/bundle.sh \
+           $(BUILD)/python/installed $(wildcard tools/gpu-report/*)
 	$(Q)sh tools/packages.sh install bundle
 	$(Q)sh tools/bundle.sh $(BUILD) $@
 

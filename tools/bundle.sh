@@ -4,7 +4,7 @@
 set -eu
 root=$1/bundle/colld
 rm -rf "$root"
-mkdir -p "$root/bin" "$root/lib" "$root/include" "$root/licenses"
+mkdir -p "$root/bin" "$root/lib" "$root/include" "$root/licenses" "$root/share"
 cp "$1/bin/colld" "$1/bin/collctl" "$root/bin"
 cp client/include/colld.h "$root/include"
 
@@ -20,8 +20,14 @@ done
 
 strip --strip-debug "$root"/bin/* "$root/lib/libcolld.so.1"
 patchelf --set-rpath '$ORIGIN/../lib' "$root"/bin/* "$root"/lib/*
+cp tools/gpu-report/gpu-report "$root/bin"
+cp tools/gpu-report/torch_checks.py "$root/share"
+cp -r "$1/python/site" "$root/python"
+find "$root/python" -name __pycache__ -prune -exec rm -r {} +
+cp "$root/lib/libcolld.so.1" "$root/python/colld"
+patchelf --set-rpath '$ORIGIN/../../lib' "$root/python/colld/libcolld.so.1"
 ln -s libcolld.so.1 "$root/lib/libcolld.so"
 tar -C "$1/bundle" --owner=0 --group=0 -czf "$2" colld
 
-glibc=$(objdump -T "$root"/bin/* "$root"/lib/* | grep -oE 'GLIBC_2\.[0-9]+' | sort -uV | tail -n 1)
+glibc=$(objdump -T "$root"/bin/coll* "$root"/lib/* | grep -oE 'GLIBC_2\.[0-9]+' | sort -uV | tail -n 1)
 echo "$2: $(($(wc -c <"$2") / 1000000)) MB, for hosts with glibc ${glibc#GLIBC_} or newer"

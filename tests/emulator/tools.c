@@ -13,7 +13,7 @@ static void expect_run(const char *command, int status, const char *part)
     free(output.text);
 }
 
-static const char *const checks[] = {"release",      "users",  "parked",  "client-death",
+static const char *const checks[] = {"release",      "users",  "switch",  "parked", "client-death",
                                      "daemon-death", "values", "network", "speed"};
 
 START_TEST(each_check_of_selftest_passes)

@@ -1,6 +1,7 @@
 /* What the daemon and the library make on a GPU, and when. */
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "tests/gpu/rig.h"
@@ -280,7 +281,12 @@ static void sum_on_one_gpu(struct rank *rank)
 
 START_TEST(devices_says_whether_mps_is_in_use)
 {
-    setenv("EMULATOR_MPS", _i ? "1" : "0", 1);
+    char pipes[] = "/tmp/colld-mps-XXXXXX";
+    struct text control;
+    ck_assert(mkdtemp(pipes));
+    setenv("CUDA_MPS_PIPE_DIRECTORY", pipes, 1);
+    text_set(&control, "%s/control", pipes);
+    ck_assert(!_i || mkfifo(control.chars, 0600) == 0);
     setenv("EMULATOR_EXCLUSIVE", _i ? "1" : "0", 1);
     struct cluster *cluster = cluster_new(1, "");
     struct test_job job =
@@ -289,6 +295,8 @@ START_TEST(devices_says_whether_mps_is_in_use)
     ck_assert_int_eq(devices_total(cluster, 0, "mps"), _i ? 4 : 0);
     struct output output = shell("collctl --socket %s devices", cluster->daemons[0].socket);
     ck_assert_msg(strstr(output.text, _i ? "through MPS" : "without MPS"), "%s", output.text);
+    unlink(control.chars);
+    rmdir(pipes);
     free(output.text);
     cluster_free(cluster);
 }

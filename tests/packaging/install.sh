@@ -11,7 +11,7 @@ check_units() {
         return
     fi
     units=$prefix/lib/systemd/system
-    complaints=$(systemd-analyze verify --man=no "$units/colld.service" "$units/colld.socket" 2>&1) ||
+    complaints=$(systemd-analyze verify --man=no "$units"/colld* 2>&1) ||
         fail "systemd-analyze verify: $complaints"
     ! echo "$complaints" | grep colld || fail "systemd-analyze verify has warnings"
     systemd-analyze security --offline=true --threshold=25 "$units/colld.service" >"$work/score" ||

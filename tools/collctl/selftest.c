@@ -18,8 +18,8 @@
 static const char usage[] =
     "Usage: collctl selftest [OPTION]... [CHECK]...\n\n"
     "Checks colld on this host's GPUs, with private daemons. The checks are release, users, "
-    "parked,\n"
-    "client-death, daemon-death, values, network, speed and nccl. By default all run.\n\n"
+    "switch,\n"
+    "parked, client-death, daemon-death, values, network, speed and nccl. By default all run.\n\n"
     "  -n, --ranks N        for values, network and speed (default: one a GPU, 2 to 8)\n"
     "  --quick              small buffers and few rounds\n";
 
@@ -46,6 +46,7 @@ static const struct check {
      "another process releases a stream, which then sees its data"},
     {"users", check_users, BARE, 1, "so it does when the two belong to different users",
      users_obstacle},
+    {"switch", check_switch, BARE, 1, "a GPU's switch between two processes is timed"},
     {"parked", check_parked, 2, 1, "the daemon's kernels run while the clients' streams wait"},
     {"client-death", check_client_death, 2, 1,
      "a dead client frees the stream, with no late write"},

@@ -1,4 +1,6 @@
 /* Contexts, and each thread's stack of them. */
+#include <unistd.h>
+
 #include "tests/emulator/cuda/queue.h"
 
 #define STACK_MAX 32
@@ -48,6 +50,8 @@ static CUresult set_current(CUcontext context)
 /* Makes the context if there is none. */
 static CUresult retain(CUcontext *context, CUdevice device)
 {
+    if (geteuid() != driver.user)
+        undefined("the user has changed since cuInit, which opened the devices as the old one");
     if (!*context) {
         *context = object_new(EMULATOR_CONTEXT, sizeof(**context));
         (*context)->gpu = driver.gpu_of[device];

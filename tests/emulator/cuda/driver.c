@@ -262,13 +262,23 @@ __attribute__((destructor)) static void check_leaks(void)
     }
 }
 
+/* A process that cannot see the pipes runs without it, and is not told. */
+static bool finds_mps(void)
+{
+    char path[PATH_MAX];
+    const char *folder = getenv("CUDA_MPS_PIPE_DIRECTORY");
+    return folder && snprintf(path, sizeof(path), "%s/control", folder) > 0 &&
+           access(path, F_OK) == 0;
+}
+
 static void start(void)
 {
     int index = open_state();
     driver.hostile = setting("EMULATOR_HOSTILE", 0);
     driver.exclusive = setting("EMULATOR_EXCLUSIVE", 0);
     driver.dry = setting("EMULATOR_DRY", 0);
-    driver.mps = setting("EMULATOR_MPS", 0);
+    driver.mps = finds_mps();
+    driver.user = geteuid();
     driver.lying_peers = setting("EMULATOR_LYING_PEERS", 0);
     driver.random = (uint64_t)setting("EMULATOR_SEED", 1) << 16 ^ (uint64_t)index;
     leaks_fail = setting("EMULATOR_LEAKS", 0);

@@ -16,6 +16,7 @@ struct driver {
     pthread_mutex_t lock;
     bool ready, forked;
     bool hostile, exclusive, lying_peers, mps, dry;
+    uid_t user;                             /* at cuInit */
     int launches_due;                       /* of NCCL's */
     int visible, gpu_of[EMULATOR_GPUS_MAX]; /* by ordinal */
     uint64_t random;

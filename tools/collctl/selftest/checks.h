@@ -10,6 +10,9 @@ bool check_users(struct bench *bench, bool quick);
 /* Why that check cannot run here, or NULL. */
 const char *users_obstacle(void);
 
+/* switch.c: likewise. */
+bool check_switch(struct bench *bench, bool quick);
+
 /* streams.c */
 bool check_parked(struct bench *bench, bool quick);
 bool check_client_death(struct bench *bench, bool quick);

@@ -2,6 +2,7 @@
  * A client's stream writes `ready` and waits for `done`, both in shared host memory. The owner of
  * the GPU memory, another process, sees `ready`, fills the memory, and stores `done` from its CPU.
  */
+#include <dlfcn.h>
 #include <grp.h>
 #include <sched.h>
 #include <signal.h>
@@ -157,13 +158,14 @@ const char *users_obstacle(void)
     return can ? NULL : "only root can act as another user";
 }
 
-/* The driver loads first, as the other user may not be able to read it. Contexts come after. */
+/* The driver's file loads first, as the other user may not be able to read it. It opens the devices
+ * only in cuInit, which comes after. */
 static int run_client(struct side *side, bool other_user)
 {
     int fd = -1;
     if (!pass_fd(side, &fd))
         return EXIT_FAILURE; /* the owner says why */
-    if (other_user && cuda_driver(&side->gpu.why) && !become_nobody())
+    if (other_user && dlopen("libcuda.so.1", RTLD_NOW) && !become_nobody())
         return complain(EXIT_FAILURE, "cannot become user %d", NOBODY);
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* a change of user clears it */
     prctl(PR_SET_DUMPABLE, 1);        /* and takes away the process's own /proc entries */

@@ -16,6 +16,7 @@
 #define MARK 0xa7
 #define CALLS_BEFORE_DEATH 3
 #define LATE_WRITE_US 200000
+#define LATE_STREAM_US 5000
 #define ROUNDS_BUDGET_NS 1000000000
 
 static bool fail(const struct bench *bench)
@@ -74,6 +75,35 @@ static bool time_rounds(const struct bench *bench, CUstream stream, CUstream bus
     return true;
 }
 
+/* Rank 1's stream is held up until the daemon has long stopped polling, as behind a long kernel. */
+static bool time_late_rounds(const struct bench *bench, CUstream stream, uint32_t rounds,
+                             volatile uint32_t *gate)
+{
+    struct bench_gpu *gpu = bench->gpu;
+    bool late = colld_rank(bench->group) == 1;
+    uint64_t spent = 0;
+    CUdeviceptr word;
+    *gate = 0;
+    bool ok = GPU_CALL(gpu, MemHostGetDevicePointer, &word, (void *)gate, 0);
+    for (uint32_t round = 1; ok && round <= rounds; round++) {
+        colld_request *request = NULL;
+        ok = (!late ||
+              GPU_CALL(gpu, StreamWaitValue32, stream, word, round, CU_STREAM_WAIT_VALUE_GEQ)) &&
+             !submit(bench, 1, stream, &request);
+        usleep(LATE_STREAM_US);
+        uint64_t start = clock_now();
+        *gate = round;
+        ok = ok && GPU_CALL(gpu, StreamSynchronize, stream);
+        spent += clock_now() - start;
+        ok = ok && !colld_wait(request, -1);
+        colld_release(request);
+    }
+    if (ok && late)
+        printf("  %.1f us a call, from the end of a stream's 5 ms of other work\n",
+               (double)spent / 1e3 / rounds);
+    return ok || fail(bench);
+}
+
 bool check_parked(struct bench *bench, bool quick)
 {
     struct bench_gpu *gpu = bench->gpu;
@@ -82,10 +112,11 @@ bool check_parked(struct bench *bench, bool quick)
     uint32_t *sum;
     if (!GPU_CALL(gpu, StreamCreate, &stream, CU_STREAM_NON_BLOCKING) ||
         !GPU_CALL(gpu, StreamCreate, &busy, CU_STREAM_NON_BLOCKING) ||
-        !GPU_CALL(gpu, MemHostAlloc, (void **)&sum, sizeof(*sum), 0))
+        !GPU_CALL(gpu, MemHostAlloc, (void **)&sum, sizeof(*sum), CU_MEMHOSTALLOC_DEVICEMAP))
         return fail(bench);
     bool ok = run_round(bench, stream, rounds + 1, sum) &&
               time_rounds(bench, stream, NULL, rounds, sum) &&
+              time_late_rounds(bench, stream, rounds / 5, sum) &&
               time_rounds(bench, stream, busy, rounds, sum);
     gpu->cuda->CtxSynchronize();
     gpu->cuda->MemFreeHost(sum);

@@ -133,10 +133,14 @@ static bool time_copy(const struct bench *bench, uint64_t bytes, double *seconds
 bool check_speed(struct bench *bench, bool quick)
 {
     bool prints = colld_rank(bench->group) == 0;
+    int gpus = 0;
+    bench->gpu->cuda->DeviceGetCount(&gpus);
+    /* On one GPU, N ranks read and write N times as much as a copy does. */
+    double copies = gpus == 1 ? colld_size(bench->group) : 0;
     bench->iterations = quick;
     if (prints)
-        printf("  %10s %12s %12s %12s %12s\n", "bytes", "time (us)", "algbw (GB/s)", "copy (us)",
-               "copy (GB/s)");
+        printf("  %10s %12s %12s %12s %12s%s\n", "bytes", "time (us)", "algbw (GB/s)", "copy (us)",
+               "copy (GB/s)", copies ? "  of its traffic" : "");
     for (uint64_t bytes = 8; bytes <= bench->max_bytes; bytes *= 16) {
         struct measurement row;
         double copy = 0;
@@ -145,8 +149,12 @@ bool check_speed(struct bench *bench, bool quick)
         if (row.wrong)
             return fail(bench, "wrong results");
         if (prints)
-            printf("  %10" PRIu64 " %12.1f %12.2f %12.1f %12.2f\n", bytes, row.seconds * 1e6,
+            printf("  %10" PRIu64 " %12.1f %12.2f %12.1f %12.2f", bytes, row.seconds * 1e6,
                    (double)bytes / row.seconds / 1e9, copy * 1e6, (double)bytes / copy / 1e9);
+        if (prints && copies)
+            printf(" %14.0f%%", 100 * copies * copy / row.seconds);
+        if (prints)
+            putchar('\n');
         if (row.seconds > SLOW_SECONDS)
             break;
     }

@@ -29,11 +29,25 @@ class BuildError(RuntimeError):
     """The backend could not be compiled."""
 
 
+def _cuda_headers() -> list[Path]:
+    """PyTorch's allocator needs them. Its own dependencies have them all, and so does a toolkit."""
+    site = _TORCH.parent
+    folders = [
+        *sorted(site.glob("nvidia/cu[0-9]*/include")),
+        site / "nvidia/cuda_runtime/include",
+        site / "triton/backends/nvidia/include",
+        Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda", "include"),
+    ]
+    complete = any((folder / "crt/host_defines.h").exists() for folder in folders)
+    return folders if torch.version.cuda and complete else []
+
+
 def _flags() -> list[str]:
     abi = int(torch.compiled_with_cxx11_abi())
     return [
         *("-std=c++20", "-O2", "-fPIC", "-shared", "-s", "-fvisibility=hidden"),
         f"-D_GLIBCXX_USE_CXX11_ABI={abi}",
+        *(["-DCOLLD_TORCH_CUDA"] if _cuda_headers() else []),
     ]
 
 
@@ -64,10 +78,11 @@ def _command(output: Path) -> list[str]:
         *_flags(),
         *shlex.split(os.environ.get("CXXFLAGS", "")),
         f"-I{_SOURCES}",
-        *(f"-isystem{folder}" for folder in headers),
+        *(f"-isystem{folder}" for folder in headers + _cuda_headers()),
         *("-o", str(output), "-x", "c++", "-", "-x", "none"),
         # No run path: all of these are loaded before the module is.
         *(f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python", _library.path()),
+        *(["-lc10_cuda", "-ltorch_cuda"] if _cuda_headers() else []),
     ]
 
 
@@ -85,7 +100,7 @@ def _compile() -> bytes:
         if result.returncode or not output.exists():
             raise BuildError(
                 f"colld's backend does not compile against PyTorch {torch.__version__}; it is "
-                f"tested with 2.13 and g++ 12.\n{shlex.join(command)}\n{result.stderr[:8000]}"
+                f"tested with 2.11 and 2.13, and g++ 12.\n{shlex.join(command)}\n{result.stderr[:8000]}"
             )
         return output.read_bytes()
 

@@ -327,6 +327,9 @@ Backend::Result Backend::barrier(const c10d::BarrierOptions &options)
             for (const auto &call : earlier)
                 call->settle();
         });
+        /* As on NCCL, it comes after the current stream. A monitored barrier names no device. */
+        if (options.device)
+            work.follow(current_cuda_stream());
         work.submit(colld_barrier);
     });
 }

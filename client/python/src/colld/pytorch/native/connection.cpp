@@ -1,6 +1,7 @@
 #include "connection.h"
 
 #include <ATen/ATen.h>
+#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <unistd.h>
 
@@ -19,6 +20,15 @@ c10::Stream current_stream(c10::Device device)
     return runtime.getStream(device.has_index() ? device : runtime.getDevice());
 }
 
+std::optional<c10::Stream> current_cuda_stream()
+{
+    const auto &cuda = at::detail::getCUDAHooks();
+    if (!cuda.isBuilt() || !c10::getDeviceAllocator(at::kCUDA)->initialized() ||
+        !cuda.hasPrimaryContext(cuda.getCurrentDevice()))
+        return std::nullopt;
+    return current_stream(at::kCUDA);
+}
+
 std::shared_ptr<Connection> Connection::shared()
 {
     static std::weak_ptr<Connection> latest; /* under the GIL */
@@ -31,14 +41,18 @@ std::shared_ptr<Connection> Connection::shared()
 Connection::Connection() : process_(getpid())
 {
     check(colld_connect(nullptr, &client_));
+    gpu_memory_ = std::make_unique<GpuMemory>(client_);
 }
 
 Connection::~Connection()
 {
-    if (process_ != getpid())
+    if (process_ != getpid()) {
+        std::ignore = gpu_memory_.release();
         return;
+    }
+    gpu_memory_.reset();
     for (const Block &block : idle_)
-        discard(block);
+        colld_free(block.data);
     colld_disconnect(client_);
 }
 
@@ -47,15 +61,9 @@ colld_client *Connection::client() const
     return client_;
 }
 
-void Connection::discard(const Block &block) noexcept
+GpuMemory &Connection::gpu_memory() const
 {
-    try {
-        if (!block.stream.device().is_cpu())
-            block.stream.synchronize(); /* kernels may still use it */
-        colld_free(block.data);
-    } catch (const c10::Error &) {
-        /* CUDA has failed or shut down, and the block goes with the process. */
-    }
+    return *gpu_memory_;
 }
 
 /* Eight sizes to each power of two, so that similar tensors share blocks. */
@@ -65,12 +73,11 @@ static size_t size_class(size_t bytes)
     return std::max((bytes + step - 1) / step * step, step);
 }
 
-void *Connection::take(size_t bytes, c10::Stream stream)
+void *Connection::take(size_t bytes)
 {
     std::lock_guard lock(mutex_);
     void *data = nullptr;
-    auto block = std::ranges::find_if(
-        idle_, [&](const Block &idle) { return idle.bytes == bytes && idle.stream == stream; });
+    auto block = std::ranges::find(idle_, bytes, &Block::bytes);
     if (block != idle_.end()) {
         data = block->data;
         idle_bytes_ -= bytes;
@@ -79,10 +86,9 @@ void *Connection::take(size_t bytes, c10::Stream stream)
         /* Sizes that keep changing must not pile up. */
         for (; idle_bytes_ > 2 * peak_bytes_; idle_.pop_back()) {
             idle_bytes_ -= idle_.back().bytes;
-            discard(idle_.back());
+            colld_free(idle_.back().data);
         }
-        int device = stream.device().is_cpu() ? COLLD_HOST : stream.device_index();
-        colld_status status = colld_alloc(client_, device, bytes, &data);
+        colld_status status = colld_alloc(client_, COLLD_HOST, bytes, &data);
         if (status == COLLD_ERR_LIMIT)
             return nullptr;
         check(status);
@@ -106,9 +112,10 @@ at::Tensor Connection::allocate(int64_t count, const at::TensorOptions &options)
                       " elements");
     TORCH_CHECK_VALUE(options.device().is_cpu() || options.device().is_cuda(),
                       "colld has no memory on ", options.device());
-    c10::Stream stream = current_stream(options.device());
+    if (options.device().is_cuda())
+        return gpu_memory_->allocate(count, options);
     size_t bytes = size_class(count * options.dtype().itemsize());
-    Block block{take(bytes, stream), bytes, stream};
+    Block block{take(bytes), bytes};
     if (!block.data)
         return at::empty({count}, options);
     auto release = [block, pool = weak_from_this(), process = process_](void *) {
@@ -117,10 +124,10 @@ at::Tensor Connection::allocate(int64_t count, const at::TensorOptions &options)
         if (auto connection = pool.lock())
             connection->give_back(block);
         else
-            discard(block);
+            colld_free(block.data);
     };
-    at::TensorOptions placed = options.device(stream.device());
-    at::Tensor tensor = at::from_blob(block.data, {count}, release, placed, stream.device());
+    at::TensorOptions placed = options.device(at::kCPU);
+    at::Tensor tensor = at::from_blob(block.data, {count}, release, placed);
     /* It can be resized like any other, which moves it to ordinary memory. */
     c10::StorageImpl *storage = tensor.storage().unsafeGetStorageImpl();
     storage->set_allocator(at::empty({0}, placed).storage().allocator());

@@ -8,12 +8,14 @@
 #include <memory>
 #include <mutex>
 
-#include "colld.h"
+#include "gpu_memory.h"
 
 namespace colld
 {
 
 c10::Stream current_stream(c10::Device device);
+/* That of the current GPU, unless the process has yet to use it. This does not start CUDA. */
+std::optional<c10::Stream> current_cuda_stream();
 
 class Connection : public std::enable_shared_from_this<Connection>
 {
@@ -25,23 +27,23 @@ class Connection : public std::enable_shared_from_this<Connection>
     ~Connection();
 
     colld_client *client() const;
+    GpuMemory &gpu_memory() const;
     /* The tensor may outlive the connection. Over the daemon's quota it is an ordinary one. */
     at::Tensor allocate(int64_t count, const at::TensorOptions &options);
 
   private:
-    /* As in PyTorch's own allocator, a GPU block is reused only on the stream it was made for. */
+    /* Of host memory. */
     struct Block {
         void *data;
         size_t bytes;
-        c10::Stream stream;
     };
 
-    static void discard(const Block &block) noexcept;
-    void *take(size_t bytes, c10::Stream stream);
+    void *take(size_t bytes);
     void give_back(const Block &block);
 
     colld_client *client_ = nullptr;
     const pid_t process_;
+    std::unique_ptr<GpuMemory> gpu_memory_;
     std::mutex mutex_;
     std::list<Block> idle_; /* most recently used first */
     size_t idle_bytes_ = 0, used_bytes_ = 0, peak_bytes_ = 0;

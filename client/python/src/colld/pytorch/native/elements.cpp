@@ -65,7 +65,7 @@ at::Tensor premultiplied(const at::Tensor &tensor, const c10d::ReduceOp &reducti
 {
     if (reduction.op_ != c10d::ReduceOp::PREMUL_SUM)
         return tensor;
-    auto *factor = dynamic_cast<c10d::PreMulSumSupplement *>(reduction.supplement_.get());
+    auto *factor = dynamic_cast<c10d::NCCLPreMulSumSupplement *>(reduction.supplement_.get());
     TORCH_CHECK_VALUE(factor, "PREMUL_SUM needs a factor");
     TORCH_CHECK_TYPE(tensor.is_floating_point() || tensor.is_complex(),
                      "PREMUL_SUM needs floating-point tensors");

@@ -1,5 +1,6 @@
 #include "group.h"
 
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <unistd.h>
 
 #include <thread>
@@ -84,6 +85,18 @@ std::shared_ptr<Membership> Group::membership()
     std::lock_guard lock(mutex_);
     TORCH_CHECK_WITH(DistBackendError, membership_, "this colld process group has been shut down");
     return membership_;
+}
+
+/* PyTorch's streams come from small pools, and programs rarely use the one of high priority. */
+c10::Stream Group::futures_stream(c10::Device device)
+{
+    std::lock_guard lock(mutex_);
+    auto found = futures_streams_.find(device);
+    if (found != futures_streams_.end())
+        return found->second;
+    c10::impl::VirtualGuardImpl runtime(device.type());
+    return futures_streams_.emplace(device, runtime.getStreamFromGlobalPool(device, true))
+        .first->second;
 }
 
 void Group::track(const c10::intrusive_ptr<Work> &work)

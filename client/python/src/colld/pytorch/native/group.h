@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 
 #include "connection.h"
 #include "waiting.h"
@@ -49,6 +50,8 @@ class Group
     bool is_inherited() const;
     /* Throws once the group is closed. */
     std::shared_ptr<Membership> membership();
+    /* Collectives end in order, so their futures can all wait on one stream. */
+    c10::Stream futures_stream(c10::Device device);
     void track(const c10::intrusive_ptr<Work> &work);
     Calls collectives_in_flight();
     void abort();
@@ -64,6 +67,7 @@ class Group
     std::shared_ptr<Membership> membership_;
     std::vector<c10::weak_intrusive_ptr<Work>> tracked_;
     size_t prune_at_ = 0;
+    std::unordered_map<c10::Device, c10::Stream> futures_streams_;
 };
 
 } // namespace colld

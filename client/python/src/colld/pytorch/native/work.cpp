@@ -96,10 +96,16 @@ bool Work::is_timed_in_wait() const
     return c10d::isP2POp(opType_) && !on_gpu();
 }
 
+const at::Tensor &Work::keep(const at::Tensor &buffer)
+{
+    if (on_gpu())
+        connection_->gpu_memory().share(buffer);
+    return buffers_.emplace_back(buffer);
+}
+
 const void *Work::read(const at::Tensor &tensor)
 {
-    return is_plain(tensor) ? buffers_.emplace_back(tensor).const_data_ptr()
-                            : read(Tensors{tensor});
+    return is_plain(tensor) ? keep(tensor).const_data_ptr() : read(Tensors{tensor});
 }
 
 const void *Work::read(const Tensors &tensors)
@@ -123,8 +129,7 @@ const void *Work::read(const at::Tensor &tensor, const at::Tensor &output,
 
 void *Work::write(const at::Tensor &tensor)
 {
-    return is_plain(tensor) ? buffers_.emplace_back(tensor).mutable_data_ptr()
-                            : write(Tensors{tensor});
+    return is_plain(tensor) ? keep(tensor).mutable_data_ptr() : write(Tensors{tensor});
 }
 
 void *Work::write(const Tensors &tensors)
@@ -139,6 +144,11 @@ void Work::afterwards(std::function<void()> step)
     steps_.push_back(std::move(step));
 }
 
+void Work::follow(std::optional<c10::Stream> stream)
+{
+    follows_ = stream;
+}
+
 void Work::submit(Call call)
 {
     colld_request *request = nullptr;
@@ -148,9 +158,9 @@ void Work::submit(Call call)
                        .flags = blocking_ ? COLLD_WILL_WAIT : 0,
                        .timeout_ms = is_timed_in_wait() ? -1 : timeout_ms_,
                        .stats = &stats_};
-    if (on_gpu()) {
+    if (on_gpu() || follows_) {
         options.flags = COLLD_CUDA;
-        options.stream = stream_.native_handle();
+        options.stream = follows_.value_or(stream_).native_handle();
     }
     unfinished_++;
     try {
@@ -183,6 +193,9 @@ void Work::start(Group &group, c10::function_ref<void(Work &)> body)
     c10::OptionalDeviceGuard device(stream_.device());
     auto membership = group.membership();
     group_ = membership->group;
+    connection_ = membership->connection.get();
+    if (on_gpu() && !c10d::isP2POp(opType_))
+        futures_stream_ = group.futures_stream(stream_.device());
     if (blocking_) {
         body(*this);
         conclude();
@@ -357,6 +370,12 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture()
             devices.push_back(stream_.device());
         if (!future_)
             future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), devices);
+    }
+    /* As on NCCL, a collective's future is complete once a stream of its own waits for the call. */
+    if (futures_stream_) {
+        c10::StreamGuard guard(*futures_stream_);
+        announce();
+        return future_;
     }
     /* A callback that went on to wait for this future would block the thread that completes it. */
     if (Completer::is_current_thread())

@@ -39,6 +39,8 @@ class Work : public c10d::Work
                      std::optional<int64_t> in_place);
     void *write(const at::Tensor &tensor);
     void *write(const Tensors &tensors);
+    /* For a call without tensors: it starts after the work that is on `stream`. */
+    void follow(std::optional<c10::Stream> stream);
     void submit(Call call);
     /* Adds a step between the success of the colld calls and that of this one. */
     void afterwards(std::function<void()> step);
@@ -59,6 +61,7 @@ class Work : public c10d::Work
     static void on_done(void *user, colld_status status);
     bool on_gpu() const;
     bool is_timed_in_wait() const;
+    const at::Tensor &keep(const at::Tensor &buffer);
     void await(milliseconds limit);
     void seal();
     void await_blocking();
@@ -72,7 +75,9 @@ class Work : public c10d::Work
     const int timeout_ms_;
     const bool blocking_;
     Requests requests_;
-    colld_group *group_ = nullptr; /* only within start() */
+    colld_group *group_ = nullptr; /* these two only within start() */
+    Connection *connection_ = nullptr;
+    std::optional<c10::Stream> follows_, futures_stream_;
     colld_stats stats_{};
     Tensors buffers_;
 
