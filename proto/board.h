@@ -33,7 +33,8 @@
  *    the daemon fails the call or is gone. It gives up by closing a missing cell, too. So the last
  *    round succeeds on all ranks that live, or on none.
  * 5. Data stays until all have read it. A rank writes to a side again only after the next meeting,
- *    on the other side, and each rank posts there only when it has finished with this one.
+ *    on the other side, and each rank posts there only when it has finished with this one. Until it
+ *    posts, it may overwrite data that only it reads, to hand a result back to that cell's rank.
  *
  * Ranks take no size, offset or address from the board. They compare tickets and shapes with their
  * own, and copy or combine as many bytes as their own call has. */

@@ -3,8 +3,9 @@
  *
  * An all-reduce done that way has every rank read every input. So above `whole_bytes` a round cuts
  * its part into a share for each rank. A rank writes the shares of the others and reduces its own.
- * It puts the result in its own slot of the next round, where the others fetch it. That takes one
- * more round in all, and each rank writes the message once and reads less than twice its size.
+ * It writes the result over each input that it has just read, so every rank finds all results in
+ * its own cell after the next meeting. That takes one more round in all. A cache line is then only
+ * ever written by the core that has just read it, which is far cheaper than taking it from readers.
  *
  * Every element is reduced in one pass, in rank order, by the daemon's kernels. So it has the bits
  * that the daemon would give it. */
@@ -105,20 +106,22 @@ static void reduce(const struct rounds *rounds, struct part part)
 {
     const struct board *board = rounds->board;
     const struct shape *shape = rounds->shape;
-    struct job_operand operands[BOARD_RANKS_MAX + 2];
+    struct job_operand operands[2 * BOARD_RANKS_MAX];
     if (!part.bytes)
         return;
     for (uint32_t from = 0; from < board->size; from++)
         operands[from] = (struct job_operand){.data = (void *)source(rounds, from, part)};
-    operands[board->size] = (struct job_operand){.data = rounds->out + part.at};
-    if (rounds->shares)
-        operands[board->size + 1] =
-            (struct job_operand){.data = slot_of(rounds, board->rank, board->side, board->rank)};
+    struct job_operand *targets = operands + board->size;
+    uint32_t written = 0;
+    targets[written++] = (struct job_operand){.data = rounds->out + part.at};
+    for (uint32_t from = 0; rounds->shares && from < board->size; from++)
+        if (from != board->rank)
+            targets[written++] = operands[from];
     struct pass pass = {.type = shape->type,
                         .op = shape->op,
                         .divisor = shape->op == COLLD_AVG ? board->size : 0,
                         .sources = board->size,
-                        .targets = 1 + rounds->shares,
+                        .targets = written,
                         .count = part.bytes >> __builtin_ctz(type_size(shape->type)),
                         .operands = operands};
     float_mode callers = float_mode_reset();
@@ -132,7 +135,8 @@ static void fetch_results(const struct rounds *rounds, uint32_t round)
     for (uint32_t from = 0; from < board->size; from++) {
         struct part part = share_of(rounds, round, from);
         if (from != board->rank && part.bytes)
-            memcpy(rounds->out + part.at, slot_of(rounds, from, board->side ^ 1, from), part.bytes);
+            memcpy(rounds->out + part.at, slot_of(rounds, board->rank, board->side, from),
+                   part.bytes);
     }
 }
 

@@ -10,7 +10,7 @@
 
 #define CELL_BYTES (128U << 10)
 /* What a rank may read in an all-reduce that takes one round in place of two. */
-#define WHOLE_READ_BYTES (64U << 10)
+#define WHOLE_READ_BYTES (16U << 10)
 /* Past this the daemon's one pass over memory from colld_alloc is faster than copying. */
 #define MAPPED_CALL_BYTES (256U << 10)
 
