@@ -73,7 +73,7 @@ static void start_workers(struct daemon *daemon)
     const struct config *config = daemon->config;
     uint32_t count = config->workers;
     struct executor_limits limits = {.workers = count,
-                                     .depth = (uint32_t)max_u64(8, 2 * (uint64_t)count),
+                                     .depth = 2 * count,
                                      .window_slots = 64,
                                      .scratch_slots = 32,
                                      .gpu_chunk_bytes = config->gpu_chunk_bytes};
