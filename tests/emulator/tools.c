@@ -13,7 +13,7 @@ static void expect_run(const char *command, int status, const char *part)
     free(output.text);
 }
 
-static const char *const checks[] = {"release",      "users",  "switch",  "parked", "client-death",
+static const char *const checks[] = {"release",      "switch", "parked",  "client-death",
                                      "daemon-death", "values", "network", "speed"};
 
 START_TEST(each_check_of_selftest_passes)
@@ -21,6 +21,14 @@ START_TEST(each_check_of_selftest_passes)
     struct text command;
     text_set(&command, "collctl selftest --quick -n 3 %s", checks[_i]);
     expect_run(command.chars, 0, "\n1 passed, 0 failed, 0 skipped");
+}
+END_TEST
+
+/* The other user could not open the state that this process shares with the emulator. */
+START_TEST(selftest_checks_two_users)
+{
+    expect_run("env -u EMULATOR_STATE collctl selftest --quick users", 0,
+               "\n1 passed, 0 failed, 0 skipped");
 }
 END_TEST
 
@@ -89,12 +97,12 @@ END_TEST
 SUITE(cuda_tools)
 {
     struct output output = shell("setpriv --reuid 65534 --regid 65534 --clear-groups true");
-    for (int i = 0; i < (int)(sizeof(checks) / sizeof(checks[0])); i++) {
-        if (output.status && strcmp(checks[i], "users") == 0)
-            suite_skip("selftest users", "cannot act as another user");
-        else
-            tcase_add_loop_test(tests, each_check_of_selftest_passes, i, i + 1);
-    }
+    if (output.status)
+        suite_skip("selftest users", "cannot act as another user");
+    else
+        tcase_add_test(tests, selftest_checks_two_users);
+    tcase_add_loop_test(tests, each_check_of_selftest_passes, 0,
+                        sizeof(checks) / sizeof(checks[0]));
     free(output.text);
 #ifdef COLLD_NCCL
     tcase_add_test(tests, selftest_checks_nccl);
