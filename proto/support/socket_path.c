@@ -97,6 +97,7 @@ int socket_connect(const char *wanted, char path[SOCKET_PATH_MAX], struct text *
     text_set(why, "cannot reach a colld daemon at %s%s%s: %s", own, *own ? " or " : "", wanted,
              strerror(error));
     if (error == ENOENT || error == ECONNREFUSED)
-        text_add(why, "; start one with `colld`, or run the job under `collctl run`");
+        text_add(why, "; %sstart one with `colld`, or run the job under `collctl run`",
+                 strcmp(wanted, SYSTEM_SOCKET) == 0 ? "check `systemctl status colld`, " : "");
     return fail_with(-1, error);
 }

@@ -27,9 +27,13 @@ check_manuals() {
         grep -q "fB$key.fP = " "$prefix/share/man/man5/colld.conf.5" || fail "no manual for $key"
         grep -q "^#$key =" "$config" || fail "$key is not in colld.conf"
     done
-    grep -q 'Usage: collctl drain' "$prefix/share/man/man1/collctl.1" || fail "collctl.1 has no help"
+    for command in $("$prefix/bin/collctl" --help | sed -n 's/^  \([a-z-]*\) .*/\1/p'); do
+        sed -n "/^.SS $command\$/,/^.S[SH] /p" "$prefix/share/man/man1/collctl.1" >"$work/section"
+        grep -q "^.SY \"collctl $command\"" "$work/section" && grep -qx .EX "$work/section" ||
+            fail "collctl.1 has no synopsis or no example for $command"
+    done
     ! grep -rIE '@[A-Z]+@' "$prefix" || fail "a template was not filled in"
-    echo "ok: the manual covers every setting"
+    echo "ok: the manual covers every setting and command"
 }
 
 # Usage: completes EXPECTED FUNCTION WORD...

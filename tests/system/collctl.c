@@ -222,8 +222,44 @@ START_TEST(a_mistake_on_the_command_line_is_named)
 }
 END_TEST
 
+START_TEST(every_command_has_help_with_an_example)
+{
+    struct output names = shell("collctl --help | sed -n 's/^  \\([a-z-]*\\) .*/\\1/p'");
+    size_t count = 0;
+    for (char *rest = names.text, *name; (name = strsep(&rest, "\n")) && *name; count++) {
+        struct text usage;
+        text_set(&usage, "Usage: collctl %s", name);
+        expect_output(shell("collctl " NO_DAEMON " %s --help", name), 0, usage.chars);
+        expect_output(shell("collctl " NO_DAEMON " help %s", name), 0, "\nExamples:\n  ");
+    }
+    ck_assert_uint_ge(count, 16);
+    free(names.text);
+    expect_output(shell("collctl " NO_DAEMON " help frobnicate"), 2, "no command \"frobnicate\"");
+}
+END_TEST
+
+/* An empty /run hides any daemon that this host really has. */
+#define WITH_EMPTY_RUN(command)                                                                    \
+    "env -u COLLD_SOCKET unshare --mount sh -c 'mount -t tmpfs none /run && " command "'"
+
+START_TEST(with_the_service_down_errors_point_to_systemctl)
+{
+    expect_output(shell(WITH_EMPTY_RUN("collctl groups")), 1, "`systemctl status colld`");
+    struct output private = shell("collctl --socket /nonexistent/colld.sock groups");
+    ck_assert_ptr_null(strstr(private.text, "systemctl"));
+    expect_output(private, 1, "start one with `colld`");
+}
+END_TEST
+
 SUITE(collctl)
 {
+    struct output trial = shell(WITH_EMPTY_RUN("true"));
+    free(trial.text);
+    if (trial.status)
+        suite_skip("with_the_service_down_errors_point_to_systemctl", "it needs a mount namespace");
+    else
+        tcase_add_test(tests, with_the_service_down_errors_point_to_systemctl);
+    tcase_add_test(tests, every_command_has_help_with_an_example);
     tcase_add_test(tests, status_counts_what_the_daemon_holds);
     tcase_add_test(tests, run_spreads_the_ranks_and_removes_its_daemons);
     tcase_add_test(tests, run_uses_the_running_daemon);

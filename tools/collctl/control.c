@@ -1,5 +1,6 @@
 #include <getopt.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "daemon/base/util.h"
@@ -33,7 +34,10 @@ static void on_done(void *user, const struct rpc_result *result)
     if (result->reply)
         exchange->reply = duplicate(result->reply);
     else if (result->code == RPC_UNAVAILABLE || result->code == RPC_DEADLINE_EXCEEDED)
-        complain(0, "the daemon at %s does not answer: %s", exchange->socket, result->error);
+        complain(0, "the daemon at %s does not answer: %s%s", exchange->socket, result->error,
+                 strcmp(exchange->socket, SYSTEM_SOCKET) == 0
+                     ? "; check `systemctl status colld` and `journalctl -u colld`"
+                     : "");
     else
         complain(0, "%s", result->error);
     rpc_close(exchange->rpc);

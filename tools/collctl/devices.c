@@ -40,6 +40,8 @@ static void print_devices(const void *message)
 
 int command_devices(const struct globals *globals, int argc, char **argv)
 {
-    return query_run(globals, argc, argv,
-                     &(struct query){"Devices", "devices [--json]", print_devices});
+    static const char usage[] =
+        "devices [--json]\n\nLists the GPUs that the daemon can use. For those in use, it adds the "
+        "memory held,\nthe peers in reach, and what each stream has done.";
+    return query_run(globals, argc, argv, &(struct query){"Devices", usage, print_devices});
 }

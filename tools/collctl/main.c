@@ -6,28 +6,46 @@
 #include "proto/version.h"
 #include "tools/collctl/collctl.h"
 
+/* The help, the manual page and the shell's completion all come from this table, and from what each
+ * command prints for --help. packaging/man/commands.sh says how to lay that out. */
 static const struct command {
     const char *name;
     int (*run)(const struct globals *globals, int argc, char **argv);
     const char *summary;
+    const char *examples; /* lines for a shell */
 } commands[] = {
-    {"status", command_status, "Shows the daemon. This is the default."},
-    {"top", command_top, "Shows each group's throughput and waiting, live."},
-    {"metrics", command_metrics, "Prints the metrics, in Prometheus's format."},
-    {"drain", command_drain, "Lets the calls in flight finish, and stops the daemon."},
-    {"groups", command_groups, "Lists the groups on this host."},
-    {"why", command_why, "Says what holds a group up, or what broke it."},
-    {"ops", command_ops, "Lists the operations in flight, and who has called each."},
-    {"peers", command_peers, "Lists the daemons that share a group with this one."},
-    {"trace", command_trace, "Writes recent calls as a trace for Perfetto."},
-    {"abort", command_abort, "Breaks a group, so that its calls return."},
-    {"devices", command_devices, "Lists the GPUs, with their memory, peers and streams."},
-    {"run", command_run, "Starts a program once for each rank."},
-    {"bench", command_bench, "Times a collective over a range of sizes, and checks its results."},
-    {"selftest", command_selftest, "Checks and times colld on this host's GPUs."},
-    {"certs", command_certs,
-     "Makes a cluster's certificate authority and its hosts' certificates."},
-    {"plan", command_plan, "Shows how a call would run on a given layout."},
+    {"status", command_status, "Shows the daemon. This is the default.", "collctl status --json"},
+    {"top", command_top, "Shows each group's throughput and waiting, live.",
+     "collctl top --interval 5s\n"
+     "collctl top --count 60 --json >rates.jsonl"},
+    {"metrics", command_metrics, "Prints the metrics, in Prometheus's format.",
+     "collctl metrics | grep oldest"},
+    {"drain", command_drain, "Lets the calls in flight finish, and stops the daemon.",
+     "sudo collctl drain"},
+    {"groups", command_groups, "Lists the groups on this host.", "collctl groups --all"},
+    {"why", command_why, "Says what holds a group up, or what broke it.", "collctl why train"},
+    {"ops", command_ops, "Lists the operations in flight, and who has called each.",
+     "collctl ops train"},
+    {"peers", command_peers, "Lists the daemons that share a group with this one.",
+     "collctl peers"},
+    {"trace", command_trace, "Writes recent calls as a trace for Perfetto.",
+     "collctl trace train >train.json"},
+    {"abort", command_abort, "Breaks a group, so that its calls return.",
+     "collctl abort train 'node2 goes down'"},
+    {"devices", command_devices, "Lists the GPUs, with their memory, peers and streams.",
+     "collctl devices"},
+    {"run", command_run, "Starts a program once for each rank.",
+     "collctl run -n 4 -- python3 train.py\n"
+     "collctl run -n 4 --daemons 2 -- ./train   # as if on two hosts"},
+    {"bench", command_bench, "Times a collective over a range of sizes, and checks its results.",
+     "collctl bench all_gather -n 8 --max-bytes 256M\n"
+     "srun collctl bench                        # across hosts"},
+    {"selftest", command_selftest, "Checks and times colld on this host's GPUs.",
+     "collctl selftest --quick"},
+    {"certs", command_certs, "Makes a cluster's certificate authority and its hosts' certificates.",
+     "collctl certs certs node1 node2"},
+    {"plan", command_plan, "Shows how a call would run on a given layout.",
+     "collctl plan all_reduce --size 64M --hosts 3"},
 };
 
 #define COMMAND_COUNT (sizeof(commands) / sizeof(commands[0]))
@@ -38,7 +56,25 @@ static void print_help(void)
     for (size_t i = 0; i < COMMAND_COUNT; i++)
         printf("  %-9s %s\n", commands[i].name, commands[i].summary);
     puts("\nThe socket defaults to $COLLD_SOCKET, then the user's own daemon, then the system's.\n"
-         "`collctl COMMAND --help` lists a command's options.");
+         "`collctl COMMAND --help` has a command's options and examples, and `man collctl` all.");
+}
+
+static int print_command_help(const struct globals *globals, const struct command *command)
+{
+    int status = command->run(globals, 2, (char *[]){(char *)command->name, "--help", NULL});
+    const char *line = command->examples;
+    if (line)
+        puts("\nExamples:");
+    for (int length; line && *line; line += length + (line[length] == '\n')) {
+        length = (int)strcspn(line, "\n");
+        printf("  %.*s\n", length, line);
+    }
+    return status;
+}
+
+static bool asks_for_help(const char *word)
+{
+    return word && (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0);
 }
 
 /* Removes the global options from the words before any "--". Returns how many words are left. */
@@ -69,8 +105,8 @@ int main(int argc, char **argv)
     argc = take_globals(&globals, argc, argv);
     if (argc == 1)
         return command_status(&globals, 1, argv);
-    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0 ||
-        strcmp(argv[1], "help") == 0) {
+    bool help_first = asks_for_help(argv[1]) || strcmp(argv[1], "help") == 0;
+    if (help_first && argc == 2) {
         print_help();
         return EXIT_SUCCESS;
     }
@@ -78,8 +114,11 @@ int main(int argc, char **argv)
         puts("collctl " COLLD_VERSION_STRING);
         return EXIT_SUCCESS;
     }
-    for (size_t i = 0; i < COMMAND_COUNT; i++)
-        if (strcmp(argv[1], commands[i].name) == 0)
-            return commands[i].run(&globals, argc - 1, argv + 1);
-    return complain(EXIT_USAGE, "there is no command \"%s\"; see `collctl --help`", argv[1]);
+    const char *name = argv[1 + help_first];
+    for (const struct command *command = commands; command < commands + COMMAND_COUNT; command++)
+        if (strcmp(name, command->name) == 0)
+            return help_first || asks_for_help(argv[2])
+                       ? print_command_help(&globals, command)
+                       : command->run(&globals, argc - 1, argv + 1);
+    return complain(EXIT_USAGE, "there is no command \"%s\"; see `collctl --help`", name);
 }
