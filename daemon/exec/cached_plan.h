@@ -16,6 +16,7 @@ struct cached_plan {
     struct shape shape;
     enum plan_part part;
     struct choice choice;
+    char *counts; /* of a `_v` call, row after row */
     uint32_t party_count;
     struct party parties[];
 };

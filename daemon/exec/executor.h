@@ -40,8 +40,9 @@ struct workspace {
     /* Hears of a run's first error at once. Its `done` comes later, since the other steps may be
      * waiting for a peer or a client until the owner cancels them. */
     void (*failed)(struct workspace *workspace, struct run_error error);
-    struct lane *lanes[LANES]; /* made on first use */
-    struct cached_plan *plans[PLAN_CACHE_SIZE];
+    struct lane *lanes[LANES];                  /* made on first use */
+    struct cached_plan *plans[PLAN_CACHE_SIZE]; /* the most recently used first */
+    uint32_t plan_count;
     size_t plan_bytes; /* of those */
     uint32_t planned;  /* runs in the collective lanes that hold a plan */
 };
