@@ -69,6 +69,7 @@ class Backend : public c10d::Backend
     const int weight;
 
   private:
+    Result barrier_after(std::optional<c10::Stream> stream, const c10d::BarrierOptions &options);
     Result run(Description description, const Tensors &inputs, Tensors outputs,
                c10::function_ref<void(Work &)> body);
     const Tensors &one_per_rank(const Tensors &tensors) const;

@@ -319,7 +319,14 @@ Backend::Result Backend::alltoall(Tensors &outputs, Tensors &inputs,
     });
 }
 
+/* As on NCCL, it comes after the current stream. */
 Backend::Result Backend::barrier(const c10d::BarrierOptions &options)
+{
+    return barrier_after(current_cuda_stream(), options);
+}
+
+Backend::Result Backend::barrier_after(std::optional<c10::Stream> stream,
+                                       const c10d::BarrierOptions &options)
 {
     return run(describe(OpType::BARRIER, "colld:barrier", options), {}, {}, [&](Work &work) {
         /* Programs take a barrier to mean that earlier collectives have ended, too. */
@@ -327,9 +334,7 @@ Backend::Result Backend::barrier(const c10d::BarrierOptions &options)
             for (const auto &call : earlier)
                 call->settle();
         });
-        /* As on NCCL, it comes after the current stream. A monitored barrier names no device. */
-        if (options.device)
-            work.follow(current_cuda_stream());
+        work.follow(stream);
         work.submit(colld_barrier);
     });
 }
@@ -338,8 +343,9 @@ Backend::Result Backend::barrier(const c10d::BarrierOptions &options)
 void Backend::monitoredBarrier(const c10d::BarrierOptions &options, bool)
 {
     try {
-        barrier({.timeout = options.timeout.count() ? options.timeout : milliseconds(1),
-                 .asyncOp = false});
+        barrier_after(std::nullopt,
+                      {.timeout = options.timeout.count() ? options.timeout : milliseconds(1),
+                       .asyncOp = false});
     } catch (const c10::DistBackendError &error) {
         TORCH_CHECK_WITH(DistBackendError, getError() != c10d::ErrorType::TIMEOUT, "Rank ", rank_,
                          " timed out in monitoredBarrier: ", error.what_without_backtrace());
