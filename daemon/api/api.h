@@ -12,7 +12,7 @@ struct api {
     uint64_t (*drain)(struct api *api, const char *cause);
 
     const struct rpc_method *methods;
-    struct list health_watches, grpc_ranks;
+    struct list health_watches, grpc_ranks, errands;
     struct scrape_port *scrape;
     int streams_owing; /* gRPC ranks whose results are still on their way out */
 };
@@ -32,8 +32,18 @@ void scrape_close(struct api *api);
 typedef void api_method(void *owner, struct rpc_incoming *call, const void *request);
 api_method devices_on_request, health_on_check, diagnose_on_groups, diagnose_on_ops,
     diagnose_on_peers, diagnose_on_why, diagnose_on_trace, abort_on_request;
+api_method cluster_on_status, cluster_on_groups, cluster_on_why;
 typedef void api_stream(void *owner, struct rpc_incoming *call);
 api_stream grpc_rank_open, health_open_watch, reflection_open;
+
+/* A call that is being answered by asking other hosts. Taking `node` out of its list ends it. */
+struct errand {
+    struct list node;
+    struct rpc_incoming *call;
+};
+
+/* Refuses the call if its user has too many. */
+bool errand_begin(struct errand *errand, struct api *api, struct rpc_incoming *call);
 
 /* Ends every rank that is a gRPC stream. */
 void grpc_ranks_drop(struct api *api, const char *reason);

@@ -8,6 +8,8 @@
 #include "daemon/forming/join.h"
 #include "daemon/forming/presence.h"
 #include "daemon/inspect/inquiry.h"
+#include "daemon/inspect/survey.h"
+#include "proto/cluster.pb-c.h"
 #include "proto/collective.pb-c.h"
 #include "proto/control.pb-c.h"
 #include "proto/operator.pb-c.h"
@@ -96,8 +98,16 @@ static const struct rpc_method control_methods[] = {
     {"/colld.v1.Control/Peers", &colld__v1__peers_request__descriptor, diagnose_on_peers},
     {"/colld.v1.Control/Trace", &colld__v1__trace_request__descriptor, diagnose_on_trace},
     {"/colld.v1.Control/Abort", &colld__v1__abort_request__descriptor, abort_on_request},
+    {"/colld.v1.Cluster/Status", &colld__v1__cluster_request__descriptor, cluster_on_status},
+    {"/colld.v1.Cluster/Groups", &colld__v1__cluster_request__descriptor, cluster_on_groups},
+    {"/colld.v1.Cluster/Why", &colld__v1__cluster_request__descriptor, cluster_on_why},
     {0},
 };
+
+static void on_status_for_peer(void *forming, struct rpc_incoming *call, const void *request)
+{
+    on_status(context_of(forming)->api, call, request);
+}
 
 static const struct rpc_method peer_methods[] = {
     {PEER_JOIN, &colld__peer__claim__descriptor, coordinator_on_claim},
@@ -105,6 +115,7 @@ static const struct rpc_method peer_methods[] = {
     {PEER_VERIFY, &colld__peer__verify_request__descriptor, join_on_verify},
     {PEER_INSPECT, &colld__peer__snapshot_request__descriptor, inquiry_on_inspect},
     {PEER_PRESENCE, &colld__peer__presence_request__descriptor, presence_on_request},
+    {SURVEY_STATUS, &colld__v1__status_request__descriptor, on_status_for_peer},
     {0},
 };
 
@@ -118,6 +129,8 @@ void api_init(struct api *api)
     api->methods = control_methods;
     list_init(&api->health_watches);
     list_init(&api->grpc_ranks);
+    list_init(&api->errands);
+    api->context->api = api;
 }
 
 bool api_open(struct api *api, struct text *why)

@@ -104,10 +104,12 @@ void diagnose_on_peers(void *owner, struct rpc_incoming *call, const void *reque
 void diagnose_on_why(void *owner, struct rpc_incoming *call, const void *request)
 {
     const Colld__V1__WhyRequest *why = request;
-    inquire(
-        owner, call,
-        (struct inquiry_request){.group = why->group, .records = VERDICT_RECORDS, .follows = true},
-        verdicts_of);
+    inquire(owner, call,
+            (struct inquiry_request){.group = why->group,
+                                     .records = VERDICT_RECORDS,
+                                     .records_in_all = VERDICT_RECORDS_IN_ALL,
+                                     .follows = true},
+            verdicts_of);
 }
 
 void diagnose_on_trace(void *owner, struct rpc_incoming *call, const void *request)

@@ -101,14 +101,19 @@ static void print_group_totals(FILE *out, const Colld__V1__GroupsReply *reply)
     }
     uint64_t in_flight = 0;
     uint64_t oldest_ms = 0;
+    uint64_t forming_ms = 0;
     for (size_t i = 0; i < reply->n_groups; i++) {
         in_flight += reply->groups[i]->in_flight;
         oldest_ms = max_u64(oldest_ms, reply->groups[i]->oldest_ms);
+        if (reply->groups[i]->state == COLLD__V1__GROUP_STATE__GROUP_STATE_FORMING)
+            forming_ms = max_u64(forming_ms, reply->groups[i]->age_ms);
     }
     declare(out, "calls_in_flight", "Calls that have been made and have not ended.");
     fprintf(out, "colld_calls_in_flight %" PRIu64 "\n", in_flight);
     declare(out, "oldest_call_seconds", "The age of the oldest call in flight.");
     fprintf(out, "colld_oldest_call_seconds %.3f\n", (double)oldest_ms / 1000);
+    declare(out, "oldest_forming_seconds", "The age of the oldest group that is still forming.");
+    fprintf(out, "colld_oldest_forming_seconds %.3f\n", (double)forming_ms / 1000);
 }
 
 static void print_users(const struct rendering *rendering)

@@ -39,6 +39,7 @@ struct context {
     struct reserve reserve;
     struct quotas quotas;
     struct forming forming;
+    struct api *api; /* for the methods that peers call, whose owner is `forming` */
 };
 
 /* The caller fills in the fields above `started`. */

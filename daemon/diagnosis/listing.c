@@ -18,6 +18,8 @@ static Colld__V1__Group *summarise(struct arena *arena, const GroupView *view)
     group->size = view->size;
     group->hosts = view->host_count;
     group->age_ms = view->age_ns / MILLISECOND;
+    group->seen_on = view->seen_on;
+    group->n_seen_on = view->n_seen_on;
     for (size_t i = 0; i < view->n_ranks; i++) {
         const RankView *rank = view->ranks[i];
         APPEND(arena, group, local_ranks) = rank->rank;
@@ -45,6 +47,16 @@ static Colld__V1__Group *forming(struct arena *arena, Colld__V1__GroupsReply *re
     return APPEND(arena, reply, groups) = group;
 }
 
+/* A merged snapshot has one string for each host. */
+static void note_host(struct arena *arena, Colld__V1__Group *group, char *host)
+{
+    size_t left = group->n_seen_on;
+    while (left && group->seen_on[left - 1] != host)
+        left--;
+    if (*host && !left)
+        APPEND(arena, group, seen_on) = host;
+}
+
 static int oldest_first(const void *a, const void *b)
 {
     const Colld__V1__Group *left = *(Colld__V1__Group *const *)a;
@@ -64,10 +76,14 @@ Colld__V1__GroupsReply *list_groups(struct arena *arena, const Snapshot *snapsho
         const JoinView *join = snapshot->joins[i];
         Colld__V1__Group *group = forming(arena, reply, join->name, join->uid, join->size);
         APPEND(arena, group, local_ranks) = join->rank;
+        group->age_ms = max_u64(group->age_ms, join->age_ns / MILLISECOND);
+        note_host(arena, group, join->seen_on);
     }
     for (size_t i = 0; i < snapshot->n_formations; i++) {
         const FormationView *formation = snapshot->formations[i];
-        forming(arena, reply, formation->name, formation->uid, formation->size);
+        Colld__V1__Group *group =
+            forming(arena, reply, formation->name, formation->uid, formation->size);
+        group->age_ms = max_u64(group->age_ms, formation->age_ns / MILLISECOND);
     }
     return reply;
 }

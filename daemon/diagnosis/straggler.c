@@ -1,104 +1,193 @@
-/* Who is usually last. All ranks stop waiting at the same moment, so the last to call is the one
- * that waited least, and no clocks have to agree. Only ordered collectives count: a keyed call is
- * expected to come in its own time. */
+/* Who keeps the others waiting, and what that costs. All ranks stop waiting at the same moment, so
+ * a rank that waited less than the median rank called that much later, and no clocks have to agree.
+ * Only ordered collectives count: a keyed call is expected to come in its own time.
+ *
+ * A step of training is often one late call and a hundred that follow at once. So what counts is
+ * the time lost, and not how many calls were late. */
 #include <stdlib.h>
 
 #include "daemon/base/util.h"
 #include "daemon/diagnosis/capture.h"
+#include "daemon/diagnosis/verdict.h"
 #include "daemon/diagnosis/verdict_builder.h"
 #include "proto/shape.h"
 #include "proto/support/phrases.h"
 
-#define ROUNDS_MAX 64
-#define ROUNDS_MIN 8
-/* Less than this is the scheduler's doing. */
+/* Less than these, in one call and in all, may be the scheduler's doing. */
 #define MARGIN_MIN (2 * MILLISECOND)
+#define LOSS_MIN (500 * MILLISECOND)
+/* A straggler costs a twentieth of the group's time, and four times what the median rank does. */
+#define SHARE_DIVISOR 20
+#define TIMES_THE_USUAL 4
 
-/* One collective. */
-struct round {
-    size_t reports;
-    const struct rank_report *last;
-    uint64_t least_wait, next_wait;
+struct sample {
+    uint64_t *values;
+    size_t n_values;
 };
 
-static bool counts(const CallView *record)
+/* The latest collectives, the newest first. */
+struct rounds {
+    uint64_t end; /* the sequence number after them */
+    size_t whole; /* those that every rank has reported */
+    struct round {
+        struct sample waits;
+        bool whole;
+        uint64_t usual_wait;
+    } all[VERDICT_RECORDS];
+};
+
+/* What one rank has cost in those. */
+struct loss {
+    const struct rank_report *report;
+    struct sample margins; /* of its late calls */
+    uint64_t longest, summed;
+    uint64_t lost; /* less than `summed` if late calls overlap */
+    uint64_t span; /* that the rounds took */
+};
+
+/* Of an even number, the higher or the lower of the two in the middle. */
+static uint64_t median(struct sample sample, bool higher)
 {
-    return !record->keyed && !kind_is_p2p(record->kind) && !record->status;
+    if (!sample.n_values)
+        return 0;
+    qsort(sample.values, sample.n_values, sizeof(uint64_t), compare_u64);
+    return sample.values[(sample.n_values - !higher) / 2];
 }
 
-static void enter(struct round *round, const struct rank_report *report, uint64_t wait)
+static struct round *round_of(struct rounds *rounds, const CallView *record)
 {
-    if (!round->reports++)
-        round->least_wait = round->next_wait = UINT64_MAX;
-    round->next_wait = min_u64(round->next_wait, max_u64(round->least_wait, wait));
-    if (wait <= round->least_wait) {
-        round->least_wait = wait;
-        round->last = report;
-    }
+    if (record->keyed || kind_is_p2p(record->kind) || record->status ||
+        record->sequence >= rounds->end || rounds->end - record->sequence > VERDICT_RECORDS)
+        return NULL;
+    return &rounds->all[rounds->end - record->sequence - 1];
 }
 
-/* Fills in the latest rounds that every rank has reported. Returns how many. */
-static size_t collect(struct ranks ranks, struct round rounds[ROUNDS_MAX])
+static struct rounds *collect(struct arena *arena, struct ranks ranks)
 {
-    uint64_t end = UINT64_MAX;
+    struct rounds *rounds = arena_alloc(arena, 1, sizeof(*rounds));
+    rounds->end = UINT64_MAX;
     each_report (report, ranks)
-        end = min_u64(end, report->rank->ordered_made);
+        rounds->end = min_u64(rounds->end, report->rank->ordered_made);
     each_report (report, ranks) {
         for (size_t i = 0; i < report->rank->n_records; i++) {
-            const CallView *record = report->rank->records[i];
-            if (counts(record) && record->sequence < end && end - record->sequence <= ROUNDS_MAX)
-                enter(&rounds[end - record->sequence - 1], report, record->wait_ns);
+            struct round *round = round_of(rounds, report->rank->records[i]);
+            if (round)
+                APPEND(arena, &round->waits, values) = report->rank->records[i]->wait_ns;
         }
     }
-    size_t whole = 0;
-    for (size_t i = 0; i < ROUNDS_MAX; i++)
-        if (rounds[i].reports == ranks.count)
-            rounds[whole++] = rounds[i];
-    return whole;
+    for (struct round *round = rounds->all; round < rounds->all + VERDICT_RECORDS; round++) {
+        round->whole = round->waits.n_values == ranks.count;
+        round->usual_wait = median(round->waits, true);
+        rounds->whole += round->whole;
+    }
+    return rounds;
 }
 
-static uint64_t margin(const struct round *round)
+/* The others waited from `margin` before a call until it was made. Asynchronous calls share such a
+ * wait, so this goes back in time, and counts each moment once. */
+static struct loss measure(struct arena *arena, struct rounds *rounds,
+                           const struct rank_report *report)
 {
-    return round->next_wait - round->least_wait;
+    struct loss loss = {report};
+    uint64_t counted = 0;
+    uint64_t newest = UINT64_MAX;
+    for (size_t i = report->rank->n_records; i--;) {
+        const CallView *record = report->rank->records[i];
+        const struct round *round = round_of(rounds, record);
+        if (!round || !round->whole)
+            continue;
+        uint64_t margin = round->usual_wait - min_u64(round->usual_wait, record->wait_ns);
+        uint64_t due = record->age_ns + margin;
+        newest = min_u64(newest, record->age_ns);
+        loss.span = max_u64(loss.span, due - newest);
+        if (margin < MARGIN_MIN)
+            continue;
+        APPEND(arena, &loss.margins, values) = margin;
+        loss.longest = max_u64(loss.longest, margin);
+        loss.summed += margin;
+        loss.lost += due - min_u64(due, max_u64(counted, record->age_ns));
+        counted = max_u64(counted, due);
+    }
+    return loss;
 }
 
-/* The rounds that `report` held up. Returns how many, and their margins. */
-static size_t late_rounds(const struct round *rounds, size_t count,
-                          const struct rank_report *report, uint64_t margins[ROUNDS_MAX])
+static bool stands_out(const struct loss *loss, uint64_t usual_loss)
 {
-    size_t late = 0;
+    return loss->lost && loss->lost >= loss->span / SHARE_DIVISOR &&
+           loss->lost / TIMES_THE_USUAL >= usual_loss;
+}
+
+/* One or two delays may be a checkpoint. If the rounds hold no more than that, as when steps are
+ * long, the ranks' totals show whether it went on before them. */
+static bool is_habit(const struct loss *loss, uint64_t usual_total_wait)
+{
+    if (loss->lost >= LOSS_MIN && loss->lost / 2 > loss->longest + loss->longest / 8)
+        return true;
+    const struct rank_report *report = loss->report;
+    uint64_t ever = usual_total_wait - min_u64(usual_total_wait, report->rank->wait_ns);
+    uint64_t earlier = ever - min_u64(ever, loss->summed);
+    return earlier >= 2 * LOSS_MIN && earlier / 2 >= loss->longest &&
+           ever >= report->group->age_ns / SHARE_DIVISOR;
+}
+
+static void say_loss(struct text *line, const struct loss *loss, size_t rounds)
+{
+    say_rank(line, loss->report);
+    text_add(line, " was late in %zu of the last %zu collectives, typically by ",
+             loss->margins.n_values, rounds);
+    phrase_duration(line, median(loss->margins, true));
+    text_add(line, "; that cost ");
+    phrase_duration(line, loss->lost);
+    text_add(line, " of ");
+    phrase_duration(line, loss->span);
+}
+
+static void accuse(struct verdict_builder *builder, const struct loss *losses, size_t count,
+                   size_t rounds)
+{
+    struct text line = {0};
     for (size_t i = 0; i < count; i++)
-        if (rounds[i].last == report && margin(&rounds[i]) >= MARGIN_MIN)
-            margins[late++] = margin(&rounds[i]);
-    return late;
+        verdict_add_culprit(builder, losses[i].report->rank->rank);
+    say_ranks(&line, builder->verdict->culprits, count);
+    text_add(&line, "%s", count == 1 ? " is a straggler" : " are stragglers");
+    verdict_set(builder, VERDICT(STRAGGLER), line.chars);
+    for (size_t i = 0; i < count && i < NAMED_MAX; i++) {
+        line.length = 0;
+        say_loss(&line, &losses[i], rounds);
+        verdict_add_line(builder, &line);
+    }
 }
 
 bool judge_straggler(struct verdict_builder *builder)
 {
-    struct round rounds[ROUNDS_MAX] = {0};
-    uint64_t margins[ROUNDS_MAX];
-    size_t count = builder->ranks.count > 1 ? collect(builder->ranks, rounds) : 0;
-    /* A step of training is often one late collective and many that follow at once, so only those
-     * count in which somebody was late. */
-    size_t delayed = 0;
-    for (size_t i = 0; i < count; i++)
-        delayed += margin(&rounds[i]) >= MARGIN_MIN;
-    for (size_t i = 0; i < count; i++) {
-        const struct rank_report *report = rounds[i].last;
-        size_t late = late_rounds(rounds, count, report, margins);
-        if (late < ROUNDS_MIN || 4 * late < 3 * delayed)
-            continue;
-        struct text line;
-        qsort(margins, late, sizeof(*margins), compare_u64);
-        text_set(&line, "rank %u is a straggler", report->rank->rank);
-        verdict_set(builder, VERDICT(STRAGGLER), line.chars);
-        verdict_add_culprit(builder, report->rank->rank);
-        line.length = 0;
-        say_rank(&line, report);
-        text_add(&line, " was last in %zu of the last %zu collectives, typically by ", late, count);
-        phrase_duration(&line, margins[late / 2]);
-        verdict_add_line(builder, &line);
-        return true;
+    struct arena *arena = builder->arena;
+    struct rounds *rounds = collect(arena, builder->ranks);
+    struct loss *losses = arena_alloc(arena, builder->ranks.count, sizeof(*losses));
+    struct sample lost = {0};
+    struct sample waited = {0};
+    for (size_t i = 0; i < builder->ranks.count; i++) {
+        losses[i] = measure(arena, rounds, &builder->ranks.first[i]);
+        APPEND(arena, &lost, values) = losses[i].lost;
+        APPEND(arena, &waited, values) = losses[i].report->rank->wait_ns;
     }
-    return false;
+    uint64_t usual_loss = median(lost, false);
+    uint64_t usual_total_wait = median(waited, true);
+    size_t accused = 0;
+    struct loss worst = {0};
+    for (size_t i = 0; i < builder->ranks.count; i++) {
+        if (!stands_out(&losses[i], usual_loss))
+            continue;
+        if (losses[i].lost > worst.lost)
+            worst = losses[i];
+        if (is_habit(&losses[i], usual_total_wait))
+            losses[accused++] = losses[i];
+    }
+    if (accused) {
+        accuse(builder, losses, accused, rounds->whole);
+    } else if (worst.lost >= LOSS_MIN) {
+        struct text line = {0};
+        say_loss(&line, &worst, rounds->whole);
+        verdict_add_remark(builder, &line);
+    }
+    return accused;
 }

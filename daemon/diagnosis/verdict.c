@@ -179,6 +179,8 @@ static bool judge_healthy(struct verdict_builder *builder)
         text_add(&line, "none is in flight");
     }
     verdict_add_line(builder, &line);
+    for (size_t i = 0; i < builder->n_remarks; i++)
+        APPEND(builder->arena, builder->verdict, lines) = builder->remarks[i];
     each_report (report, builder->ranks) {
         bool stopped = report->rank->process == COLLD__PEER__PROCESS_STATE__PROCESS_STOPPED;
         if ((stopped || report->rank->departure) && notes++ < NAMED_MAX) {
@@ -213,11 +215,19 @@ static void judge_group(struct verdict_builder builder, const GroupView *subject
         continue;
 }
 
+static void set_forming(struct verdict_builder *builder, uint64_t age)
+{
+    struct text line;
+    text_set(&line, "still forming after ");
+    phrase_duration(&line, age);
+    verdict_set(builder, VERDICT(FORMING), line.chars);
+}
+
 static void judge_formation(struct verdict_builder builder, const FormationView *formation,
                             const char *coordinator)
 {
     struct text line;
-    verdict_set(&builder, VERDICT(FORMING), "still forming");
+    set_forming(&builder, formation->age_ns);
     text_set(&line, "%zu of %u ranks have joined at %s; ", formation->size - formation->n_missing,
              formation->size, *coordinator ? coordinator : "this daemon");
     text_add(&line, "%s", formation->n_missing ? "missing: " : "their daemons are being told");
@@ -228,14 +238,17 @@ static void judge_formation(struct verdict_builder builder, const FormationView 
         verdict_add_culprit(&builder, formation->missing[i]);
 }
 
+static bool is_for(const FormationView *formation, const JoinView *join)
+{
+    return formation->uid == join->uid && formation->scope == join->scope &&
+           strcmp(formation->name, join->name) == 0;
+}
+
 static const FormationView *formation_of(const Snapshot *snapshot, const JoinView *join)
 {
-    for (size_t i = 0; i < snapshot->n_formations; i++) {
-        const FormationView *formation = snapshot->formations[i];
-        if (formation->uid == join->uid && formation->scope == join->scope &&
-            strcmp(formation->name, join->name) == 0)
-            return formation;
-    }
+    for (size_t i = 0; i < snapshot->n_formations; i++)
+        if (is_for(snapshot->formations[i], join))
+            return snapshot->formations[i];
     return NULL;
 }
 
@@ -255,24 +268,40 @@ static void judge_join(struct verdict_builder builder, const JoinView *join)
                     "it cannot form: its coordinator is unreachable");
         text_set(&line, "the daemon at %s does not answer: %s", coordinator, contact->error);
     } else {
-        verdict_set(&builder, VERDICT(FORMING), "still forming");
+        set_forming(&builder, join->age_ns);
         text_set(&line, "rank %u's claim is on its way to %s", join->rank, coordinator);
     }
     verdict_add_line(&builder, &line);
 }
 
-/* Whether a formation here, or an earlier join, stands for the same group. */
-static bool is_covered(const Snapshot *subjects, size_t index)
+/* A daemon may go by several addresses. The empty one is this daemon's. */
+static bool is_same_daemon(const struct findings *findings, const char *a, const char *b)
 {
+    if (strcmp(a, b) == 0)
+        return true;
+    const struct contact *left = findings_contact(findings, a);
+    const struct contact *right = findings_contact(findings, b);
+    return left && right && left->snapshot && right->snapshot &&
+           left->snapshot->daemon == right->snapshot->daemon;
+}
+
+/* Whether a formation among the subjects, or an earlier join, stands for the same group. */
+static bool is_covered(const struct findings *findings, size_t index)
+{
+    const Snapshot *subjects = findings->subjects;
     const JoinView *join = subjects->joins[index];
+    for (size_t i = 0; i < subjects->n_formations; i++)
+        if (is_for(subjects->formations[i], join) &&
+            is_same_daemon(findings, subjects->formations[i]->coordinator, join->coordinator))
+            return true;
     for (size_t i = 0; i < index; i++) {
         const JoinView *other = subjects->joins[i];
         if (other->uid == join->uid && other->scope == join->scope &&
             strcmp(other->name, join->name) == 0 &&
-            strcmp(other->coordinator, join->coordinator) == 0)
+            is_same_daemon(findings, other->coordinator, join->coordinator))
             return true;
     }
-    return !*join->coordinator && formation_of(subjects, join);
+    return false;
 }
 
 Colld__V1__WhyReply *judge(struct arena *arena, const struct findings *findings)
@@ -284,9 +313,9 @@ Colld__V1__WhyReply *judge(struct arena *arena, const struct findings *findings)
                     subjects->groups[i]);
     for (size_t i = 0; i < subjects->n_formations; i++)
         judge_formation(builder_new(arena, findings, reply, subjects->formations[i]->name),
-                        subjects->formations[i], "");
+                        subjects->formations[i], subjects->formations[i]->coordinator);
     for (size_t i = 0; i < subjects->n_joins; i++)
-        if (!is_covered(subjects, i))
+        if (!is_covered(findings, i))
             judge_join(builder_new(arena, findings, reply, subjects->joins[i]->name),
                        subjects->joins[i]);
     return reply;

@@ -5,6 +5,11 @@ void verdict_add_line(struct verdict_builder *builder, const struct text *line)
     APPEND(builder->arena, builder->verdict, lines) = arena_string(builder->arena, line->chars);
 }
 
+void verdict_add_remark(struct verdict_builder *builder, const struct text *line)
+{
+    APPEND(builder->arena, builder, remarks) = arena_string(builder->arena, line->chars);
+}
+
 void verdict_set(struct verdict_builder *builder, Colld__V1__VerdictKind kind, const char *summary)
 {
     Colld__V1__Verdict *verdict = builder->verdict;

@@ -371,6 +371,7 @@ static struct formation *formation_new(struct forming *forming, const PeerClaim 
     formation->name = xstrdup(message->name);
     formation->uid = message->uid;
     formation->scope = message->scope;
+    formation->started = forming_now(forming);
     formation->shrinks = shrinks(message);
     list_init(&formation->queue);
     list_init(&formation->withdrawn);

@@ -19,7 +19,7 @@ struct formation {
     struct list node;
     char *name;
     uint32_t uid;
-    uint64_t scope;
+    uint64_t scope, started;
     bool shrinks; /* then `size` and the ranks are the parent's */
 
     uint32_t size, flags, count;

@@ -244,6 +244,7 @@ struct join *join_start(struct forming *forming, const struct join_request *requ
         return NULL;
     }
     struct join *join = xcalloc(1, sizeof(*join));
+    join->started = forming_now(forming);
     join->charge = charge;
     join->owner = owner;
     join->user = user;

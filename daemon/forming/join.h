@@ -42,7 +42,7 @@ struct join {
     struct map_node by_ticket;
     struct join_request request;
     struct charge *charge;
-    uint64_t ticket, deadline, retry_delay;
+    uint64_t started, ticket, deadline, retry_delay;
     enum departure departure;
     struct rpc_outgoing *call;
     struct timer timer; /* for the next attempt, or the end of waiting for an answer */

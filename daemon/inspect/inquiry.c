@@ -7,8 +7,6 @@
 #include "daemon/inspect/snapshot.h"
 #include "proto/support/clock.h"
 
-/* A daemon that takes longer counts as unreachable. */
-#define ANSWER_LIMIT (3 * SECOND)
 #define PATIENCE_MAX SECOND
 
 struct inquiry {
@@ -37,6 +35,14 @@ static void settle(struct inquiry *inquiry)
     free(inquiry);
 }
 
+const char *inquiry_silence(const struct rpc_result *result)
+{
+    if (result->code == RPC_UNIMPLEMENTED)
+        return "it runs an older release, which cannot be asked this";
+    return result->code == RPC_DEADLINE_EXCEEDED ? "it is frozen, or the network drops its packets"
+                                                 : result->error;
+}
+
 static void on_answer(void *user, const struct rpc_result *result);
 
 static void ask(struct inquiry *inquiry, const char *address)
@@ -54,7 +60,7 @@ static void ask(struct inquiry *inquiry, const char *address)
                                    .path = PEER_INSPECT,
                                    .message = &inquiry->request,
                                    .reply = &colld__peer__snapshot__descriptor,
-                                   .timeout_ms = ANSWER_LIMIT / MILLISECOND,
+                                   .timeout_ms = INQUIRY_ANSWER_LIMIT / MILLISECOND,
                                    .done = on_answer,
                                    .user = asked});
 }
@@ -84,14 +90,23 @@ static void on_answer(void *user, const struct rpc_result *result)
     const Snapshot *snapshot = result->reply ? message_copy(arena, result->reply) : NULL;
     asked->contact.snapshot = snapshot;
     asked->contact.answer_ns = now - asked->started;
-    asked->contact.error = result->code == RPC_DEADLINE_EXCEEDED
-                               ? "it is frozen, or the network drops its packets"
-                               : arena_string(arena, result->error);
-    bool follows = snapshot && inquiry->question.follows && now - inquiry->started < ANSWER_LIMIT;
+    asked->contact.error = arena_string(arena, inquiry_silence(result));
+    bool follows =
+        snapshot && inquiry->question.follows && now - inquiry->started < INQUIRY_ANSWER_LIMIT;
     for (size_t i = 0; follows && i < snapshot->n_groups; i++)
         if (is_stalled(snapshot->groups[i], inquiry->findings.patience))
             ask_hosts(inquiry, snapshot->groups[i]);
     settle(inquiry);
+}
+
+static uint32_t records_of_each(const struct inquiry_request *question, const Snapshot *subjects)
+{
+    uint64_t ranks = 0;
+    for (size_t i = 0; i < subjects->n_groups; i++)
+        ranks += subjects->groups[i]->size;
+    if (!ranks || !question->records_in_all)
+        return question->records;
+    return (uint32_t)min_u64(question->records, question->records_in_all / ranks);
 }
 
 static void on_own_snapshot(void *user, struct arena *arena, const Snapshot *own)
@@ -102,7 +117,7 @@ static void on_own_snapshot(void *user, struct arena *arena, const Snapshot *own
         message_copy(&inquiry->arena, choose_subjects(arena, own, inquiry->question.group));
     subjects->stuck = arena_string(&inquiry->arena, own->stuck);
     inquiry->findings.subjects = subjects;
-    request->records = inquiry->question.records;
+    request->records = records_of_each(&inquiry->question, subjects);
     for (size_t i = 0; i < subjects->n_groups; i++)
         APPEND(&inquiry->arena, request, subjects) = subjects->groups[i]->id;
     if (request->n_subjects)
@@ -111,6 +126,8 @@ static void on_own_snapshot(void *user, struct arena *arena, const Snapshot *own
         ask_hosts(inquiry, subjects->groups[i]);
     for (size_t i = 0; i < subjects->n_joins && inquiry->question.follows; i++)
         ask(inquiry, subjects->joins[i]->coordinator);
+    for (size_t i = 0; i < subjects->n_formations && inquiry->question.follows; i++)
+        ask(inquiry, subjects->formations[i]->coordinator);
     settle(inquiry);
 }
 
@@ -127,7 +144,10 @@ void inquiry_start(struct context *context, const struct inquiry_request *questi
                                 .awaited = 1};
     inquiry->question.group = arena_string(&inquiry->arena, question->group);
     inquiry->request.detailed = true;
-    snapshot_take(context, &inquiry->request, on_own_snapshot, inquiry);
+    if (question->among)
+        on_own_snapshot(inquiry, &inquiry->arena, question->among);
+    else
+        snapshot_take(context, &inquiry->request, on_own_snapshot, inquiry);
 }
 
 static void reply_with_snapshot(void *call, struct arena *arena, const Snapshot *snapshot)

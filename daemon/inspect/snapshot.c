@@ -42,6 +42,7 @@ static void add_joins(struct pending_snapshot *pending, const struct context *co
         view->rank = request->rank;
         view->size = request->size;
         view->pid = request->pid;
+        view->age_ns = pending->moment - join->started;
         view->coordinator = arena_string(arena, request->coordinator);
         APPEND(arena, pending->snapshot, joins) = view;
     }
@@ -59,6 +60,7 @@ static void add_formations(struct pending_snapshot *pending, const struct contex
         view->uid = formation->uid;
         view->scope = formation->scope;
         view->size = formation->size;
+        view->age_ns = pending->moment - formation->started;
         for (uint32_t rank = 0; pending->request->detailed && rank < formation->size; rank++)
             if (!formation->claims[rank])
                 APPEND(arena, view, missing) = rank;

@@ -1,5 +1,6 @@
-/* Logs the verdict on a group once one of its calls has waited for `stall_warning`. Calls pay
- * nothing for this: a timer looks at the workers when the oldest call could next be due. */
+/* Logs the verdict on a group once one of its calls, or its forming, has taken `stall_warning`.
+ * Calls pay nothing for this: a timer looks at the workers when the oldest call could next be due.
+ */
 #pragma once
 
 #include "daemon/context/context.h"
@@ -7,6 +8,7 @@
 struct stall_watch {
     struct context *context;
     uv_timer_t timer;
+    uint64_t looked_at; /* when it last looked at the groups that are forming */
 };
 
 void stall_watch_open(struct stall_watch *watch, struct context *context);

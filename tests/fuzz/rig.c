@@ -19,6 +19,7 @@ static struct {
     struct mesh mesh;
     struct context context;
     struct clients sessions;
+    struct api api;
     struct list transfers;
     uint64_t skew;
     int clients[RIG_CLIENTS]; /* zero: not connected */
@@ -139,6 +140,8 @@ struct context *rig_context(void)
     context_init(&rig.context);
     forming_io_init(&rig.context);
     clients_init(&rig.sessions, &rig.context);
+    rig.api = (struct api){&rig.context, &rig.sessions};
+    api_init(&rig.api);
     rpc_serve_self(NULL, api_for_peers(&rig.context));
     return &rig.context;
 }

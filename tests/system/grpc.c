@@ -86,7 +86,8 @@ END_TEST
 START_TEST(grpcurl_lists_describes_and_calls)
 {
     static const char *const cases[][3] = {
-        {"", "list", "colld.v1.Collectives\ncolld.v1.Control\ngrpc.health.v1.Health\n"},
+        {"", "list",
+         "colld.v1.Cluster\ncolld.v1.Collectives\ncolld.v1.Control\ngrpc.health.v1.Health\n"},
         {"", "list colld.v1.Control", "colld.v1.Control.Status"},
         {"", "describe", "rpc Participate"},
         {"", "describe colld.v1.Collective.Kind", "ALL_REDUCE = 2"},

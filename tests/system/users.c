@@ -134,6 +134,65 @@ START_TEST(a_user_can_neither_see_nor_end_anothers_group)
 }
 END_TEST
 
+/* Each user has a group across daemons 1 and 2, and one that is stuck in forming. */
+static void hold_two_groups(struct rank *rank)
+{
+    struct shared_state *shared = rank->argument;
+    bool owner = rank->rank < 2;
+    colld_request *request;
+    colld_group *never;
+    reconnect_as(rank, owner ? OWNER : OTHER);
+    EXPECT_OK(colld_join(rank->client, owner ? "apple" : "lemon", rank->rank % 2, 2, &rank->options,
+                         &rank->group));
+    rank->options.request = &request;
+    EXPECT_OK(colld_join(rank->client, owner ? "apple-to-be" : "lemon-to-be", rank->rank % 2, 3,
+                         &rank->options, &never));
+    shared->joined++;
+    AWAIT(shared->over);
+    _exit(EXIT_SUCCESS);
+}
+
+static struct output ask_as(const struct cluster *cluster, uid_t uid, int daemon, const char *words)
+{
+    struct text arguments;
+    text_set(&arguments, "--socket %s %s --hosts %s,%s,%s", cluster->daemons[daemon].socket, words,
+             cluster->daemons[0].address, cluster->daemons[1].address, cluster->daemons[2].address);
+    return collctl_as(cluster, uid, arguments.chars);
+}
+
+START_TEST(two_users_cannot_see_each_others_groups_on_any_host)
+{
+    static const char *const reports[] = {"groups --all", "why", "top --interval 10ms"};
+    struct cluster *cluster = shared_cluster(3, "");
+    struct shared_state *shared = shared_memory(sizeof(*shared));
+    struct test_job job = job_start(cluster, (struct job_spec){.layout = "1212",
+                                                               .unjoined = true,
+                                                               .run = hold_two_groups,
+                                                               .argument = shared});
+    AWAIT(shared->joined == 4 && output_has(ask_as(cluster, 0, 0, "groups"), "apple-to-be") &&
+          output_has(ask_as(cluster, 0, 0, "groups"), "lemon-to-be"));
+    for (int i = 0; i < 2 * 3 * 3; i++) {
+        struct output seen = ask_as(cluster, i % 2 ? OWNER : OTHER, i / 2 % 3, reports[i / 6]);
+        ck_assert_msg(!strstr(seen.text, i % 2 ? "lemon" : "apple"), "%s", seen.text);
+        EXPECT_OUTPUT(seen, 0, i % 2 ? "apple-to-be" : "lemon-to-be");
+    }
+    struct output listing = ask_as(cluster, OWNER, 0, "groups --json");
+    struct text by_id;
+    text_set(&by_id, "why %.16s", strstr(listing.text, "\"id\": \"") + 7);
+    free(listing.text);
+    EXPECT_OUTPUT(ask_as(cluster, OWNER, 0, by_id.chars), 0, "\"apple\"");
+    EXPECT_OUTPUT(ask_as(cluster, OTHER, 0, by_id.chars), 1, "no group");
+    EXPECT_OUTPUT(ask_as(cluster, OTHER, 1, "why apple"), 1, "no group");
+    struct output totals = ask_as(cluster, OTHER, 0, "status --json");
+    ck_assert_msg(!strstr(totals.text, "apple") && !strstr(totals.text, "\"uid\": 61001"), "%s",
+                  totals.text);
+    EXPECT_OUTPUT(totals, 0, "\"groups\": 2");
+    shared->over = true;
+    job_wait(&job);
+    cluster_free(cluster);
+}
+END_TEST
+
 static void use_up_control_connections(const char *socket)
 {
     char path[SOCKET_PATH_MAX];
@@ -224,5 +283,6 @@ SUITE(users)
     }
     tcase_add_loop_test(tests, a_user_cannot_join_anothers_group, 0, 2);
     tcase_add_test(tests, a_user_can_neither_see_nor_end_anothers_group);
+    tcase_add_test(tests, two_users_cannot_see_each_others_groups_on_any_host);
     tcase_add_test(tests, a_user_who_takes_all_that_it_can_does_not_starve_another);
 }

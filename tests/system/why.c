@@ -285,7 +285,7 @@ static void dawdle(struct rank *rank)
     for (int step = 1; step <= STEPS; step++) {
         if (rank->rank == 1) {
             AWAIT(*calling == step * (rank->size - 1));
-            usleep(30000);
+            usleep(50000);
         }
         colld_request *request;
         EXPECT_OK(colld_barrier(rank->group, &(colld_call){.request = &request}));

@@ -182,34 +182,6 @@ START_TEST(a_key_of_its_own_on_every_rank_of_the_largest_group_gets_a_verdict)
 }
 END_TEST
 
-/* Every rank but `last` has waited `margin` longer than it. */
-static void finish_round(RankView **ranks, uint32_t last, uint64_t margin)
-{
-    for (uint32_t r = 0; r < 3; r++) {
-        CallView *record = message_new(&arena, &colld__peer__call_view__descriptor);
-        record->kind = CALL_ALL_REDUCE;
-        record->sequence = ranks[r]->ordered_made++;
-        record->wait_ns = 20 * MICROSECOND + (r == last ? 0 : margin);
-        APPEND(&arena, ranks[r], records) = record;
-    }
-}
-
-START_TEST(a_straggler_is_usually_last_and_by_much)
-{
-    RankView **ranks = group_new("train", 3);
-    for (uint32_t i = 0; i < 64; i++)
-        finish_round(ranks, i % 3, 50 * MILLISECOND);
-    expect_verdict(VERDICT(HEALTHY), "");
-    for (uint32_t i = 0; i < 64; i++)
-        finish_round(ranks, 1, MILLISECOND);
-    expect_verdict(VERDICT(HEALTHY), "");
-    for (uint32_t i = 0; i < 64; i++)
-        finish_round(ranks, i % 4 ? 0 : 2, i % 4 ? MICROSECOND : 12 * MILLISECOND);
-    expect_verdict(VERDICT(STRAGGLER), "2");
-    EXPECT_SAID("was last in 16 of the last 64 collectives, typically by 12 ms");
-}
-END_TEST
-
 SUITE(verdict)
 {
     tcase_add_test(tests, a_young_call_proves_nothing);
@@ -221,5 +193,4 @@ SUITE(verdict)
     tcase_add_test(tests, a_rank_that_waits_to_join_another_group_says_so);
     tcase_add_test(tests, the_largest_group_gets_a_short_verdict);
     tcase_add_test(tests, a_key_of_its_own_on_every_rank_of_the_largest_group_gets_a_verdict);
-    tcase_add_test(tests, a_straggler_is_usually_last_and_by_much);
 }

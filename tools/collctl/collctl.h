@@ -5,7 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "proto/cluster.pb-c.h"
 #include "proto/support/sibling.h"
+#include "tools/collctl/host_list.h"
 
 #define EXIT_USAGE 2
 
@@ -43,6 +45,8 @@ bool option_number(const char *option, const char *text, uint64_t least, uint64_
 /* control.c */
 /* Calls a method of colld.v1.Control. Returns the reply, or NULL after complaining. */
 void *control_call(const struct globals *globals, const char *method, const void *request);
+/* The same for colld.v1.Cluster. */
+void *cluster_call(const struct globals *globals, const char *method, const void *request);
 void control_free(void *reply);
 
 /* A command that calls one method and prints the reply. Its operands are the request's strings. */
@@ -50,9 +54,13 @@ struct query {
     const char *method, *usage;
     void (*print)(const void *reply);
     bool needs_group;
+    /* If it takes --hosts. That calls the method of the same name in colld.v1.Cluster instead. */
+    void (*print_cluster)(const Colld__V1__ClusterReply *reply);
 };
 
 int query_run(const struct globals *globals, int argc, char **argv, const struct query *query);
+size_t count_silent_hosts(const Colld__V1__ClusterReply *reply);
+void warn_of_silent_hosts(const Colld__V1__ClusterReply *reply);
 
 /* groups.c */
 const char *group_state_name(unsigned state);

@@ -16,22 +16,39 @@ static void warn_of_silence(Colld__V1__Peer *const *silent, size_t count)
                  silent[i]->host, silent[i]->address, silent[i]->error);
 }
 
+static void print_lines(Colld__V1__Verdict *const *verdicts, size_t count)
+{
+    for (size_t v = 0; v < count; v++)
+        for (size_t i = 0; i < verdicts[v]->n_lines; i++)
+            printf("%s%s\n", i ? "  " : v ? "\n" : "", verdicts[v]->lines[i]);
+}
+
 static void print_verdicts(const void *message)
 {
     const Colld__V1__WhyReply *reply = message;
     if (!reply->n_verdicts)
         puts("there is no group on this host");
-    for (size_t v = 0; v < reply->n_verdicts; v++)
-        for (size_t i = 0; i < reply->verdicts[v]->n_lines; i++)
-            printf("%s%s\n", i ? "  " : v ? "\n" : "", reply->verdicts[v]->lines[i]);
+    print_lines(reply->verdicts, reply->n_verdicts);
+}
+
+static void print_cluster_verdicts(const Colld__V1__ClusterReply *reply)
+{
+    if (!reply->n_verdicts)
+        puts("the hosts that answered have no such group");
+    print_lines(reply->verdicts, reply->n_verdicts);
+    warn_of_silent_hosts(reply);
 }
 
 int command_why(const struct globals *globals, int argc, char **argv)
 {
     static const char usage[] =
-        "why [GROUP]\n\nAsks all the daemons of a group, and says what holds it up or what broke "
-        "it." GROUP_HELP;
-    return query_run(globals, argc, argv, &(struct query){"Why", usage, print_verdicts});
+        "why [--hosts LIST] [GROUP]\n\n"
+        "Asks all the daemons of a group, and says what holds it up, slows it or broke it.\n"
+        "GROUP is a name, or an id from `collctl groups`. The group needs a rank on this host, or\n"
+        "on one of those listed.\n\n" HOSTS_HELP;
+    return query_run(
+        globals, argc, argv,
+        &(struct query){"Why", usage, print_verdicts, .print_cluster = print_cluster_verdicts});
 }
 
 static void print_ops(const void *message)

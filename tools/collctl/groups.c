@@ -1,13 +1,17 @@
 #include <inttypes.h>
 
 #include "proto/diagnosis.pb-c.h"
+#include "proto/support/text.h"
 #include "tools/collctl/collctl.h"
 #include "tools/collctl/table.h"
 
+#define HOSTS_NAMED_MAX 4
+
 static const char usage[] =
-    "groups [--all]\n\n"
-    "Lists the groups on this host. CALLS, BYTES and WAITED are sums over the ranks HERE.\n"
-    "  --all   adds the last groups that broke and whose ranks have gone";
+    "groups [--all] [--hosts LIST]\n\n"
+    "Lists the groups on this host, or on those listed. CALLS, BYTES and WAITED are sums over the\n"
+    "ranks HERE, which are those on the hosts that were asked.\n\n"
+    "  --all             adds the last groups that broke and whose ranks have gone\n" HOSTS_HELP;
 
 const char *group_state_name(unsigned state)
 {
@@ -15,14 +19,23 @@ const char *group_state_name(unsigned state)
     return states[state < sizeof(states) / sizeof(*states) ? state : 0];
 }
 
-static void print_groups(const void *message)
+static void add_hosts(struct table *table, const Colld__V1__Group *group)
 {
-    const Colld__V1__GroupsReply *reply = message;
-    struct table table =
-        table_new((const char *[]){"ID", "NAME", "UID", "STATE", "SIZE", "HOSTS", "HERE", "AGE",
-                                   "CALLS", "BYTES", "WAITED", "IN FLIGHT", "OLDEST", NULL});
-    for (size_t i = 0; i < reply->n_groups; i++) {
-        const Colld__V1__Group *group = reply->groups[i];
+    struct text cell = {0};
+    for (size_t i = 0; i < group->n_seen_on && i < HOSTS_NAMED_MAX; i++)
+        text_add(&cell, "%s%s", i ? "," : "", group->seen_on[i]);
+    if (group->n_seen_on > HOSTS_NAMED_MAX)
+        text_add(&cell, " and %zu more", group->n_seen_on - HOSTS_NAMED_MAX);
+    table_add(table, "%s", cell.chars);
+}
+
+static void print_table(Colld__V1__Group *const *groups, size_t count, bool with_hosts)
+{
+    struct table table = table_new(
+        (const char *[]){"ID", "NAME", "UID", "STATE", "SIZE", "HOSTS", "HERE", "AGE", "CALLS",
+                         "BYTES", "WAITED", "IN FLIGHT", "OLDEST", with_hosts ? "ON" : NULL, NULL});
+    for (size_t i = 0; i < count; i++) {
+        const Colld__V1__Group *group = groups[i];
         table_add(&table, "%.8s", group->id);
         table_add(&table, "%s", group->name);
         table_add(&table, "%u", group->uid);
@@ -36,11 +49,27 @@ static void print_groups(const void *message)
         table_add_duration(&table, group->wait_ns);
         table_add(&table, "%u", group->in_flight);
         table_add_duration(&table, group->oldest_ms * 1000000);
+        if (with_hosts)
+            add_hosts(&table, group);
     }
     table_print(&table);
 }
 
+static void print_groups(const void *message)
+{
+    const Colld__V1__GroupsReply *reply = message;
+    print_table(reply->groups, reply->n_groups, false);
+}
+
+static void print_cluster(const Colld__V1__ClusterReply *reply)
+{
+    print_table(reply->groups, reply->n_groups, true);
+    warn_of_silent_hosts(reply);
+}
+
 int command_groups(const struct globals *globals, int argc, char **argv)
 {
-    return query_run(globals, argc, argv, &(struct query){"Groups", usage, print_groups});
+    return query_run(
+        globals, argc, argv,
+        &(struct query){"Groups", usage, print_groups, .print_cluster = print_cluster});
 }

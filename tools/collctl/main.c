@@ -14,16 +14,22 @@ static const struct command {
     const char *summary;
     const char *examples; /* lines for a shell */
 } commands[] = {
-    {"status", command_status, "Shows the daemon. This is the default.", "collctl status --json"},
+    {"status", command_status, "Shows the daemon. This is the default.",
+     "collctl status --json\n"
+     "collctl status --hosts 'node[001-500]'"},
     {"top", command_top, "Shows each group's throughput and waiting, live.",
-     "collctl top --interval 5s\n"
+     "collctl top --interval 5s --hosts node1,node2\n"
      "collctl top --count 60 --json >rates.jsonl"},
     {"metrics", command_metrics, "Prints the metrics, in Prometheus's format.",
      "collctl metrics | grep oldest"},
     {"drain", command_drain, "Lets the calls in flight finish, and stops the daemon.",
      "sudo collctl drain"},
-    {"groups", command_groups, "Lists the groups on this host.", "collctl groups --all"},
-    {"why", command_why, "Says what holds a group up, or what broke it.", "collctl why train"},
+    {"groups", command_groups, "Lists the groups on this host, or on others.",
+     "collctl groups --all\n"
+     "collctl groups --hosts @hosts.txt"},
+    {"why", command_why, "Says what holds a group up, or what broke it.",
+     "collctl why train\n"
+     "collctl why --hosts \"$SLURM_JOB_NODELIST\""},
     {"ops", command_ops, "Lists the operations in flight, and who has called each.",
      "collctl ops train"},
     {"peers", command_peers, "Lists the daemons that share a group with this one.",

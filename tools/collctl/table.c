@@ -7,6 +7,9 @@
 #include "daemon/base/util.h"
 #include "proto/support/phrases.h"
 
+#define GAP 2
+#define FIRST_COLUMN_MIN 8
+
 struct table table_new(const char *const *headings)
 {
     struct table table = {0};
@@ -48,19 +51,60 @@ void table_add_ranks(struct table *table, const uint32_t *ranks, size_t count)
     table_add(table, "%s", cell.chars);
 }
 
-void table_print(struct table *table)
+/* The bytes of as many whole characters as fit. None is wider on a screen than it has bytes. */
+static size_t fitting(const char *string, size_t most)
+{
+    size_t length = strnlen(string, most);
+    while (length && (string[length] & 0xc0) == 0x80)
+        length--;
+    return length;
+}
+
+static size_t *measure_columns(const struct table *table, size_t width)
 {
     size_t *widths = xcalloc(table->columns, sizeof(size_t));
+    size_t rest = 0;
     for (size_t i = 0; i < table->count; i++)
-        if (strlen(table->cells[i]) > widths[i % table->columns])
-            widths[i % table->columns] = strlen(table->cells[i]);
-    for (size_t i = 0; i < table->count; i++) {
-        if ((i + 1) % table->columns)
-            printf("%-*s  ", (int)widths[i % table->columns], table->cells[i]);
-        else
-            puts(table->cells[i]);
-        free(table->cells[i]);
+        widths[i % table->columns] = max_u64(widths[i % table->columns], strlen(table->cells[i]));
+    for (size_t i = 1; i < table->columns; i++)
+        rest += GAP + widths[i];
+    widths[0] = min_u64(widths[0], max_u64(FIRST_COLUMN_MIN, width - min_u64(width, rest)));
+    return widths;
+}
+
+/* A long name keeps its end too, since that is where the names of a job's groups differ. */
+static void shorten(char *cell, size_t width)
+{
+    if (strlen(cell) <= width)
+        return;
+    size_t head = fitting(cell, (width - 1) / 2);
+    const char *tail = cell + strlen(cell) - width / 2;
+    while ((*tail & 0xc0) == 0x80)
+        tail++;
+    cell[head] = '~';
+    memmove(cell + head + 1, tail, strlen(tail) + 1);
+}
+
+void table_print_within(struct table *table, size_t width)
+{
+    size_t *widths = measure_columns(table, width);
+    for (char **row = table->cells; row < table->cells + table->count; row += table->columns) {
+        size_t left = width;
+        shorten(row[0], widths[0]);
+        for (size_t i = 0; i < table->columns; i++) {
+            size_t room = i + 1 < table->columns ? widths[i] + GAP : strlen(row[i]);
+            room = min_u64(room, left);
+            printf("%-*.*s", (int)room, (int)fitting(row[i], room), row[i]);
+            left -= room;
+            free(row[i]);
+        }
+        putchar('\n');
     }
     free(widths);
     free(table->cells);
+}
+
+void table_print(struct table *table)
+{
+    table_print_within(table, SIZE_MAX);
 }

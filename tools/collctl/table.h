@@ -18,3 +18,5 @@ void table_add_bytes(struct table *table, uint64_t bytes);
 void table_add_ranks(struct table *table, const uint32_t *ranks, size_t count);
 /* Frees it too. */
 void table_print(struct table *table);
+/* The same, with no line longer than `width`. The first column gives way first. */
+void table_print_within(struct table *table, size_t width);
