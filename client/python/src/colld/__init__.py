@@ -1,6 +1,6 @@
 """Collective communication through this host's colld daemon, on NumPy arrays and other buffers."""
 
-from colld._arguments import CallOptions, JoinOptions, Op
+from colld._arguments import CallOptions, JoinOptions, ObjectOptions, Op
 from colld._client import Client, empty, join, join_env
 from colld._errors import (
     AbortedError,
@@ -33,6 +33,7 @@ __all__ = [
     "LimitError",
     "LostError",
     "MismatchError",
+    "ObjectOptions",
     "Op",
     "Request",
     "Stats",

@@ -14,13 +14,18 @@ Op = Literal["sum", "prod", "min", "max", "avg", "band", "bor", "bxor"]
 _OPS = {name: code for code, name in enumerate(get_args(Op), start=1)}
 
 
-class CallOptions(TypedDict, total=False):
-    """The keyword arguments that every call takes."""
+class ObjectOptions(TypedDict, total=False):
+    """The keyword arguments of the calls on Python objects."""
 
     key: str | None
     """Match by this name, not by call order."""
     timeout: float | None
     """Seconds; by default the group's. `math.inf` is none."""
+
+
+class CallOptions(ObjectOptions, total=False):
+    """The keyword arguments that every call on arrays takes."""
+
     algorithm: str | None
     channels: int
 
@@ -75,7 +80,7 @@ def _milliseconds(timeout: float | None) -> int:
     return -1 if timeout * 1000 > _library.INT_MAX else math.ceil(timeout * 1000)
 
 
-def _refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
+def refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
     if unknown := options.keys() - known:
         raise TypeError(f"option {min(unknown)!r} is unknown; there are {', '.join(sorted(known))}")
 
@@ -83,7 +88,7 @@ def _refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> Non
 def call(options: CallOptions, request: ctypes.c_void_p, stats: _library.Stats) -> _library.Call:
     made = _library.Call(request=ctypes.pointer(request), stats=ctypes.pointer(stats))
     if options:
-        _refuse_unknown(options, CallOptions.__optional_keys__)
+        refuse_unknown(options, CallOptions.__optional_keys__)
         made.key = text("the key", options.get("key"))
         made.timeout_ms = _milliseconds(options.get("timeout"))
         made.algorithm = text("the algorithm", options.get("algorithm"))
@@ -92,7 +97,7 @@ def call(options: CallOptions, request: ctypes.c_void_p, stats: _library.Stats) 
 
 
 def join(options: JoinOptions, request: ctypes.c_void_p) -> _library.JoinOptions:
-    _refuse_unknown(options, JoinOptions.__optional_keys__)
+    refuse_unknown(options, JoinOptions.__optional_keys__)
     return _library.JoinOptions(
         coordinator=text("the coordinator", options.get("coordinator")),
         timeout_ms=_milliseconds(options.get("timeout")),

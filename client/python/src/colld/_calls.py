@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar, Unpack
 
+import numpy as np
+
 from colld import _arguments, _library
 from colld._arguments import CallOptions, Op
 from colld._buffers import Array, Buffers, as_array, as_output
@@ -58,6 +60,17 @@ class Calls(abc.ABC, Generic[Result, AtRoot, Nothing]):
         if total is not None and sum(checked) != total:
             raise InvalidError(f"{what} add up to {sum(checked)}, but the data has {total} rows")
         return checked
+
+    def _gathered_rows(self, array: Array, rows: Sequence[int]) -> list[int]:
+        checked = self._rows("rows", rows)
+        if checked[self._rank] != len(array):
+            raise InvalidError(
+                f"rows[{self._rank}] is {checked[self._rank]}, but the data has {len(array)} rows"
+            )
+        return checked
+
+    def _one_entry(self, rank: int, rows: int) -> list[int]:
+        return [rows if each == rank else 0 for each in range(self._size)]
 
     def _block_shape(self, array: Array) -> tuple[int, ...]:
         row = _row_shape(array)
@@ -134,11 +147,7 @@ class Calls(abc.ABC, Generic[Result, AtRoot, Nothing]):
             name, sizes = "all_gather", buffers.sized(array)
         else:
             row = _row_shape(array)
-            rows = self._rows("rows", rows)
-            if rows[self._rank] != len(array):
-                raise InvalidError(
-                    f"rows[{self._rank}] is {rows[self._rank]}, but the data has {len(array)} rows"
-                )
+            rows = self._gathered_rows(array, rows)
             result = buffers.output(out, (sum(rows), *row))
             name, sizes = "all_gather_v", (buffers.counts(rows, math.prod(row)), buffers.type)
         arguments = (*buffers.between(array, result), *sizes)
@@ -154,15 +163,40 @@ class Calls(abc.ABC, Generic[Result, AtRoot, Nothing]):
         return self._call("broadcast", buffers, array, options, *arguments)
 
     def gather(
-        self, data: object, out: object = None, *, root: int, **options: Unpack[CallOptions]
+        self,
+        data: object,
+        out: object = None,
+        *,
+        root: int,
+        rows: Sequence[int] | None = None,
+        **options: Unpack[CallOptions],
     ) -> AtRoot:
         """Like `all_gather`, but only `root` gets the result, and the others None."""
         array = as_array(data)
+        if rows is not None:
+            return self._gather_rows(array, out, root, rows, options)
         buffers = Buffers(array.dtype)
         root = _arguments.integer("the root", root)
         result = buffers.output(out, self._gathered_shape(array)) if root == self._rank else None
         arguments = (*buffers.between(array, result), *buffers.sized(array), root)
         return self._call("gather", buffers, result, options, *arguments)
+
+    def _gather_rows(
+        self, array: Array, out: object, root: int, rows: Sequence[int], options: CallOptions
+    ) -> Any:
+        """An uneven all-to-all in which only the root receives."""
+        buffers = Buffers(array.dtype)
+        row = _row_shape(array)
+        rows = self._gathered_rows(array, rows)
+        root = _arguments.integer("the root", root, 0, self._size - 1)
+        result = buffers.output(out, (sum(rows), *row)) if root == self._rank else None
+        if result is not None and np.may_share_memory(array, result):
+            array = array.copy()  # that call's buffers overlap only where its counts are equal
+        sent = buffers.counts(self._one_entry(root, len(array)), math.prod(row))
+        received = buffers.counts([0] * self._size if result is None else rows, math.prod(row))
+        source, target = buffers.between(array, result)
+        arguments = (source, sent, target, received, buffers.type)
+        return self._call("all_to_all_v", buffers, result, options, *arguments)
 
     def scatter(
         self, data: object, out: object, *, root: int, **options: Unpack[CallOptions]

@@ -12,6 +12,7 @@ from colld._buffers import Array
 from colld._calls import Calls
 from colld._errors import Error
 from colld._membership import Membership
+from colld._objects import ObjectCalls
 from colld._request import Request
 
 _INTERRUPTED = "it was interrupted"
@@ -33,7 +34,7 @@ class Starter(Calls[Request[Array], Request[Array | None], Request[None]]):
         return request
 
 
-class Group(Calls[Array, Array | None, None]):
+class Group(ObjectCalls):
     """Comes from `join`, `join_env`, `split` or `shrink`. Any thread may use it.
 
     Calls block, and return their result. One that is interrupted aborts the group, as the ranks
