@@ -13,6 +13,7 @@ struct api {
 
     const struct rpc_method *methods;
     struct list health_watches, grpc_ranks, errands;
+    uint32_t trials_for_peers;
     struct scrape_port *scrape;
     int streams_owing; /* gRPC ranks whose results are still on their way out */
 };
@@ -32,7 +33,9 @@ void scrape_close(struct api *api);
 typedef void api_method(void *owner, struct rpc_incoming *call, const void *request);
 api_method devices_on_request, health_on_check, diagnose_on_groups, diagnose_on_ops,
     diagnose_on_peers, diagnose_on_why, diagnose_on_trace, abort_on_request;
-api_method cluster_on_status, cluster_on_groups, cluster_on_why;
+api_method cluster_on_status, cluster_on_groups, cluster_on_why, ping_on_request;
+/* For other daemons, so their `owner` is the `struct forming`. */
+api_method ping_on_describe, ping_on_trial;
 typedef void api_stream(void *owner, struct rpc_incoming *call);
 api_stream grpc_rank_open, health_open_watch, reflection_open;
 

@@ -14,6 +14,7 @@
 #include "proto/control.pb-c.h"
 #include "proto/operator.pb-c.h"
 #include "proto/support/clock.h"
+#include "proto/survey.pb-c.h"
 #include "standard/health.pb-c.h"
 #include "standard/reflection.pb-c.h"
 
@@ -101,6 +102,7 @@ static const struct rpc_method control_methods[] = {
     {"/colld.v1.Cluster/Status", &colld__v1__cluster_request__descriptor, cluster_on_status},
     {"/colld.v1.Cluster/Groups", &colld__v1__cluster_request__descriptor, cluster_on_groups},
     {"/colld.v1.Cluster/Why", &colld__v1__cluster_request__descriptor, cluster_on_why},
+    {"/colld.v1.Cluster/Ping", &colld__v1__ping_request__descriptor, ping_on_request},
     {0},
 };
 
@@ -116,6 +118,8 @@ static const struct rpc_method peer_methods[] = {
     {PEER_INSPECT, &colld__peer__snapshot_request__descriptor, inquiry_on_inspect},
     {PEER_PRESENCE, &colld__peer__presence_request__descriptor, presence_on_request},
     {SURVEY_STATUS, &colld__v1__status_request__descriptor, on_status_for_peer},
+    {SURVEY_DESCRIBE, &colld__peer__describe_request__descriptor, ping_on_describe},
+    {SURVEY_TRIAL, &colld__peer__trial_request__descriptor, ping_on_trial},
     {0},
 };
 

@@ -76,7 +76,7 @@ static void copy_name(char *to, size_t bytes, const char *from)
     text_clean(to);
 }
 
-static void copy_host(struct host *host, const PeerHost *message)
+void peer_host_copy(struct host *host, const PeerHost *message)
 {
     host->id = message->id;
     host->workers = message->workers;
@@ -113,7 +113,7 @@ struct roster *roster_from(const PeerRoster *message, uint32_t self)
     for (size_t i = 0; i < tuning->n_ring_offsets; i++)
         roster->tuning.ring_offsets[i] = tuning->ring_offsets[i];
     for (size_t i = 0; i < message->n_hosts; i++)
-        copy_host(&roster->hosts[i], message->hosts[i]);
+        peer_host_copy(&roster->hosts[i], message->hosts[i]);
     memcpy(roster->pids, message->pids, message->n_pids * sizeof(uint32_t));
     return roster;
 }

@@ -27,6 +27,8 @@ PeerHost peer_host_from(const struct host *host);
 PeerTuning peer_tuning_from(const struct tuning *tuning);
 
 bool peer_host_is_valid(const PeerHost *host);
+/* From a valid message. */
+void peer_host_copy(struct host *host, const PeerHost *message);
 /* NULL if the message is not valid. `self` is an index among its hosts. */
 struct roster *roster_from(const PeerRoster *message, uint32_t self);
 /* Where to call a daemon: "" for this one. */

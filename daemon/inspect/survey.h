@@ -5,6 +5,8 @@
 
 #define SURVEY_HOSTS_MAX 4096
 #define SURVEY_STATUS "/colld.peer.Survey/Status"
+#define SURVEY_DESCRIBE "/colld.peer.Survey/Describe"
+#define SURVEY_TRIAL "/colld.peer.Survey/Trial"
 
 struct survey {
     struct context *context;

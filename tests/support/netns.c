@@ -92,6 +92,13 @@ void netns_free(struct netns_cluster *netns)
     free(netns);
 }
 
+void netns_shell(struct netns_cluster *netns, int daemon, const char *command)
+{
+    go_to(netns->namespaces[daemon]);
+    expect_success(shell(TOOLS "%s", command));
+    go_to(netns->switch_namespace);
+}
+
 void netns_set_filter(struct netns_cluster *netns, int daemon, enum packet_filter filter)
 {
     enum packet_filter before = netns->filter[daemon];

@@ -22,6 +22,8 @@ struct netns_cluster *netns_new(int daemons, const char *flags);
 void netns_free(struct netns_cluster *netns);
 /* On the same address and port as before. */
 void netns_restart_daemon(struct netns_cluster *netns, int daemon);
+/* Runs a command in a daemon's namespace, and fails unless it succeeds. */
+void netns_shell(struct netns_cluster *netns, int daemon, const char *command);
 /* What happens to packets to and from a daemon. */
 void netns_set_filter(struct netns_cluster *netns, int daemon, enum packet_filter filter);
 

@@ -26,6 +26,7 @@ int command_groups(const struct globals *globals, int argc, char **argv);
 int command_why(const struct globals *globals, int argc, char **argv);
 int command_ops(const struct globals *globals, int argc, char **argv);
 int command_peers(const struct globals *globals, int argc, char **argv);
+int command_ping(const struct globals *globals, int argc, char **argv);
 int command_trace(const struct globals *globals, int argc, char **argv);
 int command_abort(const struct globals *globals, int argc, char **argv);
 int command_devices(const struct globals *globals, int argc, char **argv);

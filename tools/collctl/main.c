@@ -34,6 +34,8 @@ static const struct command {
      "collctl ops train"},
     {"peers", command_peers, "Lists the daemons that share a group with this one.",
      "collctl peers"},
+    {"ping", command_ping, "Checks the way to another host, and measures it.",
+     "collctl ping node2"},
     {"trace", command_trace, "Writes recent calls as a trace for Perfetto.",
      "collctl trace train >train.json"},
     {"abort", command_abort, "Breaks a group, so that its calls return.",
