@@ -129,7 +129,9 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, c
 }
 
 /* Its name and its other parameters change from one toolkit to the next. */
-cudaError_t get_capture_info(cudaStream_t stream, enum cudaStreamCaptureStatus *status) __asm__("cudaStreamGetCaptureInfo");
+cudaError_t
+get_capture_info(cudaStream_t stream,
+                 enum cudaStreamCaptureStatus *status) __asm__("cudaStreamGetCaptureInfo");
 cudaError_t get_capture_info(cudaStream_t stream, enum cudaStreamCaptureStatus *status)
 {
     return cudaStreamIsCapturing(stream, status);
