@@ -6,15 +6,14 @@
 #include "daemon/base/util.h"
 #include "daemon/config/print.h"
 #include "daemon/loop/log_writer.h"
+#include "daemon/process/check.h"
 #include "daemon/process/daemon.h"
-#include "daemon/process/ports.h"
 #include "proto/rpc/log.h"
 #include "proto/support/clock.h"
 #include "proto/support/descriptor.h"
 #include "proto/support/sibling.h"
 #include "proto/version.h"
 
-#define EXIT_USAGE 2
 #define PAUSE_COUNTED_MAX (500 * MILLISECOND)
 
 static void print_help(void)
@@ -22,7 +21,7 @@ static void print_help(void)
     puts("Usage: colld [--config FILE] [--SETTING VALUE]... [--check]\n"
          "       colld plan --help\n\n"
          "Runs this host's collective communication daemon, in the foreground.\n\n"
-         "  --config FILE     reads settings from FILE; flags override them\n"
+         "  --config FILE     reads FILE, then conf.d/*.conf beside it; flags override both\n"
          "  --check           prints the effective settings, or what is wrong with them\n"
          "  --defaults        prints an annotated configuration file\n"
          "  --defaults=roff   prints the same for a manual page\n"
@@ -82,8 +81,7 @@ static int run(const char *path, const struct setting_flags *flags, bool only_ch
     struct loaded_config loaded;
     struct text why;
     int status;
-    if (!config_load(&loaded, path, flags, &why) ||
-        (only_checks && !ports_check(&loaded.config, &why))) {
+    if (!config_load(&loaded, path, flags, &why) || !settings_check(&loaded, only_checks, &why)) {
         status = refuse(why.chars);
     } else if (only_checks) {
         config_print_values(&loaded);

@@ -33,6 +33,7 @@ $(call $(1),$(UNITDIR)/colld.socket,644,cat systemd/colld.socket)
 $(call $(1),$(SYSUSERSDIR)/colld.conf,644,cat systemd/colld.sysusers)
 $(call $(1),$(DATADIR)/colld/colld.conf,644,$(BUILD)/bin/colld --defaults)
 $(call $(1),$(DATADIR)/colld/cluster.conf,644,cat configs/cluster.conf)
+$(call $(1),$(DATADIR)/colld/alerts.yml,644,cat configs/alerts.yml)
 $(call $(1),$(DATADIR)/man/man8/colld.8,644,$(FILL_IN) packaging/man/colld.8.in)
 $(call $(1),$(DATADIR)/man/man5/colld.conf.5,644,$(BUILD)/bin/colld --defaults=roff | $(FILL_BODY) packaging/man/colld.conf.5.in)
 $(call $(1),$(DATADIR)/man/man1/collctl.1,644,sh packaging/man/commands.sh $(BUILD)/bin/collctl | $(FILL_BODY) packaging/man/collctl.1.in)
@@ -63,6 +64,7 @@ endef
 install: $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD)
 	$(Q)if [ ! -e '$(INSTALLED_CONFIG)' ] || cmp -s '$(INSTALLED_CONFIG)' '$(INSTALLED_DEFAULTS)'; then \
 	    $(BUILD)/bin/colld --defaults | install -D -m 644 /dev/stdin '$(INSTALLED_CONFIG)'; fi
+	$(Q)install -d -m 755 '$(DESTDIR)$(SYSCONFDIR)/colld/conf.d'
 	$(call each_installed,put_file)
 	$(Q)ln -sf libcolld.so.1 '$(DESTDIR)$(LIBDIR)/libcolld.so'
 	$(Q)$(REFRESH_LINKER)
@@ -73,7 +75,7 @@ uninstall:
 	$(Q)! cmp -s '$(INSTALLED_CONFIG)' '$(INSTALLED_DEFAULTS)' || rm -f '$(INSTALLED_CONFIG)'
 	$(call each_installed,remove_file)
 	$(call remove_file,$(LIBDIR)/libcolld.so)
-	$(Q)rmdir $(foreach folder,$(DATADIR)/colld/proto $(DATADIR)/colld $(DOCDIR) $(SYSCONFDIR)/colld,'$(DESTDIR)$(folder)') 2>/dev/null || true
+	$(Q)rmdir $(foreach folder,$(DATADIR)/colld/proto $(DATADIR)/colld $(DOCDIR) $(SYSCONFDIR)/colld/conf.d $(SYSCONFDIR)/colld,'$(DESTDIR)$(folder)') 2>/dev/null || true
 	$(Q)$(REFRESH_LINKER)
 
 deb:

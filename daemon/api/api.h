@@ -12,7 +12,7 @@ struct api {
     uint64_t (*drain)(struct api *api, const char *cause);
 
     const struct rpc_method *methods;
-    struct list health_watches, grpc_ranks, errands;
+    struct list health_watches, grpc_ranks, errands, drain_waiters;
     uint32_t trials_for_peers;
     struct scrape_port *scrape;
     int streams_owing; /* gRPC ranks whose results are still on their way out */

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "daemon/api/maintenance.h"
 #include "daemon/api/metrics.h"
 #include "daemon/forming/coordinator.h"
 #include "daemon/forming/install.h"
@@ -19,19 +20,6 @@
 #include "standard/reflection.pb-c.h"
 
 #define OPERATOR_CONNECTIONS 4
-
-static uint32_t count_groups(struct arena *arena, const struct context *context)
-{
-    struct map seen = {0};
-    list_each (node, &context->forming.joins) {
-        const struct join *join = container_of(node, struct join, node);
-        if (join->formed && !map_find(&seen, join->roster->id))
-            map_insert(&seen, arena_alloc(arena, 1, sizeof(struct map_node)), join->roster->id);
-    }
-    uint32_t count = (uint32_t)seen.count;
-    map_fini(&seen);
-    return count;
-}
 
 static void on_status(void *owner, struct rpc_incoming *call, const void *request)
 {
@@ -51,31 +39,15 @@ static void on_status(void *owner, struct rpc_incoming *call, const void *reques
     reply.workers = self->workers;
     reply.simd = (char *)context->config->simd;
     reply.clients = api->clients->session_count;
-    reply.groups = count_groups(&arena, context);
     reply.links = links.links;
     reply.mapped_bytes = api->clients->mapped_bytes;
     reply.link_bytes_sent = links.bytes_sent;
     reply.link_bytes_received = links.bytes_received;
     reply.calls = clients_count_calls(api->clients);
+    reply.certificate_expiry = context->certificate_expiry;
+    maintenance_fill_status(context, &reply);
     rpc_reply(call, &reply);
     arena_fini(&arena);
-}
-
-static void on_drain(void *owner, struct rpc_incoming *call, const void *request)
-{
-    (void)request;
-    struct api *api = owner;
-    uid_t uid = rpc_caller_uid(call);
-    if (uid != 0 && uid != geteuid()) {
-        rpc_refuse(call, RPC_PERMISSION_DENIED, "only root and the daemon's own user may drain it");
-        return;
-    }
-    struct text cause;
-    text_set(&cause, "a request from uid %u", uid);
-    uint64_t deadline = api->drain(api, cause.chars);
-    Colld__V1__DrainReply reply = COLLD__V1__DRAIN_REPLY__INIT;
-    reply.limit_ms = div_up(deadline - min_u64(deadline, clock_now()), MILLISECOND);
-    rpc_reply(call, &reply);
 }
 
 static const struct rpc_method control_methods[] = {
@@ -91,7 +63,10 @@ static const struct rpc_method control_methods[] = {
      &grpc__reflection__v1__server_reflection_request__descriptor, .open = reflection_open},
     {"/colld.v1.Control/Status", &colld__v1__status_request__descriptor, on_status},
     {"/colld.v1.Control/Devices", &colld__v1__devices_request__descriptor, devices_on_request},
-    {"/colld.v1.Control/Drain", &colld__v1__drain_request__descriptor, on_drain},
+    {"/colld.v1.Control/Drain", &colld__v1__drain_request__descriptor, maintenance_on_drain},
+    {"/colld.v1.Control/Cordon", &colld__v1__cordon_request__descriptor, maintenance_on_cordon},
+    {"/colld.v1.Control/Uncordon", &colld__v1__uncordon_request__descriptor,
+     maintenance_on_uncordon},
     {"/colld.v1.Control/Metrics", &colld__v1__metrics_request__descriptor, metrics_on_request},
     {"/colld.v1.Control/Groups", &colld__v1__groups_request__descriptor, diagnose_on_groups},
     {"/colld.v1.Control/Why", &colld__v1__why_request__descriptor, diagnose_on_why},
@@ -133,6 +108,7 @@ void api_init(struct api *api)
     api->methods = control_methods;
     list_init(&api->health_watches);
     list_init(&api->grpc_ranks);
+    list_init(&api->drain_waiters);
     list_init(&api->errands);
     api->context->api = api;
 }

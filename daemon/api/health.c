@@ -1,4 +1,4 @@
-/* grpc.health.v1. The daemon and its services are SERVING until it starts to drain. */
+/* grpc.health.v1. The daemon and its services are SERVING while it takes new jobs. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,7 +31,8 @@ static bool is_known(const struct api *api, const char *name)
 static Response response_for(const struct api *api, bool known)
 {
     Response response = GRPC__HEALTH__V1__HEALTH_CHECK_RESPONSE__INIT;
-    response.status = api->context->phase != PHASE_SERVING ? STATUS(NOT_SERVING) : STATUS(SERVING);
+    bool serving = api->context->phase == PHASE_SERVING && !api->context->cordon.note.length;
+    response.status = serving ? STATUS(SERVING) : STATUS(NOT_SERVING);
     if (!known)
         response.status = STATUS(SERVICE_UNKNOWN);
     return response;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/util.h"
+#include "daemon/context/accounting.h"
 #include "daemon/diagnosis/listing.h"
 #include "daemon/inspect/snapshot.h"
 #include "daemon/loop/log_writer.h"
@@ -13,6 +14,7 @@
 /* With series of their own, the oldest first. More would let one user swamp Prometheus. */
 #define GROUPS_MAX 500
 #define GROUP_FIGURES 7
+#define USER_FIGURES 3
 
 typedef Colld__V1__Group Group;
 
@@ -62,6 +64,8 @@ static void print_totals(FILE *out, const struct api *api)
          (double)(clock_now() - api->context->started) / SECOND},
         {"draining", "1 once the daemon takes no new groups.",
          api->context->phase != PHASE_SERVING},
+        {"cordoned", "1 while the host takes no new jobs, and lets running ones go on.",
+         api->context->cordon.note.length != 0},
         {"workers", "Threads that run collectives.", api->context->self->workers},
         {"workers_stuck", "Those that have not moved for two seconds.", stuck},
         {"clients", "Connections from libcolld.", api->clients->session_count},
@@ -85,6 +89,25 @@ static void print_totals(FILE *out, const struct api *api)
         declare(out, figures[i].name, figures[i].help);
         fprintf(out, "colld_%s %.16g\n", figures[i].name, figures[i].value);
     }
+}
+
+static void print_certificate(FILE *out, int64_t expiry)
+{
+    declare(out, "certificate_expiry_timestamp_seconds",
+            "When the daemon's certificate, or one above it, expires.");
+    if (expiry)
+        fprintf(out, "colld_certificate_expiry_timestamp_seconds %" PRId64 "\n", expiry);
+}
+
+static void print_outcomes(FILE *out, const struct ledger *ledger)
+{
+    declare(out, "groups_finished_total", "Groups whose last rank on this host has gone.");
+    fprintf(out, "colld_groups_finished_total %" PRIu64 "\n", ledger->finished);
+    declare(out, "groups_broken_total", "Groups that broke while they had ranks on this host.");
+    for (uint32_t status = 0; status < LEDGER_CAUSES; status++)
+        if (ledger_cause_name(status))
+            fprintf(out, "colld_groups_broken_total{cause=\"%s\"} %" PRIu64 "\n",
+                    ledger_cause_name(status), ledger->broken[status]);
 }
 
 static void print_group_totals(FILE *out, const Colld__V1__GroupsReply *reply)
@@ -140,6 +163,34 @@ static void print_users(const struct rendering *rendering)
     }
 }
 
+static struct figure user_figure(const struct user_totals *user, size_t index)
+{
+    const struct figure figures[USER_FIGURES] = {
+        {"user_calls_total", "Calls of the user's ranks that have ended.", (double)user->calls},
+        {"user_bytes_total", "The size of their buffers.", (double)user->bytes},
+        {"user_worker_seconds_total", "The time that the daemon's workers spent on them.",
+         (double)user->worker_ns / SECOND},
+    };
+    return figures[index];
+}
+
+static void print_user_totals(const struct rendering *rendering, const struct ledger *ledger)
+{
+    for (size_t index = 0; index < USER_FIGURES; index++) {
+        struct figure figure = user_figure(&(struct user_totals){0}, index);
+        declare(rendering->out, figure.name, figure.help);
+        for (size_t i = 0; i < ledger->user_count; i++) {
+            const struct user_totals *user = ledger->users[i];
+            char uid[16] = "other";
+            if (user->uid != LEDGER_OTHER_USERS)
+                snprintf(uid, sizeof(uid), "%u", user->uid);
+            if (may_see(rendering, user->uid))
+                fprintf(rendering->out, "colld_%s{uid=\"%s\"} %.16g\n", figure.name, uid,
+                        user_figure(user, index).value);
+        }
+    }
+}
+
 static struct figure group_figure(const Group *group, size_t index)
 {
     const struct figure figures[GROUP_FIGURES] = {
@@ -191,6 +242,7 @@ static void print_groups(const struct rendering *rendering, const Colld__V1__Gro
 static void on_snapshot(void *user, struct arena *arena, const Snapshot *snapshot)
 {
     struct rendering *rendering = user;
+    const struct context *context = rendering->api->context;
     const Colld__V1__GroupsReply *groups = list_groups(arena, snapshot, false);
     char *text;
     size_t bytes;
@@ -198,9 +250,12 @@ static void on_snapshot(void *user, struct arena *arena, const Snapshot *snapsho
     if (!rendering->out)
         abort(); /* out of heap, as in xmalloc() */
     print_totals(rendering->out, rendering->api);
+    print_certificate(rendering->out, context->certificate_expiry);
+    print_outcomes(rendering->out, &context->ledger);
     print_group_totals(rendering->out, groups);
     if (rendering->whose != METRICS_OF_NOBODY) {
         print_users(rendering);
+        print_user_totals(rendering, &context->ledger);
         print_groups(rendering, groups);
     }
     fclose(rendering->out);
@@ -208,12 +263,18 @@ static void on_snapshot(void *user, struct arena *arena, const Snapshot *snapsho
     free(rendering);
 }
 
+static void on_accounted(void *user)
+{
+    struct rendering *rendering = user;
+    SnapshotRequest everything = snapshot_request_for(0);
+    snapshot_take(rendering->api->context, &everything, on_snapshot, rendering);
+}
+
 void metrics_render(struct api *api, int64_t whose, void (*done)(void *user, char *text),
                     void *user)
 {
-    SnapshotRequest everything = snapshot_request_for(0);
     struct rendering rendering = {api, whose, done, user};
-    snapshot_take(api->context, &everything, on_snapshot, xmemdup(&rendering, sizeof(rendering)));
+    accounting_update(api->context, on_accounted, xmemdup(&rendering, sizeof(rendering)));
 }
 
 static void reply_with(void *call, char *text)

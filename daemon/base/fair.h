@@ -10,6 +10,7 @@ struct fair_item {
     struct list node;
     uint64_t flow;
     uint32_t weight;
+    uint32_t uid;    /* whose flow it is, for the one who serves it */
     uint64_t finish; /* in the queue's virtual time */
 };
 

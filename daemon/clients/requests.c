@@ -215,6 +215,7 @@ static void on_join(struct session *session, uint64_t id, const Colld__Client__J
                                    .flags = message->flags,
                                    .weight = message->weight,
                                    .labels_types = message->labels_types,
+                                   .has_other_groups = !list_empty(&session->memberships),
                                    .timeout_ms = message->timeout_ms};
     struct text why;
     colld_status status = message->parent ? inherit(session, message, &request, &why) : COLLD_OK;

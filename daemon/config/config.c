@@ -268,6 +268,8 @@ static const char *parse_memory_quota(void *field, const char *value)
 static const struct setting settings[] = {
     {"socket", "PATH", "", AT(socket), parse_socket,
      "The clients' socket. The default is " SYSTEM_SOCKET " for root, else the user's own."},
+    {"state_dir", "DIR", "", AT(state_dir), parse_file,
+     "Where the daemon notes that it is cordoned. Without it, a restart ends the cordon."},
     {"listen", "HOST:PORT", "", AT(listen), parse_address,
      "Where other daemons connect. Data links use the next port. Port 0 picks free ones."},
     {"advertise", "HOST[:PORT]", "", AT(advertise), parse_address,
@@ -277,6 +279,8 @@ static const struct setting settings[] = {
     {"tls_cert", "FILE", "", AT(tls_cert), parse_file,
      "This host's certificate, from `collctl certs`. It turns mutual TLS on.", true},
     {"tls_key", "FILE", "", AT(tls_key), parse_file, "The key of tls_cert.", true},
+    {"tls_crl", "FILE", "", AT(tls_crl), parse_file,
+     "The revoked certificates, from `collctl certs`. Their hosts are cut off.", true},
     {"encrypt_data", "yes|no", "yes", AT(encrypt_data), parse_switch,
      "Whether data links use TLS too, where it is set up. All daemons must agree."},
     {"transport", "NAME", "tcp", AT(transport), parse_transport,

@@ -17,12 +17,22 @@ struct user_limits {
     uint64_t clients, control, groups, allocations, memory, gpu_memory, call_memory;
 };
 
+/* One user's own value for one of those. */
+struct named_quota {
+    uint32_t uid;
+    const struct setting *setting;
+    uint64_t limit;
+    char *key, *value; /* as they are printed */
+};
+
 struct config {
     char socket[SOCKET_PATH_MAX];
+    char state_dir[PATH_MAX];                         /* empty: none */
     char listen[ADDRESS_MAX], advertise[ADDRESS_MAX]; /* empty: none */
     bool insecure, encrypt_data;
-    char transport[4];                                            /* "tcp" or "ucx" */
-    char tls_ca[PATH_MAX], tls_cert[PATH_MAX], tls_key[PATH_MAX]; /* empty: none */
+    char transport[4]; /* "tcp" or "ucx" */
+    char tls_ca[PATH_MAX], tls_cert[PATH_MAX], tls_key[PATH_MAX],
+        tls_crl[PATH_MAX]; /* empty: none */
     uint64_t peer_timeout;
     uint64_t stall_warning; /* zero: never */
     uint32_t workers;
@@ -34,6 +44,8 @@ struct config {
     enum log_level log_level;
     uint64_t drain_timeout;
     struct user_limits per_user;
+    struct named_quota *named_quotas;
+    size_t named_quota_count;
     char metrics_listen[ADDRESS_MAX];
     bool metrics_detail;
     struct tuning tuning;
@@ -51,6 +63,8 @@ struct setting {
 
 const struct setting *config_settings(size_t *count);
 void config_init(struct config *config);
+/* `per_user`, but for the quotas that name this user. */
+struct user_limits config_limits_of(const struct config *config, uint32_t uid);
 
 /* A key may be in any case, and have '-' or ' ' for '_'. This respells it in place, up to a '='. */
 void config_spell_key(char *key);

@@ -7,11 +7,17 @@
 
 #include "daemon/base/util.h"
 #include "daemon/config/file.h"
+#include "daemon/config/folder.h"
+#include "daemon/config/named_quota.h"
 #include "proto/support/units.h"
 
+/* Of one file. */
 struct loading {
     struct loaded_config *loaded;
-    unsigned lines[SETTINGS_MAX]; /* where the file set each row */
+    const char *path;
+    /* Where it has set each row of the table, and after SETTINGS_MAX each named quota. */
+    unsigned *lines;
+    size_t capacity;
 };
 
 /* Equal values get equal spellings, so that they can be printed and compared. */
@@ -51,36 +57,90 @@ static void remember(struct loaded_config *loaded, const struct setting *setting
     *slot = xstrdup(spell(setting, &loaded->config, value).chars);
 }
 
+static bool parse(const struct setting *setting, void *field, const char *value, struct text *why)
+{
+    const char *expected = setting->parse(field, value);
+    if (expected)
+        text_set(why, "%s cannot be \"%.300s\": it takes %s", setting->key, value, expected);
+    return !expected;
+}
+
 static bool set(struct loaded_config *loaded, const struct setting *setting, const char *value,
                 struct text *why)
 {
-    const char *expected = setting->parse((char *)&loaded->config + setting->offset, value);
-    if (expected)
-        text_set(why, "%s cannot be \"%.300s\": it takes %s", setting->key, value, expected);
-    else
-        remember(loaded, setting, value);
-    return !expected;
+    if (!parse(setting, (char *)&loaded->config + setting->offset, value, why))
+        return false;
+    remember(loaded, setting, value);
+    return true;
+}
+
+/* Notes where a file sets something. False if it has given that another value before. */
+static bool note_line(struct loading *loading, size_t index, unsigned line, const char *key,
+                      const char *before, const char *now, struct text *why)
+{
+    size_t zeroed = loading->capacity;
+    loading->lines = xreserve(loading->lines, &loading->capacity, index + 1, sizeof(unsigned));
+    memset(loading->lines + zeroed, 0, (loading->capacity - zeroed) * sizeof(unsigned));
+    if (loading->lines[index] && strcmp(before, now) != 0) {
+        text_set(why, "line %u has set %s to %s already; remove one of the two",
+                 loading->lines[index], key, before);
+        return false;
+    }
+    loading->lines[index] = line;
+    return true;
+}
+
+static bool set_for_user(struct loading *loading, const struct setting *setting, const char *user,
+                         const char *value, unsigned line, struct text *why)
+{
+    struct loaded_config *loaded = loading->loaded;
+    struct config *config = &loaded->config;
+    if (!setting_is_quota(setting) || !*user) {
+        text_set(why, "only a quota can name a user, as in user_max_memory.alice");
+        return false;
+    }
+    if (!parse(setting, &(uint64_t){0}, value, why))
+        return false;
+    uint32_t uid;
+    if (!user_find(user, &uid)) {
+        text_set(&loaded->unknown_user, "%s:%u: this host has no user \"%.100s\"", loading->path,
+                 line, user);
+        return true;
+    }
+    const struct named_quota *quota = named_quota_find(config, setting, uid);
+    struct text before;
+    text_set(&before, "%s", quota ? quota->value : "");
+    quota = named_quota_set(config, setting, user, uid, spell(setting, config, value).chars);
+    return note_line(loading, SETTINGS_MAX + (size_t)(quota - config->named_quotas), line,
+                     quota->key, before.chars, quota->value, why);
 }
 
 static bool on_entry(void *user, const char *key, const char *value, unsigned line,
                      struct text *why)
 {
     struct loading *loading = user;
-    const struct setting *setting = config_find(key, why);
+    const char *dot = strchrnul(key, '.');
+    struct text name;
+    text_set(&name, "%.*s", (int)(dot - key), key);
+    const struct setting *setting = config_find(name.chars, why);
     if (!setting)
         return false;
+    if (*dot)
+        return set_for_user(loading, setting, dot + 1, value, line, why);
     size_t row = row_of(setting);
     struct text before;
     text_set(&before, "%s", loading->loaded->values[row]);
-    if (!set(loading->loaded, setting, value, why))
-        return false;
-    if (loading->lines[row] && strcmp(before.chars, loading->loaded->values[row]) != 0) {
-        text_set(why, "line %u has set %s to %s already; remove one of the two",
-                 loading->lines[row], setting->key, before.chars);
-        return false;
-    }
-    loading->lines[row] = line;
-    return true;
+    return set(loading->loaded, setting, value, why) &&
+           note_line(loading, row, line, setting->key, before.chars, loading->loaded->values[row],
+                     why);
+}
+
+static bool read_file(void *loaded, const char *path, struct text *why)
+{
+    struct loading loading = {loaded, path};
+    bool valid = config_file_read(path, on_entry, &loading, why);
+    free(loading.lines);
+    return valid;
 }
 
 bool config_load(struct loaded_config *loaded, const char *path, const struct setting_flags *flags,
@@ -92,7 +152,8 @@ bool config_load(struct loaded_config *loaded, const char *path, const struct se
     config_init(&loaded->config);
     for (size_t i = 0; i < count; i++)
         remember(loaded, &settings[i], settings[i].initial);
-    bool valid = !path || config_file_read(path, on_entry, &(struct loading){loaded}, why);
+    bool valid =
+        !path || (read_file(loaded, path, why) && config_folder_read(path, read_file, loaded, why));
     for (size_t i = 0; valid && i < count; i++)
         valid = !flags->values[i] || set(loaded, &settings[i], flags->values[i], why);
     return valid;
@@ -102,6 +163,7 @@ void config_unload(struct loaded_config *loaded)
 {
     for (size_t i = 0; i < SETTINGS_MAX; i++)
         free(loaded->values[i]);
+    named_quotas_free(&loaded->config);
 }
 
 bool config_reload(struct loaded_config *loaded, struct text *why)
@@ -118,6 +180,10 @@ bool config_reload(struct loaded_config *loaded, struct text *why)
         else
             log_warning("%s = %s takes effect only at a restart", settings[i].key, fresh.values[i]);
     }
+    if (valid)
+        named_quotas_swap(&loaded->config, &fresh.config);
+    if (valid && fresh.unknown_user.length)
+        log_warning("%s", fresh.unknown_user.chars);
     config_unload(&fresh);
     return valid;
 }

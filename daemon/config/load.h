@@ -1,4 +1,5 @@
-/* The effective settings: the defaults, then the file that --config names, then the flags. */
+/* The effective settings: the defaults, then the file that --config names, then those in the conf.d
+ * beside it, then the flags. */
 #pragma once
 
 #include "daemon/config/flags.h"
@@ -8,6 +9,8 @@ struct loaded_config {
     const char *path;
     const struct setting_flags *flags;
     char *values[SETTINGS_MAX]; /* for each row of the table, in its usual spelling */
+    /* Unless empty, where a quota names a user whom this host does not know. It is left out. */
+    struct text unknown_user;
 };
 
 /* Borrows `path`, which may be NULL, and `flags`. config_unload() must follow, whatever the result.
@@ -16,6 +19,6 @@ bool config_load(struct loaded_config *loaded, const char *path, const struct se
                  struct text *why);
 void config_unload(struct loaded_config *loaded);
 
-/* Reads the file again. Applies and logs the changes that a running daemon can take, and warns of
+/* Reads the files again. Applies and logs the changes that a running daemon can take, and warns of
  * the others. On an error nothing changes. */
 bool config_reload(struct loaded_config *loaded, struct text *why);

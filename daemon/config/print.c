@@ -54,11 +54,15 @@ void config_print_values(const struct loaded_config *loaded)
     const struct setting *settings = config_settings(&count);
     for (size_t i = 0; i < count; i++)
         print_assignment(settings[i].key, loaded->values[i]);
+    const struct config *config = &loaded->config;
+    for (size_t i = 0; i < config->named_quota_count; i++)
+        print_assignment(config->named_quotas[i].key, config->named_quotas[i].value);
 }
 
 void config_print_defaults(void)
 {
     puts("# colld's settings, each with its default; see colld.conf(5).\n"
+         "# Put your own in conf.d/NAME.conf, beside this file. They override it.\n"
          "# After a change, `colld --config FILE --check` shows what the daemon will use.");
     size_t count;
     for (const struct setting *setting = config_settings(&count); count--; setting++) {

@@ -75,6 +75,7 @@ void attachment_submit(struct attachment *attachment, struct call *call)
     /* The turn may have begun long before the call was made, and its timeout must not. */
     struct engine *engine = &attachment->worker->engine;
     engine->now = max_u64(engine->now, clock_now());
+    worker_serve(attachment->worker, attachment->member->group->roster->uid);
     member_submit(attachment->member, call);
 }
 

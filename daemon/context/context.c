@@ -9,7 +9,8 @@ void context_init(struct context *context)
     context->started = clock_now();
     context->holds = 1;
     reserve_init(&context->reserve, context->self->name);
-    quotas_init(&context->quotas, &context->config->per_user, &context->reserve);
+    quotas_init(&context->quotas, context->config, &context->reserve);
+    cordon_init(&context->cordon, context->config->state_dir);
 }
 
 void context_stop(struct context *context)
@@ -21,6 +22,7 @@ void context_stop(struct context *context)
 void context_fini(struct context *context)
 {
     forming_fini(&context->forming);
+    ledger_fini(&context->ledger);
     quotas_fini(&context->quotas);
     reserve_fini(&context->reserve);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/base/task_thread.h"
+#include "daemon/context/cordon.h"
 #include "daemon/context/quota.h"
 #include "daemon/forming/forming.h"
 #include "daemon/link/mesh.h"
@@ -38,6 +39,9 @@ struct context {
     _Atomic bool trim_due;
     struct reserve reserve;
     struct quotas quotas;
+    struct cordon cordon;
+    struct ledger ledger;       /* what has been collected from the workers' */
+    int64_t certificate_expiry; /* in seconds since 1970; zero without TLS */
     struct forming forming;
     struct api *api; /* for the methods that peers call, whose owner is `forming` */
 };

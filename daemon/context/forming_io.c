@@ -75,8 +75,8 @@ static bool has_room(struct forming *forming, struct text *why)
     return reserve_has_heap(&context_of(forming)->reserve, FORMING_BYTES_MAX, why);
 }
 
-static colld_status admit(struct forming *forming, uint32_t uid, struct charge **held,
-                          struct text *why)
+static colld_status admit(struct forming *forming, const struct join_request *request,
+                          struct charge **held, struct text *why)
 {
     struct context *context = context_of(forming);
     struct charge charge;
@@ -84,10 +84,15 @@ static colld_status admit(struct forming *forming, uint32_t uid, struct charge *
         text_set(why, "the daemon on %s is stopping, and takes no new groups", context->self->name);
         return COLLD_ERR_UNAVAILABLE;
     }
+    if (!cordon_admits(&context->cordon, forming, request)) {
+        text_set(why, "%s takes no new jobs: it was cordoned %s", context->self->name,
+                 context->cordon.note.chars);
+        return COLLD_ERR_UNAVAILABLE;
+    }
     if (each_worker_find_stuck(context, 0, why))
         return COLLD_ERR_UNAVAILABLE;
     if (!has_room(forming, why) ||
-        !quota_take(&context->quotas, uid, QUOTA_GROUPS, 1, &charge, why))
+        !quota_take(&context->quotas, request->uid, QUOTA_GROUPS, 1, &charge, why))
         return COLLD_ERR_LIMIT;
     *held = xmemdup(&charge, sizeof(charge));
     mesh_probe(context->mesh);

@@ -8,26 +8,26 @@
 
 #define WARNING_INTERVAL (10 * SECOND)
 
-struct rule {
+static const struct rule {
     const char *setting, *unit;
-    uint64_t limit;
+    size_t offset;
+} rules[QUOTAS] = {
+#define AT(field) offsetof(struct user_limits, field)
+    [QUOTA_CLIENTS] = {"user_max_clients", "clients", AT(clients)},
+    [QUOTA_GROUPS] = {"user_max_groups", "ranks in groups", AT(groups)},
+    [QUOTA_HOST_MEMORY] = {"user_max_memory", "bytes of host memory", AT(memory)},
+    [QUOTA_GPU_MEMORY] = {"user_max_gpu_memory", "bytes of GPU memory", AT(gpu_memory)},
+    [QUOTA_ALLOCATIONS] = {"user_max_allocations", "allocations", AT(allocations)},
+    [QUOTA_CONTROL] = {"user_max_control", "control connections", AT(control)},
+    [QUOTA_CALL_MEMORY] = {"user_max_call_memory", "bytes for calls in flight", AT(call_memory)},
 };
 
-static struct rule rule_for(const struct quotas *quotas, enum quota quota)
+/* Workers read an account's limits, and may not read settings that reload. */
+static void copy_limits(struct account *account)
 {
-    if (quota == QUOTA_CALL_MEMORY)
-        return (struct rule){"user_max_call_memory", "bytes for calls in flight",
-                             quotas->call_memory};
-    const struct user_limits *limits = quotas->limits;
-    const struct rule rules[QUOTAS] = {
-        [QUOTA_CLIENTS] = {"user_max_clients", "clients", limits->clients},
-        [QUOTA_GROUPS] = {"user_max_groups", "ranks in groups", limits->groups},
-        [QUOTA_HOST_MEMORY] = {"user_max_memory", "bytes of host memory", limits->memory},
-        [QUOTA_GPU_MEMORY] = {"user_max_gpu_memory", "bytes of GPU memory", limits->gpu_memory},
-        [QUOTA_ALLOCATIONS] = {"user_max_allocations", "allocations", limits->allocations},
-        [QUOTA_CONTROL] = {"user_max_control", "control connections", limits->control},
-    };
-    return rules[quota];
+    struct user_limits limits = config_limits_of(account->quotas->config, account->uid);
+    for (size_t i = 0; i < QUOTAS; i++)
+        account->limits[i] = *(const uint64_t *)((const char *)&limits + rules[i].offset);
 }
 
 /* Other threads change only counts that they have a share in, so an account seen empty is out of
@@ -54,6 +54,7 @@ static struct account *find_account(struct quotas *quotas, uint32_t uid)
     struct account *account = xcalloc(1, sizeof(*account));
     account->uid = uid;
     account->quotas = quotas;
+    copy_limits(account);
     list_push(&quotas->accounts, &account->node);
     return account;
 }
@@ -61,16 +62,16 @@ static struct account *find_account(struct quotas *quotas, uint32_t uid)
 static bool has_room(struct account *account, enum quota quota, uint64_t amount, struct text *why)
 {
     struct quotas *quotas = account->quotas;
-    struct rule rule = rule_for(quotas, quota);
+    struct rule rule = rules[quota];
+    uint64_t limit = account->limits[quota];
     uint64_t used = account->used[quota];
-    if (amount <= rule.limit && used <= rule.limit - amount)
+    if (amount <= limit && used <= limit - amount)
         return quota != QUOTA_CALL_MEMORY ||
                reserve_take(quotas->reserve, (struct need){.heap = amount}, why);
     text_set(why,
              "uid %u has %" PRIu64 " %s and asks for %" PRIu64 " more, but the daemon on %s allows "
-             "each user %" PRIu64 " (%s)",
-             account->uid, used, rule.unit, amount, quotas->reserve->host, rule.limit,
-             rule.setting);
+             "this user %" PRIu64 " (%s)",
+             account->uid, used, rule.unit, amount, quotas->reserve->host, limit, rule.setting);
     quotas->refusals++;
     if (clock_now() >= account->next_warning) {
         account->next_warning = clock_now() + WARNING_INTERVAL;
@@ -124,15 +125,16 @@ void quota_return(struct charge *charge)
     *charge = (struct charge){0};
 }
 
-void quotas_init(struct quotas *quotas, const struct user_limits *limits, struct reserve *reserve)
+void quotas_init(struct quotas *quotas, const struct config *config, struct reserve *reserve)
 {
-    *quotas = (struct quotas){limits, limits->call_memory, reserve};
+    *quotas = (struct quotas){config, reserve};
     list_init(&quotas->accounts);
 }
 
 void quotas_reload(struct quotas *quotas)
 {
-    quotas->call_memory = quotas->limits->call_memory;
+    list_each (node, &quotas->accounts)
+        copy_limits(container_of(node, struct account, node));
 }
 
 void quotas_fini(struct quotas *quotas)

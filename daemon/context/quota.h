@@ -24,12 +24,11 @@ struct account {
     uint32_t uid;
     struct quotas *quotas;
     _Atomic uint64_t next_warning;
-    _Atomic uint64_t used[QUOTAS];
+    _Atomic uint64_t used[QUOTAS], limits[QUOTAS];
 };
 
 struct quotas {
-    const struct user_limits *limits;
-    _Atomic uint64_t call_memory; /* that limit, for the workers to read */
+    const struct config *config;
     struct reserve *reserve;
     struct list accounts;
     _Atomic uint64_t refusals;
@@ -42,7 +41,7 @@ struct charge {
     uint64_t amount;
 };
 
-void quotas_init(struct quotas *quotas, const struct user_limits *limits, struct reserve *reserve);
+void quotas_init(struct quotas *quotas, const struct config *config, struct reserve *reserve);
 /* After the limits have changed. */
 void quotas_reload(struct quotas *quotas);
 /* Past the limit, `why` names the setting, for a COLLD_ERR_LIMIT. */

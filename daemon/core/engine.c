@@ -25,6 +25,7 @@ void engine_fini(struct engine *engine)
         group_free(list_first(&engine->groups, struct group, node));
     executor_fini(&engine->executor);
     history_free_retired(engine);
+    ledger_fini(&engine->ledger);
     map_fini(&engine->groups_by_id);
 }
 
@@ -38,6 +39,13 @@ void engine_read_journals(struct engine *engine)
 {
     list_each (node, &engine->groups)
         journal_read_all(container_of(node, struct group, node));
+}
+
+void engine_collect(struct engine *engine, struct ledger *into)
+{
+    list_each (node, &engine->groups)
+        ledger_bill(container_of(node, struct group, node));
+    ledger_collect(into, &engine->ledger);
 }
 
 uint64_t engine_count_calls(const struct engine *engine, uint64_t before)

@@ -5,6 +5,7 @@
  * released, and groups freed, only in engine_run(). */
 #pragma once
 
+#include "daemon/core/ledger.h"
 #include "daemon/exec/executor.h"
 
 struct engine {
@@ -19,6 +20,7 @@ struct engine {
     struct map groups_by_id;
     struct list retired; /* the histories of the last groups that broke */
     uint32_t retired_count;
+    struct ledger ledger;
 };
 
 void engine_init(struct engine *engine, struct network *network, struct device *host,
@@ -37,6 +39,8 @@ void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_wo
 struct group *engine_find(struct engine *engine, uint64_t id);
 /* Learns what ranks have run themselves. Call it before looking at groups. */
 void engine_read_journals(struct engine *engine);
+/* Moves what its groups have done so far to that ledger. */
+void engine_collect(struct engine *engine, struct ledger *into);
 /* The unfinished calls that were submitted before that time. */
 uint64_t engine_count_calls(const struct engine *engine, uint64_t before);
 /* Reports each working group in which a call has waited for `limit`, and no call twice. Returns

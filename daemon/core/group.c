@@ -39,6 +39,7 @@ static void settle(struct task *task)
     }
     if (occupied)
         return;
+    ledger_finish(group);
     workspace_clear(&group->workspace);
     offload_release(group);
     if (!group->fault.sweep_due && !is_relay(group))

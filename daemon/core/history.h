@@ -38,6 +38,7 @@ struct rank_history {
 struct history {
     uint64_t formed_at, broken_at;
     uint64_t warned_at; /* when a stall was last logged */
+    struct billed billed;
 
     /* Set when the group goes. */
     struct list node; /* in the engine's `retired`, oldest first */

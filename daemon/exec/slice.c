@@ -152,7 +152,9 @@ static char *address(const struct slice *slice, const struct operand *operand)
 
 static struct fair_item share_of(const struct workspace *workspace)
 {
-    return (struct fair_item){.flow = workspace->roster->id, .weight = workspace->roster->weight};
+    return (struct fair_item){.flow = workspace->roster->id,
+                              .weight = workspace->roster->weight,
+                              .uid = workspace->roster->uid};
 }
 
 static struct pass pass_of(struct slice *slice, const struct step *step, uint64_t count)

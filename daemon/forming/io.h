@@ -10,6 +10,7 @@
 struct attachment; /* what connects a local rank's client to its group */
 struct charge;
 struct forming;
+struct join_request;
 
 /* Zero but for `fired` is a timer that is not set. */
 struct timer {
@@ -36,8 +37,8 @@ struct forming_io {
     /* Whether the daemon has the memory for one more claim. */
     bool (*has_room)(struct forming *forming, struct text *why);
     /* Whether the user may have one more rank in a group. If so, `dismiss` gets the charge back. */
-    colld_status (*admit)(struct forming *forming, uint32_t uid, struct charge **charge,
-                          struct text *why);
+    colld_status (*admit)(struct forming *forming, const struct join_request *request,
+                          struct charge **charge, struct text *why);
     void (*dismiss)(struct charge *charge);
 
     /* Makes the group on its worker, with one attachment for each local rank. Both are borrowed

@@ -238,7 +238,7 @@ struct join *join_start(struct forming *forming, const struct join_request *requ
     struct charge *charge;
     *status = check_request(forming, request, coordinator, why);
     if (!*status)
-        *status = forming->io->admit(forming, request->uid, &charge, why);
+        *status = forming->io->admit(forming, request, &charge, why);
     if (*status) {
         parent_free(request->parent);
         return NULL;

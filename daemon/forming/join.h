@@ -25,6 +25,7 @@ struct join_request {
     uint32_t uid, pid, rank, size, flags, weight;
     int32_t timeout_ms;
     bool labels_types;
+    bool has_other_groups; /* its client has */
     struct parent *parent; /* for a split or a shrink; join_start() takes it over */
 };
 

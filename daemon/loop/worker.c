@@ -21,6 +21,26 @@ void worker_stir(struct worker *worker)
     worker->engine.now = clock_now();
 }
 
+static void stop_meter(struct meter *meter, uint64_t now)
+{
+    if (meter->since)
+        meter->spent += now - min_u64(now, meter->since);
+    meter->since = 0;
+}
+
+void worker_read_meter(struct worker *worker)
+{
+    struct meter *meter = &worker->meter;
+    if (meter->since) {
+        uint64_t now = clock_now();
+        stop_meter(meter, now);
+        meter->since = now;
+    }
+    if (meter->spent)
+        ledger_user(&worker->engine.ledger, meter->uid)->worker_ns += meter->spent;
+    meter->spent = 0;
+}
+
 /* Doorbells are edge-triggered and never read. A client shares the eventfd's flags, so it could
  * make a read block. */
 static void on_doorbells(uv_poll_t *poll, int status, int events)
@@ -105,6 +125,8 @@ static bool turn(struct worker *worker, uint64_t now)
         busy |= engine_run(engine, engine->now);
     } while (worker->tasks.first);
     busy |= poll_all(&worker->outputs);
+    if (!busy)
+        stop_meter(&worker->meter, now);
     return busy;
 }
 

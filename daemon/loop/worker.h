@@ -26,6 +26,14 @@ struct doorbell {
     void (*rung)(struct doorbell *doorbell);
 };
 
+/* Times the work for each user, as a kernel times processes: it runs from one user's work until the
+ * next one's, or until the worker has nothing to do. While the user stays, it reads no clock. */
+struct meter {
+    uint32_t uid;
+    uint64_t since; /* zero while it stands */
+    uint64_t spent; /* and not in the engine's ledger yet */
+};
+
 struct worker {
     struct mailbox mailbox;
     uint32_t index;
@@ -36,6 +44,7 @@ struct worker {
     struct affinity affinity;
     uv_loop_t loop;
     struct engine engine;
+    struct meter meter;
 
     struct task_queue tasks;
     struct list inputs;  /* polled before the engine runs */
@@ -78,6 +87,19 @@ static inline void worker_send(struct worker *self, struct worker *to, struct ta
 
 /* A callback of the loop calls this first: the worker may have slept, and should now stay awake. */
 void worker_stir(struct worker *worker);
+
+/* Enters the time on the meter in the engine's ledger. */
+void worker_read_meter(struct worker *worker);
+
+/* What the worker does from now on is for that user. */
+static inline void worker_serve(struct worker *worker, uint32_t uid)
+{
+    if (uid != worker->meter.uid)
+        worker_read_meter(worker);
+    worker->meter.uid = uid;
+    if (!worker->meter.since)
+        worker->meter.since = worker->engine.now;
+}
 
 /* Returns an errno. */
 int worker_add_doorbell(struct worker *worker, struct doorbell *doorbell);

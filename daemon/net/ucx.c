@@ -15,8 +15,12 @@ static bool load(struct ucx *ucx, struct text *why)
         void **field;
     } functions[] = {UCX_FUNCTIONS(ROW)};
 
+    /* Loading UCX takes SIGHUP over, to turn its debug log on. */
+    struct sigaction reload;
+    sigaction(SIGHUP, NULL, &reload);
     /* It starts a thread, so it is never unloaded. */
     void *library = dlopen("libucp.so.0", RTLD_NOW | RTLD_GLOBAL);
+    sigaction(SIGHUP, &reload, NULL);
     bool found = library;
     for (size_t i = 0; found && i < COUNT_OF(functions); i++)
         found = (*functions[i].field = dlsym(library, functions[i].name)) != NULL;
@@ -39,15 +43,15 @@ static bool start(struct ucx *ucx, struct text *why)
     return !status;
 }
 
+bool ucx_check(struct text *why)
+{
+    return load(&(struct ucx){0}, why);
+}
+
 struct ucx *ucx_open(struct text *why)
 {
     struct ucx *ucx = xcalloc(1, sizeof(*ucx));
-    /* Loading UCX takes SIGHUP over, to turn its debug log on. */
-    struct sigaction reload;
-    sigaction(SIGHUP, NULL, &reload);
-    bool ready = load(ucx, why) && start(ucx, why);
-    sigaction(SIGHUP, &reload, NULL);
-    if (ready)
+    if (load(ucx, why) && start(ucx, why))
         return ucx;
     free(ucx);
     return NULL;
@@ -62,9 +66,15 @@ void ucx_close(struct ucx *ucx)
 
 #else
 
-struct ucx *ucx_open(struct text *why)
+bool ucx_check(struct text *why)
 {
     text_set(why, "this colld was built without UCX; install libucx-dev and build it again");
+    return false;
+}
+
+struct ucx *ucx_open(struct text *why)
+{
+    ucx_check(why);
     return NULL;
 }
 

@@ -6,6 +6,8 @@
 
 struct ucx;
 
+/* Whether the library is there. It starts nothing. */
+bool ucx_check(struct text *why);
 /* Returns NULL, and the reason. */
 struct ucx *ucx_open(struct text *why);
 /* After its streams. Harmless on NULL. */

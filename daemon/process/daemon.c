@@ -1,5 +1,6 @@
 #include "daemon/process/daemon.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,14 +11,12 @@
 #include "daemon/device/nccl/nccl.h"
 #include "daemon/inspect/stall.h"
 #include "daemon/link/mesh.h"
+#include "daemon/process/check.h"
 #include "daemon/process/lifecycle.h"
 #include "daemon/process/limits.h"
 #include "daemon/process/ports.h"
 #include "daemon/process/sockets.h"
 #include "daemon/process/watchdog.h"
-
-/* Stopping cancels gRPC calls, so the answer to a request to drain gets this long to leave. */
-#define DRAIN_ANSWER_MS 200
 
 struct daemon {
     const struct config *config;
@@ -96,11 +95,16 @@ static void start_workers(struct daemon *daemon)
         for (uint8_t place = 1; daemon->gpus && place < PLACES_MAX; place++)
             engine->executor.devices[place] = daemon->gpus->device(daemon->gpus, i, place);
     }
-    for (uint32_t i = 0; i < count; i++)
-        must(worker_start(&daemon->workers[i], i ? &daemon->workers[i - 1] : NULL,
-                          &config->affinity),
-             CPU_COUNT(&config->affinity) ? "start a worker on the CPUs in affinity"
-                                          : "start a worker");
+    for (uint32_t i = 0; i < count; i++) {
+        int error = worker_start(&daemon->workers[i], i ? &daemon->workers[i - 1] : NULL,
+                                 &config->affinity);
+        if (error == EINVAL && CPU_COUNT(&config->affinity)) {
+            log_error("affinity names a CPU that the daemon may not use");
+            log_flush();
+            _exit(EXIT_USAGE);
+        }
+        must(error, "start a worker");
+    }
 }
 
 static void on_links_closed(struct mesh *mesh)
@@ -230,8 +234,7 @@ int daemon_run(struct loaded_config *settings)
 
     struct activation passed;
     struct text why;
-    bool ready = (!config->tuning.prefers_nccl || nccl_engine_check(&why)) &&
-                 activation_take(&passed, settings->config.socket, &why) &&
+    bool ready = activation_take(&passed, settings->config.socket, &why) &&
                  ports_open(&daemon.ports, &daemon.context, &daemon.self, &why) &&
                  api_open(&daemon.api, &why) && sockets_open(&daemon.sockets, passed, &why);
     if (ready) {

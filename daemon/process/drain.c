@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/api/maintenance.h"
 #include "daemon/process/systemd.h"
 #include "proto/support/clock.h"
 
@@ -23,6 +24,15 @@ static void count_calls(struct each_worker *count, struct engine *engine)
     drain->calls += engine_count_calls(engine, drain->before);
 }
 
+static void on_reported(uv_timer_t *timer)
+{
+    struct drain *drain = container_of(timer, struct drain, timer);
+    if (maintenance_report_drained(drain->api))
+        uv_timer_start(timer, on_reported, DRAIN_ANSWER_MS, 0);
+    else
+        drain->done(drain);
+}
+
 static void on_counted(struct each_worker *count)
 {
     struct drain *drain = container_of(count, struct drain, count);
@@ -42,7 +52,7 @@ static void on_counted(struct each_worker *count)
     if (drain->calls)
         log_warning("drain_timeout has passed, with %" PRIu64 " calls still in flight",
                     drain->calls);
-    drain->done(drain);
+    on_reported(&drain->timer);
 }
 
 void drain_open(struct drain *drain)

@@ -6,6 +6,9 @@
 #include "daemon/api/api.h"
 #include "daemon/context/each_worker.h"
 
+/* Stopping cancels gRPC calls, so the answer to a request to drain gets this long to leave. */
+#define DRAIN_ANSWER_MS 200
+
 struct drain {
     struct api *api;
     void (*done)(struct drain *drain);

@@ -64,13 +64,32 @@ static bool settings_fit(const struct config *config, struct text *why)
            leaves_next_port("advertise", config->advertise, why);
 }
 
+static bool can_be_dialled(const struct config *config, const struct address *advertised,
+                           struct text *why)
+{
+    if (address_is_wildcard(advertised))
+        text_set(why, "advertise = %s is a wildcard, which nobody can dial", config->advertise);
+    return !address_is_wildcard(advertised);
+}
+
+/* A name that does not resolve now may do so later, so that is no mistake. */
+static bool listens_safely(const struct config *config, struct text *why)
+{
+    struct endpoint endpoint;
+    struct address address;
+    return !*config->listen || wants_tls(config) || config->insecure ||
+           !endpoint_parse(&endpoint, config->listen) ||
+           !address_resolve(&address, &endpoint, false, why) || is_safe(config, &address, why);
+}
+
 bool ports_check(const struct config *config, struct text *why)
 {
-    struct address listen;
+    struct address advertised;
     struct tls *tls;
-    if (!settings_fit(config, why) ||
-        (address_parse(&listen, config->listen) && !is_safe(config, &listen, why)) ||
-        !load_tls(config, &tls, why))
+    if (!settings_fit(config, why) || !listens_safely(config, why) ||
+        (address_parse(&advertised, config->advertise) &&
+         !can_be_dialled(config, &advertised, why)) ||
+        (wants_ucx(config) && !ucx_check(why)) || !load_tls(config, &tls, why))
         return false;
     tls_free(tls);
     return true;
@@ -97,11 +116,8 @@ static bool resolve(const char *setting, const char *value, uint16_t default_por
 
 static bool find_advertised(const struct config *config, struct address *address, struct text *why)
 {
-    if (!resolve("advertise", config->advertise, 0, address, why))
-        return false;
-    if (address_is_wildcard(address))
-        text_set(why, "advertise = %s is a wildcard, which nobody can dial", config->advertise);
-    return !address_is_wildcard(address);
+    return resolve("advertise", config->advertise, 0, address, why) &&
+           can_be_dialled(config, address, why);
 }
 
 /* A wildcard stays in the data address. That asks a group's coordinator to put in the address that
@@ -131,8 +147,7 @@ bool ports_open(struct ports *ports, struct context *context, struct host *self,
     struct address advertised;
     if (!*config->listen)
         return true;
-    if (!settings_fit(config, why) ||
-        !resolve("listen", config->listen, DEFAULT_PORT, &control, why) ||
+    if (!resolve("listen", config->listen, DEFAULT_PORT, &control, why) ||
         (*config->advertise && !find_advertised(config, &advertised, why)) ||
         !is_safe(config, &control, why) || !load_tls(config, &ports->tls, why))
         return false;

@@ -12,9 +12,9 @@ struct ports {
     struct tunnels tunnels;
 };
 
-/* Whether the settings fit together, and the certificates load. Opens and resolves nothing. */
+/* Whether the settings fit together, and the certificates load. Opens nothing. */
 bool ports_check(const struct config *config, struct text *why);
-/* Opens what `listen` asks for, if anything, and fills in the addresses of `self`. */
+/* After that. Opens what `listen` asks for, if anything, and fills in the addresses of `self`. */
 bool ports_open(struct ports *ports, struct context *context, struct host *self, struct text *why);
 /* Reads the certificates again, for new connections. On failure the old ones stay in use. */
 bool ports_reload(struct ports *ports, const struct config *config, struct text *why);

@@ -88,10 +88,10 @@ static bool has_room(struct forming *forming, struct text *why)
     return true;
 }
 
-static colld_status admit(struct forming *forming, uint32_t uid, struct charge **charge,
-                          struct text *why)
+static colld_status admit(struct forming *forming, const struct join_request *request,
+                          struct charge **charge, struct text *why)
 {
-    (void)uid;
+    (void)request;
     (void)why;
     *charge = xmemdup(&(struct charge){daemon_of(forming)}, sizeof(struct charge));
     daemon_of(forming)->charges++;

@@ -194,9 +194,9 @@ START_TEST(a_port_that_cannot_be_opened_is_named)
     const char *taken = cluster->daemons[0].address;
     hosts_expect_command(1, taken, "colld --socket %s/s --listen %s", cluster->folder, taken);
     hosts_expect_command(
-        1, "is a wildcard",
+        2, "is a wildcard",
         "colld --socket %s/s --listen 127.0.0.1:0 --advertise ::", cluster->folder);
-    hosts_expect_command(1, "must be lower", "colld --socket %s/s --listen 127.0.0.1:65535",
+    hosts_expect_command(2, "must be lower", "colld --socket %s/s --listen 127.0.0.1:65535",
                          cluster->folder);
     cluster_free(cluster);
 }

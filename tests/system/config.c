@@ -32,6 +32,8 @@ static const struct sample accepted[] = {
     SAMPLE("user_max_memory = 1.5gb", "user_max_memory = 1536M\n"),
     SAMPLE("user_max_memory = 25%", "user_max_memory = 25%\n"),
     SAMPLE("user_max_groups = Unlimited", "user_max_groups = unlimited\n"),
+    SAMPLE("User-Max-Memory.root = 64 MiB", "\nuser_max_memory.root = 64M\n"),
+    SAMPLE("user_max_groups.0: 2\nuser_max_groups.root = 2", "\nuser_max_groups.root = 2\n"),
     SAMPLE("INSECURE = True", "insecure = yes\n"),
     SAMPLE("listen = [::1]:7000", "listen = [::1]:7000\n"),
     SAMPLE("socket = /tmp/a#b", "socket = \"/tmp/a#b\"\n"),
@@ -48,6 +50,13 @@ static const struct sample refused[] = {
     SAMPLE("user_max_memory = 101%", ":1: user_max_memory cannot be"),
     SAMPLE("user_max_clients = 0", ":1: user_max_clients cannot be"),
     SAMPLE("workers = 2\n\nworkers = 3", ":3: line 1 has set workers to 2 already"),
+    SAMPLE("user_max_groups.0 = 2\nuser_max_groups.root = 3",
+           ":2: line 1 has set user_max_groups.root to 2 already"),
+    SAMPLE("user_max_groups.No.One = 2", ":1: this host has no user \"No.One\""),
+    SAMPLE("user_max_groups.4294967296 = 2", ":1: this host has no user"),
+    SAMPLE("user_max_groups.root = lots", ":1: user_max_groups cannot be \"lots\""),
+    SAMPLE("user_max_groups. = 2", ":1: only a quota can name a user"),
+    SAMPLE("workers.root = 2", ":1: only a quota can name a user"),
     SAMPLE("workers 2", ":1: expected key = value"),
     SAMPLE("\n[colld\nworkers = 0", ":2: expected key = value, or a [heading]"),
     SAMPLE("socket = \"/tmp/x", ":1: the value of socket does not end with its closing quote"),
@@ -85,6 +94,53 @@ START_TEST(flags_override_the_file_wherever_they_stand)
     const struct sample file = SAMPLE("workers = 3\nchannels = 5", NULL);
     EXPECT_OUTPUT(check_sample(&file, "--workers=7"), 0, "workers = 7\n");
     EXPECT_OUTPUT(check_sample(&file, "--workers 7 --insecure"), 0, "channels = 5\n");
+}
+END_TEST
+
+START_TEST(the_files_in_conf_d_override_in_the_order_of_their_names)
+{
+    struct cluster *cluster = cluster_new(0, "");
+    struct text check;
+    text_set(&check, "colld --check --config %s/colld.conf", cluster->folder);
+    EXPECT_OUTPUT(
+        shell("cd %s && printf 'workers=3\\nchannels=3\\nspin=0' >colld.conf && "
+              "mkdir conf.d && cd conf.d && printf 'workers=4\\nchannels=4' >10-a.conf && "
+              "echo workers=5 >9.conf && echo junk | tee .a.conf z.conf~ z.conf.dpkg-old",
+              cluster->folder),
+        0, "");
+    EXPECT_OUTPUT(shell("%s | grep -E '^(workers|spin|channels) '", check.chars), 0,
+                  "workers = 5\nspin = 0\nchannels = 4\n");
+    EXPECT_OUTPUT(shell("%s --workers 6", check.chars), 0, "workers = 6\n");
+    EXPECT_OUTPUT(shell("cd %s && colld --check --config colld.conf", cluster->folder), 0,
+                  "workers = 5\n");
+    EXPECT_OUTPUT(shell("echo spin=1h >%s/conf.d/b.conf && %s", cluster->folder, check.chars), 2,
+                  "/conf.d/b.conf:1: spin cannot be");
+    if (geteuid() == 0)
+        EXPECT_OUTPUT(shell("chown 61001 %s/conf.d && %s", cluster->folder, check.chars), 0,
+                      "conf.d is not read, because it belongs to uid 61001");
+    cluster_free(cluster);
+}
+END_TEST
+
+START_TEST(a_real_start_exits_with_2_for_a_mistake_and_1_for_what_may_pass)
+{
+    static const struct {
+        const char *flags, *words;
+        int status;
+    } starts[] = {
+        {"--workers 0", "workers cannot be", 2},
+        {"--socket /dev/null", "is not a socket", 2},
+        {"--socket gone/too/s", "socket needs the folder gone", 2},
+        {"--state-dir gone", "state_dir needs the folder gone", 2},
+        {"--affinity 1023", "affinity names a CPU", 2},
+        {"--listen 192.0.2.1", "would trust anyone", 2},
+        {"--listen 192.0.2.1 --insecure", "192.0.2.1", 1},
+    };
+    struct cluster *cluster = cluster_new(0, "");
+    for (size_t i = 0; i < COUNT_OF(starts); i++)
+        EXPECT_OUTPUT(shell("cd %s && colld --socket s %s", cluster->folder, starts[i].flags),
+                      starts[i].status, starts[i].words);
+    cluster_free(cluster);
 }
 END_TEST
 
@@ -127,6 +183,8 @@ SUITE(config)
     tcase_add_loop_test(tests, files_are_read_as_people_save_them, 0, COUNT_OF(accepted));
     tcase_add_loop_test(tests, a_mistake_is_named_with_its_file_and_line, 0, COUNT_OF(refused));
     tcase_add_test(tests, flags_override_the_file_wherever_they_stand);
+    tcase_add_test(tests, the_files_in_conf_d_override_in_the_order_of_their_names);
+    tcase_add_test(tests, a_real_start_exits_with_2_for_a_mistake_and_1_for_what_may_pass);
     tcase_add_test(tests, a_flag_is_spelled_like_its_key);
     tcase_add_test(tests, bad_flags_are_refused);
     tcase_add_test(tests, the_annotated_defaults_are_the_defaults);

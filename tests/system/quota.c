@@ -1,4 +1,5 @@
 #include <poll.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -85,9 +86,40 @@ START_TEST(memory_is_limited_over_all_of_a_users_clients)
 }
 END_TEST
 
+START_TEST(a_quota_that_names_a_user_holds_for_that_user_and_reloads)
+{
+    struct text path = file_temporary();
+    struct text text;
+    text_set(&text,
+             "user_max_memory.%u = 100M\nuser_max_memory = 8M\nuser_max_memory.%u = 1G\n"
+             "user_max_groups.no-such-user = 1",
+             geteuid(), geteuid() + 1);
+    file_write(path.chars, text.chars, text.length);
+    text_set(&text, "--config %s", path.chars);
+    struct cluster *cluster = cluster_new(1, text.chars);
+    const struct test_daemon *daemon = &cluster->daemons[0];
+    colld_client *client;
+    void *memory[2];
+    AWAIT(file_has(daemon->log, ":4: this host has no user"));
+    EXPECT_OK(colld_connect(daemon->socket, &client));
+    EXPECT_OK(colld_alloc(client, COLLD_HOST, 16 * MIB, &memory[0]));
+    EXPECT_STATUS(colld_alloc(client, COLLD_HOST, 100 * MIB, &memory[1]), COLLD_ERR_LIMIT);
+
+    file_write(path.chars, "user_max_memory = 8M", strlen("user_max_memory = 8M"));
+    kill(daemon->pid, SIGHUP);
+    AWAIT(file_has(daemon->log, "is no longer set"));
+    EXPECT_STATUS(colld_alloc(client, COLLD_HOST, 16 * MIB, &memory[1]), COLLD_ERR_LIMIT);
+    EXPECT_OK(colld_free(memory[0]));
+    colld_disconnect(client);
+    unlink(path.chars);
+    cluster_free(cluster);
+}
+END_TEST
+
 SUITE(quota)
 {
     tcase_add_test(tests, clients_are_limited_and_their_places_come_back);
+    tcase_add_test(tests, a_quota_that_names_a_user_holds_for_that_user_and_reloads);
     tcase_add_test(tests, silent_connections_cannot_pile_up);
     tcase_add_test(tests, groups_are_limited_whether_formed_or_waiting);
     tcase_add_loop_test(tests, memory_is_limited_over_all_of_a_users_clients, 0, 2);

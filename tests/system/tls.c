@@ -284,7 +284,7 @@ START_TEST(settings_that_cannot_work_are_refused)
     struct cluster *cluster = cluster_new(0, "");
     struct text flags = hosts_tls_flags(cluster, "ours");
     struct text colld;
-    int status = _i ? 2 : 1;
+    const int status = 2;
     text_set(&colld, "cd %s && colld %s --socket s --listen 127.0.0.1:0", cluster->folder,
              _i ? "--check" : "");
     hosts_expect_command(status, "would trust anyone", "%s --listen 0.0.0.0:0", colld.chars);

@@ -82,7 +82,7 @@ END_TEST
 START_TEST(ucx_refuses_to_promise_encryption)
 {
     struct cluster *cluster = cluster_new(0, "");
-    hosts_expect_command(1, "needs encrypt_data = no",
+    hosts_expect_command(2, "needs encrypt_data = no",
                          "colld --socket %s/s --listen 127.0.0.1:0 " UCX " %s", cluster->folder,
                          hosts_tls_flags(cluster, "ours").chars);
     cluster_free(cluster);

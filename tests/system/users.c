@@ -128,6 +128,8 @@ START_TEST(a_user_can_neither_see_nor_end_anothers_group)
     free(listing.text);
     EXPECT_OUTPUT(collctl_as(cluster, OTHER, by_id.chars), 1, "no group");
     EXPECT_OUTPUT(collctl_as(cluster, OTHER, "drain"), 1, "only root and the daemon's own user");
+    EXPECT_OUTPUT(collctl_as(cluster, OTHER, "cordon"), 1, "only root and the daemon's own user");
+    EXPECT_OUTPUT(collctl_as(cluster, OTHER, "uncordon"), 1, "only root and the daemon's own user");
     shared->over = true;
     job_wait(&job);
     cluster_free(cluster);
@@ -274,6 +276,29 @@ START_TEST(a_user_who_takes_all_that_it_can_does_not_starve_another)
 }
 END_TEST
 
+static void work_as_the_owner(struct rank *rank)
+{
+    reconnect_as(rank, OWNER);
+    EXPECT_OK(colld_join(rank->client, "work", rank->rank, 2, &rank->options, &rank->group));
+    EXPECT_OK(colld_barrier(rank->group, NULL));
+}
+
+START_TEST(work_is_billed_to_its_user_and_shown_to_no_other)
+{
+    struct cluster *cluster = shared_cluster(1, NO_BOARD);
+    struct test_job job = job_start(
+        cluster, (struct job_spec){.layout = "00", .unjoined = true, .run = work_as_the_owner});
+    job_wait(&job);
+    EXPECT_OUTPUT(collctl_as(cluster, OWNER, "metrics"), 0, "_calls_total{uid=\"61001\"} 2\n");
+    EXPECT_OUTPUT(
+        collctl_as(cluster, 0,
+                   "metrics | grep ^colld_user_worker | awk '$2 > 0 {print $1}' | xargs echo ="),
+        0, "= colld_user_worker_seconds_total{uid=61001}\n");
+    ck_assert(!output_has(collctl_as(cluster, OTHER, "metrics"), "uid=\"61001\""));
+    cluster_free(cluster);
+}
+END_TEST
+
 SUITE(users)
 {
     if (!output_has(shell("setpriv --reuid %d --regid %d --clear-groups id -u", OWNER, OWNER),
@@ -282,6 +307,7 @@ SUITE(users)
         return;
     }
     tcase_add_loop_test(tests, a_user_cannot_join_anothers_group, 0, 2);
+    tcase_add_test(tests, work_is_billed_to_its_user_and_shown_to_no_other);
     tcase_add_test(tests, a_user_can_neither_see_nor_end_anothers_group);
     tcase_add_test(tests, two_users_cannot_see_each_others_groups_on_any_host);
     tcase_add_test(tests, a_user_who_takes_all_that_it_can_does_not_starve_another);

@@ -98,10 +98,10 @@ static bool has_room(struct forming *forming, struct text *why)
     return true;
 }
 
-static colld_status admit(struct forming *forming, uint32_t uid, struct charge **charge,
-                          struct text *why)
+static colld_status admit(struct forming *forming, const struct join_request *request,
+                          struct charge **charge, struct text *why)
 {
-    (void)uid;
+    (void)request;
     *charge = NULL;
     return has_room(forming, why) ? COLLD_OK : COLLD_ERR_LIMIT;
 }

@@ -21,6 +21,8 @@ struct globals {
 int command_status(const struct globals *globals, int argc, char **argv);
 int command_top(const struct globals *globals, int argc, char **argv);
 int command_metrics(const struct globals *globals, int argc, char **argv);
+int command_cordon(const struct globals *globals, int argc, char **argv);
+int command_uncordon(const struct globals *globals, int argc, char **argv);
 int command_drain(const struct globals *globals, int argc, char **argv);
 int command_groups(const struct globals *globals, int argc, char **argv);
 int command_why(const struct globals *globals, int argc, char **argv);
@@ -46,6 +48,9 @@ bool option_number(const char *option, const char *text, uint64_t least, uint64_
 /* control.c */
 /* Calls a method of colld.v1.Control. Returns the reply, or NULL after complaining. */
 void *control_call(const struct globals *globals, const char *method, const void *request);
+/* The same, with a time limit of its own; none if negative. */
+void *control_call_within(const struct globals *globals, const char *method, const void *request,
+                          int64_t timeout_ms);
 /* The same for colld.v1.Cluster. */
 void *cluster_call(const struct globals *globals, const char *method, const void *request);
 void control_free(void *reply);
@@ -62,6 +67,10 @@ struct query {
 int query_run(const struct globals *globals, int argc, char **argv, const struct query *query);
 size_t count_silent_hosts(const Colld__V1__ClusterReply *reply);
 void warn_of_silent_hosts(const Colld__V1__ClusterReply *reply);
+
+/* cordon.c */
+/* Prints a CordonReply. */
+void cordon_print(const void *reply);
 
 /* groups.c */
 const char *group_state_name(unsigned state);

@@ -93,6 +93,12 @@ void *control_call(const struct globals *globals, const char *method, const void
     return call(globals, &colld__v1__control__descriptor, method, request, TIMEOUT_MS);
 }
 
+void *control_call_within(const struct globals *globals, const char *method, const void *request,
+                          int64_t timeout_ms)
+{
+    return call(globals, &colld__v1__control__descriptor, method, request, timeout_ms);
+}
+
 void *cluster_call(const struct globals *globals, const char *method, const void *request)
 {
     return call(globals, &colld__v1__cluster__descriptor, method, request, CLUSTER_TIMEOUT_MS);

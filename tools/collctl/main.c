@@ -22,8 +22,12 @@ static const struct command {
      "collctl top --count 60 --json >rates.jsonl"},
     {"metrics", command_metrics, "Prints the metrics, in Prometheus's format.",
      "collctl metrics | grep oldest"},
-    {"drain", command_drain, "Lets the calls in flight finish, and stops the daemon.",
-     "sudo collctl drain"},
+    {"cordon", command_cordon, "Refuses new jobs on this host, and lets running ones go on.",
+     "sudo collctl cordon 'a fan has failed'"},
+    {"uncordon", command_uncordon, "Takes new jobs again.", "sudo collctl uncordon"},
+    {"drain", command_drain, "Lets the calls in flight or whole jobs finish, and stops the daemon.",
+     "sudo collctl drain\n"
+     "sudo collctl drain --jobs"},
     {"groups", command_groups, "Lists the groups on this host, or on others.",
      "collctl groups --all\n"
      "collctl groups --hosts @hosts.txt"},

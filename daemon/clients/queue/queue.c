@@ -334,6 +334,7 @@ static bool poll_queue(struct poller *poller)
                       queue->copies_done;
     if (copies) {
         busy = true;
+        worker_serve(queue->attachment.worker, member->group->roster->uid);
         /* Each copy may bring another. So a client that could report those that it has not been
          * shown would keep this thread to itself, and fill the backlog without end. */
         bool shown = copies <= queue->copies_asked - queue->copies_done;

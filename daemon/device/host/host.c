@@ -93,6 +93,7 @@ static bool run_some(struct poller *poller)
         struct job *job = container_of(item, struct job, share);
         struct handle *owner = job->owner;
         busy = true;
+        worker_serve(handle->worker, item->uid);
         bytes += touched_bytes(&job->pass);
         if (run_part(handle, job))
             fair_push(&handle->jobs, &job->share, min_u64(touched_bytes(&job->pass), PART_BYTES));
