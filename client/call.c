@@ -18,7 +18,7 @@ struct checked {
     bool in_place, on_gpu;
     bool waits; /* the caller has nothing else to do until it ends */
     void *stream;
-    const char *key;
+    const char *key, *site;
     uint64_t tag;
     int timeout_ms;
     uint64_t *joined_counts; /* all_to_all_v's two arrays, back to back */
@@ -36,7 +36,7 @@ static colld_status check_options(const colld_group *group, const struct argumen
     static const uint64_t zeros[8];
     struct text why;
     struct call_options options = {call->algorithm, call->channels, call->key};
-    if (memcmp(call->reserved, zeros, sizeof(zeros)) != 0)
+    if (memcmp(call->reserved, zeros, sizeof(call->reserved)) != 0)
         text_set(&why, "the options' `reserved` must be zero");
     else if (call->flags & ~CALL_FLAGS)
         text_set(&why, "flags 0x%x are unknown", call->flags & ~CALL_FLAGS);
@@ -80,6 +80,7 @@ static colld_status check_call(const colld_group *group, const struct arguments 
     checked->on_gpu = call->flags & COLLD_CUDA;
     checked->stream = call->stream;
     checked->key = call->key;
+    checked->site = call->site;
     checked->tag = arguments->tag;
     checked->timeout_ms = call->timeout_ms ? call->timeout_ms : group->timeout_ms;
     colld_status status = check_options(group, arguments, call, spec);
@@ -194,8 +195,9 @@ static void enqueue(colld_request *request, const struct checked *checked,
     const struct call_spec *spec = &checked->spec;
     struct iovec tail[] = {
         {(void *)spec->counts, kind_count_arrays(spec->shape.kind) * sizeof(uint64_t) * spec->size},
-        {(void *)checked->key, checked->key ? strlen(checked->key) : 0}};
-    entry->bytes = queue_entry_bytes(tail[0].iov_len, tail[1].iov_len);
+        {(void *)checked->key, checked->key ? strlen(checked->key) : 0},
+        {(void *)request->site, entry->site_bytes}};
+    entry->bytes = queue_entry_bytes(tail[0].iov_len, tail[1].iov_len + tail[2].iov_len);
     entry->key_bytes = (uint16_t)tail[1].iov_len;
     if ((group->own_flags & COLLD_TIMEOUT_IN_TURN) && group->client->protocol >= 2)
         entry->flags |= ENTRY_IN_TURN;
@@ -214,7 +216,20 @@ static void enqueue(colld_request *request, const struct checked *checked,
         memcpy(copy, request->in, checked->extents.in_bytes);
     TAILQ_INSERT_TAIL(&group->requests, request, node);
     pthread_mutex_unlock(&group->lock);
-    queue_submit(group, entry, tail, 2);
+    queue_submit(group, entry, tail, 3);
+}
+
+/* The end of a long site is kept, as that has the file and the line. */
+static void take_site(colld_request *request, const char *site, struct queue_entry *entry)
+{
+    size_t bytes = strlen(site);
+    while (bytes > LABEL_MAX_BYTES || (*site & 0xc0) == 0x80) { /* within a UTF-8 character */
+        size_t skipped = bytes > LABEL_MAX_BYTES ? bytes - LABEL_MAX_BYTES : 1;
+        site += skipped;
+        bytes -= skipped;
+    }
+    request->site = site;
+    entry->site_bytes = (uint32_t)bytes;
 }
 
 /* `request` comes with its group, buffers and callbacks. If this fails it was never in flight. */
@@ -229,6 +244,8 @@ static colld_status submit(colld_request *request, const struct checked *checked
                                 .tag = checked->tag,
                                 .timeout_ms = checked->timeout_ms};
     request->out_bytes = checked->extents.out_bytes;
+    if (checked->site && request->group->client->protocol >= 2)
+        take_site(request, checked->site, &entry);
     struct text why;
     colld_status status = place_buffers(request, checked, &entry, &why);
     if (status) {

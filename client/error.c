@@ -7,6 +7,10 @@
 #include "proto/version.h"
 
 static _Thread_local char last_error[TEXT_MAX];
+static _Thread_local struct {
+    int count;
+    int ranks[CULPRITS_MAX], global_ranks[CULPRITS_MAX];
+} blamed;
 
 colld_status error_set(colld_status status, const char *format, ...)
 {
@@ -17,7 +21,29 @@ colld_status error_set(colld_status status, const char *format, ...)
     va_end(args);
     text_clean(sentence);
     memcpy(last_error, sentence, sizeof(sentence));
+    blamed.count = 0;
     return status;
+}
+
+void error_blame(const struct culprits *culprits, const int *global_ranks, int size)
+{
+    for (uint32_t i = 0; i < culprits->count && i < CULPRITS_MAX; i++) {
+        int rank = culprits->ranks[i];
+        blamed.ranks[i] = rank;
+        blamed.global_ranks[i] = global_ranks && rank < size ? global_ranks[rank] : rank;
+        blamed.count = (int)i + 1;
+    }
+}
+
+int colld_last_culprits(int *ranks, int *global_ranks, int capacity)
+{
+    for (int i = 0; i < blamed.count && i < capacity; i++) {
+        if (ranks)
+            ranks[i] = blamed.ranks[i];
+        if (global_ranks)
+            global_ranks[i] = blamed.global_ranks[i];
+    }
+    return blamed.count;
 }
 
 const char *colld_last_error(void)

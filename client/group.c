@@ -23,6 +23,7 @@ void group_release(colld_group *group)
     pthread_mutex_destroy(&group->queue.submitting);
     pthread_mutex_destroy(&group->lock);
     client_release(group->client);
+    free(group->global_ranks);
     free(group->parent_ranks);
     free(group);
 }
@@ -32,6 +33,15 @@ colld_status group_check_handle(const colld_group *group)
     return group ? client_check(group->client) : error_set(COLLD_ERR_INVALID, "the group is NULL");
 }
 
+colld_status group_report(const colld_group *group, colld_status status, const char *error)
+{
+    error_set(status, "%s", error);
+    const struct queue_header *header = group->queue.header;
+    if (header && error == header->cause)
+        error_blame(&header->culprits, group->global_ranks, group->size);
+    return status;
+}
+
 static colld_status known_status(const colld_group *group)
 {
     colld_status status = group->joined;
@@ -39,7 +49,7 @@ static colld_status known_status(const colld_group *group)
         return status == COLLD_PENDING ? status : error_set(status, "%s", group->join_error.chars);
     status = atomic_load_explicit(&group->queue.header->broken, memory_order_acquire);
     if (status)
-        return error_set(status, "%s", group->queue.header->cause);
+        return group_report(group, status, group->queue.header->cause);
     if (group->client->dead)
         return error_set(COLLD_ERR_UNAVAILABLE, "%s", group->client->cause.chars);
     return COLLD_OK;
@@ -267,4 +277,11 @@ int colld_parent_rank(const colld_group *group, int rank)
     if (!group || rank < 0 || rank >= group->size || !group->parent_ranks)
         return -1;
     return group->parent_ranks[rank];
+}
+
+int colld_global_rank(const colld_group *group, int rank)
+{
+    if (!group || group->joined != COLLD_OK || rank < 0 || rank >= group->size)
+        return -1;
+    return group->global_ranks ? group->global_ranks[rank] : rank;
 }

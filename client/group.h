@@ -28,6 +28,7 @@ struct colld_request {
     const char *in;
     char *out;
     size_t out_bytes;
+    const char *site; /* the caller's, so only while it is being submitted */
     struct placement places[2];
     const char *arena_out; /* the result, if it has to be copied to `out` */
     bool counted;          /* in its board's `queued` */
@@ -66,6 +67,9 @@ struct colld_group {
     unsigned flags, own_flags; /* those that all ranks share, and the others */
     bool compares_labels;
     char name[256];
+    char description[LABEL_MAX_BYTES + 1];
+    int own_global_rank; /* to join with; -1 for none */
+    int *global_ranks;   /* NULL if the group has none */
     int *parent_ranks;
     int rank_in_parent; /* for a shrink */
     _Atomic uint32_t splits;
@@ -92,6 +96,8 @@ struct colld_group {
 /* group.c */
 colld_group *group_hold(colld_group *group);
 void group_release(colld_group *group);
+/* Sets this thread's last error, with the culprits if it is the group's own failure. */
+colld_status group_report(const colld_group *group, colld_status status, const char *error);
 /* Refuses a handle that is NULL or inherited. */
 colld_status group_check_handle(const colld_group *group);
 /* Refuses one that cannot take a call, too. Otherwise no other thread can finish leaving the group,

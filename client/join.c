@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,7 +15,7 @@
 static colld_status check_options(const colld_join_options *options)
 {
     static const uint64_t zeros[8];
-    if (memcmp(options->reserved, zeros, sizeof(zeros)) != 0)
+    if (memcmp(options->reserved, zeros, sizeof(options->reserved)) != 0)
         return error_set(COLLD_ERR_INVALID, "the join options' `reserved` must be zero");
     if (options->flags & ~(COLLD_REPRODUCIBLE | OWN_FLAGS))
         return error_set(COLLD_ERR_INVALID, "join flags 0x%x are unknown",
@@ -24,6 +25,8 @@ static colld_status check_options(const colld_join_options *options)
                          WEIGHT_MAX);
     if (options->coordinator && strlen(options->coordinator) > COORDINATOR_MAX_BYTES)
         return error_set(COLLD_ERR_INVALID, "the coordinator's address is too long");
+    if (options->global_rank && *options->global_rank < 0)
+        return error_set(COLLD_ERR_INVALID, "the global rank is %d", *options->global_rank);
     return COLLD_OK;
 }
 
@@ -38,6 +41,9 @@ static void apply_options(colld_group *group, const colld_group *parent,
         group->timeout_ms = options->timeout_ms;
     if (options->weight)
         group->weight = options->weight;
+    group->own_global_rank = options->global_rank ? *options->global_rank : -1;
+    snprintf(group->description, sizeof(group->description), "%s",
+             options->description ? options->description : "");
 }
 
 colld_status group_new(colld_client *client, const colld_group *parent,
@@ -102,6 +108,18 @@ static void take_survivors(colld_group *group, const Colld__Client__Joined *join
     group->size = (int)joined->n_parent_ranks;
 }
 
+/* Returns an errno. */
+static int take_global_ranks(colld_group *group, const Colld__Client__Joined *joined)
+{
+    if (joined->n_global_ranks != (size_t)group->size)
+        return 0;
+    group->global_ranks = calloc(joined->n_global_ranks, sizeof(int));
+    if (!group->global_ranks)
+        return ENOMEM;
+    memcpy(group->global_ranks, joined->global_ranks, joined->n_global_ranks * sizeof(int));
+    return 0;
+}
+
 static void on_joined(struct question *question, const Reply *reply, int fds[REPLY_FDS_MAX])
 {
     colld_group *group = (colld_group *)((char *)question - offsetof(colld_group, question));
@@ -117,6 +135,8 @@ static void on_joined(struct question *question, const Reply *reply, int fds[REP
         fds[1] = -1;
     if (!error && reply->joined->board)
         error = board_open(group, reply->joined->board, fds[2]);
+    if (!error)
+        error = take_global_ranks(group, reply->joined);
     struct text why;
     text_set(&why, "cannot map the group's queue: %s", strerror(error));
     join_finish(group, error ? COLLD_ERR_LIMIT : COLLD_OK, why.chars);
@@ -137,6 +157,8 @@ void join_send(colld_group *group, Colld__Client__Join *message)
     message->flags = group->flags;
     message->labels_types = (group->own_flags & COLLD_TYPE_LABELS) != 0;
     message->knows_board = true;
+    message->description = group->description;
+    message->global_rank = (uint32_t)group->own_global_rank + 1;
     request.body_case = COLLD__CLIENT__REQUEST__BODY_JOIN;
     request.join = message;
     group->question = (struct question){.id = client_next_id(group->client), .answered = on_joined};

@@ -27,7 +27,7 @@ static void request_release(colld_request *request)
 static colld_status report(const colld_request *request)
 {
     colld_status status = request->status;
-    return status > COLLD_PENDING ? error_set(status, "%s", request->error) : status;
+    return status > COLLD_PENDING ? group_report(request->group, status, request->error) : status;
 }
 
 void request_call_back(colld_request *request)

@@ -124,6 +124,8 @@ colld_status colld_split(colld_group *group, int color, int order,
         return status;
     struct wish own = {WISH_MARK, color, order, group->rank};
     status = group_new(group->client, group, options, &made);
+    if (made && !options->global_rank)
+        made->own_global_rank = colld_global_rank(group, group->rank);
     if (made)
         status = gather_wishes(group, made, own, options);
     group_exit(group);

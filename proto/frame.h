@@ -84,7 +84,7 @@ struct message_name {
     uint32_t keyed, key_bytes;
 };
 
-/* The key follows, then the counts of an uneven call, then the payload. */
+/* The key follows, then the site, the counts of an uneven call, and the payload. */
 struct message_agree {
     struct message_name name;
     struct shape shape;
@@ -93,22 +93,25 @@ struct message_agree {
     uint32_t payload_offset, payload_bytes;
     uint32_t declined;           /* some host cannot hand the operation to NCCL */
     uint8_t algorithm, channels; /* of the plan that the sender chose; zero in protocol 1 */
-    uint16_t reserved;
+    uint16_t site_bytes;         /* of the call of the sender's lowest rank; the same */
 };
 
 /* After an all_to_all_v whose balance is not zero, to find the pair that disagrees. The key
- * follows, then what `rank` sends to each rank of the receiving host. */
+ * follows, then the site of its call, and what `rank` sends to each rank of the receiving host. */
 struct message_counts {
     struct message_name name;
-    uint64_t rank;
+    uint32_t rank;
+    uint32_t site_bytes; /* zero in protocol 1 */
 };
 
-/* A send that waits for its receive. A small payload follows, unless it is withheld. */
+/* A send that waits for its receive. Its site follows, and then a small payload, unless that is
+ * withheld. */
 struct message_offer {
     struct shape shape; /* its root is the receiver */
     uint64_t transfer, tag;
     uint32_t sender;
-    uint32_t withheld; /* from protocol 2: it is small, but travels as a large one does */
+    uint16_t withheld;   /* from protocol 2: it is small, but travels as a large one does */
+    uint16_t site_bytes; /* zero in protocol 1 */
 };
 
 /* Operations that every rank has called may finish although the group is broken. */
@@ -118,10 +121,11 @@ struct spared {
     int64_t sender;   /* matched sends of this rank, or -1 */
 };
 
-/* The sentence follows. */
+/* The culprits follow, each a u16, and then the sentence. */
 struct message_fault {
     struct spared spared;
-    uint32_t status, reserved;
+    uint32_t status;
+    uint32_t culprits; /* zero in protocol 1 */
 };
 
 enum departure { DEPARTURE_LEFT = 1, DEPARTURE_DIED, DEPARTURE_DROPPED, DEPARTURE_STOPPED };
@@ -150,8 +154,8 @@ struct message_probe {
 #define PROBE_UNCALLED (-2) /* the named collective is not agreed */
 #define PROBE_MIDWAY (-3)   /* every rank has called */
 
-/* The answer, from a host that has culprits. From protocol 2 the probe's count follows, and then
- * always a sentence about the first few. */
+/* The answer, from a host that has culprits. From protocol 2 the probe's count follows, and up to
+ * CULPRITS_MAX of them, each a u16. Then there is always a sentence about the first few. */
 struct message_missing {
     uint32_t culprits, described;
 };

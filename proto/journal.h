@@ -20,7 +20,9 @@ struct journal_record {
     struct shape shape;
     uint64_t sequence;
     uint64_t submitted, under_way, ended;
-    uint32_t bytes, status; /* a failure is written only if the group is broken */
+    uint32_t bytes;
+    uint16_t status; /* a failure is written only if the group is broken */
+    uint16_t site_bytes;
 };
 _Static_assert(sizeof(struct journal_record) == CACHE_LINE, "the layout is part of the protocol");
 
@@ -40,4 +42,5 @@ struct journal {
     _Atomic uint64_t failing;
 
     alignas(CACHE_LINE) struct journal_record records[JOURNAL_RECORDS]; /* call n is at n % that */
+    struct site sites[JOURNAL_RECORDS]; /* of the records; with no NUL, and untouched without one */
 };

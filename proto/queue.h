@@ -16,6 +16,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "proto/labels.h"
 #include "proto/shape.h"
 
 #define CACHE_LINE 64
@@ -70,6 +71,7 @@ struct queue_header {
     _Atomic uint32_t broken; /* the group's first failure, stored after `cause` */
     char cause[TEXT_MAX];
     _Atomic uint32_t worker_cpu;
+    struct culprits culprits; /* since protocol 2; stored with `cause` */
 };
 
 /* Other values are the ids of memory from colld_alloc. */
@@ -84,7 +86,8 @@ enum {
     ENTRY_IN_TURN = 64, /* since protocol 2: COLLD_TIMEOUT_IN_TURN */
 };
 
-/* The counts follow, then the key, then padding to a whole cache line. Entries wrap freely. */
+/* The counts follow, then the key, the site, and padding to a whole cache line. Entries wrap
+ * freely. */
 struct queue_entry {
     uint32_t bytes; /* of all that */
     uint16_t flags, key_bytes;
@@ -96,8 +99,9 @@ struct queue_entry {
     uint32_t slot_region; /* of an array of gpu.h's slots; zero unless the call follows a stream */
     uint64_t in_offset, out_offset;
     uint32_t slot_index, ticket;
-    uint64_t waited_ns; /* on the board, which counts toward its timeout */
-    uint64_t reserved_words[4];
+    uint64_t waited_ns;  /* on the board, which counts toward its timeout */
+    uint32_t site_bytes; /* since protocol 2 */
+    uint32_t reserved_words[7];
 };
 _Static_assert(sizeof(struct queue_entry) == 128, "the layout is part of the protocol");
 
@@ -151,8 +155,8 @@ static inline void ring_read(const char *ring, uint32_t size, uint32_t at, void 
     memcpy((char *)data + (size - at), ring, bytes - (size - at));
 }
 
-static inline uint32_t queue_entry_bytes(size_t count_bytes, size_t key_bytes)
+static inline uint32_t queue_entry_bytes(size_t count_bytes, size_t text_bytes)
 {
-    size_t bytes = sizeof(struct queue_entry) + count_bytes + key_bytes;
+    size_t bytes = sizeof(struct queue_entry) + count_bytes + text_bytes;
     return (uint32_t)((bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE);
 }

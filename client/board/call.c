@@ -59,7 +59,7 @@ static void record_end(struct board_call *call, colld_status status)
     struct journal_record *record = call->record;
     bool timed = record->bytes >= TIMED_MIN_BYTES || call->request->stats;
     record->ended = timed ? clock_now() : call->meeting.now;
-    record->status = status;
+    record->status = (uint16_t)status;
     add(&board->journal->bytes, status ? 0 : record->bytes);
     add(&board->journal->wait_ns, record->under_way - record->submitted);
     add(&board->journal->run_ns, record->ended - record->under_way);
@@ -245,8 +245,11 @@ bool board_try(colld_request *request, const struct extents *extents, struct que
     rounds_plan(&call.rounds);
     uint64_t bytes = entry->flags & ENTRY_IN_PLACE ? larger(extents->in_bytes, extents->out_bytes)
                                                    : extents->in_bytes + extents->out_bytes;
-    *call.record =
-        (struct journal_record){entry->shape, board->made, now, .bytes = (uint32_t)bytes};
+    *call.record = (struct journal_record){entry->shape, board->made, now, .bytes = (uint32_t)bytes,
+                                           .site_bytes = (uint16_t)entry->site_bytes};
+    if (entry->site_bytes)
+        memcpy(&board->journal->sites[board->ended % JOURNAL_RECORDS], request->site,
+               entry->site_bytes);
     set_phase(&call, JOURNAL_POSTED);
     atomic_store_explicit(&board->busy, true, memory_order_relaxed);
 

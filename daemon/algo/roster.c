@@ -30,5 +30,6 @@ void roster_release(struct roster *roster)
     layout_fini(&roster->layout);
     free(roster->hosts);
     free(roster->pids);
+    free(roster->global_ranks);
     free(roster);
 }

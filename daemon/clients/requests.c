@@ -1,5 +1,6 @@
 /* What libcolld asks of its daemon. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/sysinfo.h>
 
@@ -184,6 +185,8 @@ static void on_join_finished(struct join *join, colld_status status, const char 
     Colld__Client__Joined joined = queue->layout;
     joined.parent_ranks = parent_survivors(join->request.parent, &joined.n_parent_ranks);
     joined.labels_types = join->roster->labels_types;
+    joined.global_ranks = join->roster->global_ranks;
+    joined.n_global_ranks = joined.global_ranks ? join->roster->layout.size : 0;
     reply.joined = &joined;
     session_reply(session, &reply, fds, joined.board ? QUEUE_FDS : QUEUE_FDS - 1);
 }
@@ -216,7 +219,9 @@ static void on_join(struct session *session, uint64_t id, const Colld__Client__J
                                    .weight = message->weight,
                                    .labels_types = message->labels_types,
                                    .has_other_groups = !list_empty(&session->memberships),
+                                   .global_rank = message->global_rank,
                                    .timeout_ms = message->timeout_ms};
+    snprintf(request.description, sizeof(request.description), "%s", message->description);
     struct text why;
     colld_status status = message->parent ? inherit(session, message, &request, &why) : COLLD_OK;
     if (status) {

@@ -7,6 +7,7 @@
 /* A MESSAGE_AGREE, taken apart. One that has to wait owns what it points to. */
 struct stage_input {
     struct message_agree fields;
+    struct site site;
     const char *counts, *payload;
 };
 
@@ -86,7 +87,7 @@ void agree_fini(struct op *op)
 static void send_stage(struct op *op, uint32_t peer)
 {
     const struct agreement *agreement = &op->agreement;
-    const struct call *call = op->first;
+    const struct call *call = op->calls[0];
     struct message_agree message = {
         .name = message_name_of(op->name),
         .shape = call->shape,
@@ -95,6 +96,7 @@ static void send_stage(struct op *op, uint32_t peer)
         .declined = agreement->declined,
         .algorithm = (uint8_t)choice_to_compare(op).algorithm,
         .channels = (uint8_t)choice_to_compare(op).channels,
+        .site_bytes = call_site_bytes(call),
         .payload_offset = (uint32_t)agreement->known_start,
         .payload_bytes = (uint32_t)(agreement->known_end - agreement->known_start),
     };
@@ -102,6 +104,7 @@ static void send_stage(struct op *op, uint32_t peer)
         {0},
         {&message, sizeof(message)},
         {(void *)op->name.key, op->name.key_bytes},
+        {(void *)call->site, message.site_bytes},
         {(void *)call->counts, shared_counts_bytes(op->group, call->shape.kind)},
         {message.payload_bytes ? op->payload + message.payload_offset : NULL,
          message.payload_bytes},
@@ -154,8 +157,9 @@ static void absorb(struct op *op, const struct stage_input *input)
     struct group *group = op->group;
     struct agreement *agreement = &op->agreement;
     const struct stage *stage = &group->overlay.stages[agreement->stage];
-    uint32_t witness = layout_rank(group_layout(group), stage->peer, 0);
-    if (!mismatch_check(op, witness, &input->fields.shape, input->counts) ||
+    struct side witness = {layout_rank(group_layout(group), stage->peer, 0), input->site.chars,
+                           &input->fields.shape, input->counts};
+    if (!mismatch_check(op, witness) ||
         !mismatch_check_plan(op, stage->peer, choice_to_compare(op),
                              (struct choice){input->fields.algorithm, input->fields.channels})) {
         op->state = OP_DISPUTED;
@@ -210,7 +214,8 @@ static void share_counts(struct op *op)
     const struct layout *layout = group_layout(group);
     uint64_t *counts = xcalloc(layout->size, sizeof(uint64_t));
     for (uint32_t slot = 0; slot < group->member_count; slot++) {
-        struct message_counts message = {message_name_of(op->name), group->members[slot].rank};
+        struct message_counts message = {message_name_of(op->name), group->members[slot].rank,
+                                         call_site_bytes(op->calls[slot])};
         for (uint32_t at = 0; at < layout->size; at++)
             counts[at] = op->calls[slot]->counts[layout->ranks[at]];
         for (uint32_t host = 0; host < layout->hosts; host++) {
@@ -218,6 +223,7 @@ static void share_counts(struct op *op)
                 {0},
                 {&message, sizeof(message)},
                 {(void *)op->name.key, op->name.key_bytes},
+                {(void *)op->calls[slot]->site, message.site_bytes},
                 {counts + layout->first[host], layout_count(layout, host) * sizeof(uint64_t)}};
             if (host != group->roster->self)
                 peers_send(group, host, MESSAGE_COUNTS, parts, COUNT_OF(parts));
@@ -243,7 +249,7 @@ static struct stage_input *keep_input(struct op *op, const struct stage_input *i
     size_t bytes = counts_bytes + input->fields.payload_bytes;
     struct stage_input *kept = xmalloc(sizeof(*kept) + bytes);
     op_charge(op, sizeof(*kept) + bytes);
-    kept->fields = input->fields;
+    *kept = *input;
     kept->counts = memcpy(kept + 1, input->counts, bytes);
     kept->payload = kept->counts + counts_bytes;
     return kept;
@@ -279,7 +285,9 @@ bool agree_receive(struct group *group, uint32_t from, struct reader *reader, st
     uint32_t stage = stage_that_hears(&group->overlay, from);
     if (stage == group->overlay.count ||
         !reader_take(reader, &input.fields, sizeof(input.fields)) ||
-        !read_op_name(reader, input.fields.name, &name) || !kind_name(input.fields.shape.kind) ||
+        !read_op_name(reader, input.fields.name, &name) ||
+        !reader_take_site(reader, input.fields.site_bytes, &input.site) ||
+        !kind_name(input.fields.shape.kind) ||
         (input.fields.balance && input.fields.shape.kind != CALL_ALL_TO_ALL_V))
         return false;
     size_t counts_bytes = shared_counts_bytes(group, input.fields.shape.kind);
@@ -309,9 +317,11 @@ bool agree_on_counts(struct group *group, uint32_t from, struct reader *reader)
 {
     const struct layout *layout = group_layout(group);
     struct message_counts message;
+    struct site site;
     struct op_name name;
     if (!reader_take(reader, &message, sizeof(message)) ||
-        !read_op_name(reader, message.name, &name) || message.rank >= layout->size ||
+        !read_op_name(reader, message.name, &name) ||
+        !reader_take_site(reader, message.site_bytes, &site) || message.rank >= layout->size ||
         layout->host_of[message.rank] != from ||
         reader->left != group->member_count * sizeof(uint64_t))
         return false;
@@ -320,7 +330,8 @@ bool agree_on_counts(struct group *group, uint32_t from, struct reader *reader)
         return true;
     uint64_t sent;
     for (uint32_t slot = 0; reader_take(reader, &sent, sizeof(sent)); slot++)
-        if (!mismatch_check_pair(op, (uint32_t)message.rank, sent, op->calls[slot]))
+        if (!mismatch_check_pair(op, (struct side){message.rank, site.chars}, sent,
+                                 op->calls[slot]))
             break;
     return true;
 }

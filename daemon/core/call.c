@@ -14,6 +14,12 @@ struct run_party call_party(struct call *call)
                               &call->member->window, call,     call->done};
 }
 
+uint16_t call_site_bytes(const struct call *call)
+{
+    bool told = call->site && call->member->group->roster->tuning.protocol >= 2;
+    return told ? (uint16_t)strlen(call->site) : 0;
+}
+
 static size_t counts_bytes(const struct call *call)
 {
     size_t size = group_layout(call->member->group)->size;

@@ -72,12 +72,15 @@ static const char *failing(const struct member *member, int32_t peer, struct op_
 }
 
 static struct message_missing find_culprits(const struct group *group, int32_t peer,
-                                            struct op_name name, struct text *sentence)
+                                            struct op_name name, struct probe_report *report)
 {
+    struct text *sentence = &report->sentence;
     struct message_missing found = {0};
     for (uint32_t slot = 0; slot < group->member_count; slot++) {
         const struct member *member = &group->members[slot];
         const char *failure = failing(member, peer, name);
+        if (failure)
+            culprits_add(&report->culprits, member->rank);
         if (!failure || found.culprits++ >= DESCRIBED_PER_HOST)
             continue;
         text_add(sentence, "%s", found.described++ ? "; " : "");
@@ -89,13 +92,16 @@ static struct message_missing find_culprits(const struct group *group, int32_t p
     return found;
 }
 
-static void take_answer(struct group *group, struct message_missing answer, const char *sentence,
-                        size_t length)
+static void take_answer(struct group *group, struct message_missing answer,
+                        const struct probe_report *report)
 {
     struct probe *probe = &group->probe;
+    struct text *sentence = &probe->report->sentence;
+    for (uint32_t i = 0; i < report->culprits.count; i++)
+        culprits_add(&probe->report->culprits, report->culprits.ranks[i]);
     probe->culprits += answer.culprits;
-    if (probe->sentence->length + length < SENTENCE_ROOM) {
-        text_add(probe->sentence, "%s%.*s", probe->described ? "; " : "", (int)length, sentence);
+    if (sentence->length + report->sentence.length < SENTENCE_ROOM) {
+        text_add(sentence, "%s%s", probe->described ? "; " : "", report->sentence.chars);
         probe->described += answer.described;
     }
     probe->until = min_u64(probe->until, group->engine->now + MORE_ANSWERS_WAIT);
@@ -106,21 +112,30 @@ static void conclude(struct group *group)
 {
     struct probe *probe = &group->probe;
     if (!probe->culprits)
-        text_add(probe->sentence, "%s",
+        text_add(&probe->report->sentence, "%s",
                  probe->any_sender ? "no rank has sent to it"
                                    : "no rank is known to be missing, so the call is too slow for "
                                      "its timeout, or a host does not answer");
     else if (probe->culprits > probe->described)
-        text_add(probe->sentence, "; and %u more ranks", probe->culprits - probe->described);
+        text_add(&probe->report->sentence, "; and %u more ranks",
+                 probe->culprits - probe->described);
     probe->call = NULL;
     probe->until = 0;
-    fault_raise(group, COLLD_ERR_TIMEOUT, probe->sentence, SPARE_NONE);
+    for (uint32_t i = 0; i < probe->report->culprits.count; i++)
+        fault_blame(group, probe->report->culprits.ranks[i]);
+    fault_raise(group, COLLD_ERR_TIMEOUT, &probe->report->sentence, SPARE_NONE);
 }
 
 /* Of the count that follows a probe and its answer. */
 static size_t serial_bytes(const struct group *group)
 {
     return group->roster->tuning.protocol >= 2 ? sizeof(uint32_t) : 0;
+}
+
+/* After that count, in an answer. */
+static uint32_t culprits_listed(const struct group *group, struct message_missing answer)
+{
+    return serial_bytes(group) ? (uint32_t)min_u64(answer.culprits, CULPRITS_MAX) : 0;
 }
 
 static void flood_probe(struct group *group, uint32_t from, struct message_probe message,
@@ -143,17 +158,18 @@ static void start_probe(struct group *group, const struct call *call)
     *probe =
         (struct probe){.until = group->engine->now + FIRST_ANSWER_WAIT,
                        .call = call,
-                       .sentence = probe->sentence ? probe->sentence : xmalloc(sizeof(struct text)),
+                       .report = probe->report ? probe->report : xmalloc(sizeof(*probe->report)),
                        .any_sender = message.peer == COLLD_ANY_RANK};
-    describe_call(probe->sentence, call);
-    text_add(probe->sentence, "timed out after ");
-    phrase_duration(probe->sentence, call->deadline - timed_from(call));
-    text_add(probe->sentence, ": ");
+    probe->report->culprits.count = 0;
+    describe_call(&probe->report->sentence, call);
+    text_add(&probe->report->sentence, "timed out after ");
+    phrase_duration(&probe->report->sentence, call->deadline - timed_from(call));
+    text_add(&probe->report->sentence, ": ");
 
-    struct text own = {0};
+    struct probe_report own = {0};
     struct message_missing found = find_culprits(group, message.peer, name, &own);
     if (found.culprits)
-        take_answer(group, found, own.chars, own.length);
+        take_answer(group, found, &own);
     if (group_layout(group)->hosts == 1 || probe->any_sender || group->fault.status) {
         conclude(group);
         return;
@@ -217,12 +233,13 @@ bool deadline_on_probe(struct group *group, uint32_t from, struct reader *reader
         wake_at(group, group->probe.until);
     }
 
-    struct text sentence = {0};
-    struct message_missing found = find_culprits(group, message.peer, name, &sentence);
+    struct probe_report own = {0};
+    struct message_missing found = find_culprits(group, message.peer, name, &own);
     struct iovec answer[] = {{0},
                              {&found, sizeof(found)},
                              {&serial, serial_bytes(group)},
-                             {sentence.chars, sentence.length}};
+                             {own.culprits.ranks, culprits_listed(group, found) * sizeof(uint16_t)},
+                             {own.sentence.chars, own.sentence.length}};
     if (found.culprits)
         peers_send(group, message.origin, MESSAGE_MISSING, answer, COUNT_OF(answer));
     return true;
@@ -231,14 +248,18 @@ bool deadline_on_probe(struct group *group, uint32_t from, struct reader *reader
 bool deadline_on_missing(struct group *group, uint32_t from, struct reader *reader)
 {
     struct message_missing answer;
+    struct probe_report report = {0};
     uint32_t serial = 1;
     if (!reader_take(reader, &answer, sizeof(answer)) ||
         !reader_take(reader, &serial, serial_bytes(group)) ||
         answer.culprits > layout_count(group_layout(group), from) ||
-        answer.described > answer.culprits)
+        answer.described > answer.culprits ||
+        !reader_take_culprits(reader, culprits_listed(group, answer), group_layout(group)->size,
+                              &report.culprits))
         return false;
+    text_set(&report.sentence, "%.*s", (int)reader->left, reader->at);
     if (group->probe.call && serial == group->peers[group->roster->self].probes &&
         !group->fault.status)
-        take_answer(group, answer, reader->at, reader->left);
+        take_answer(group, answer, &report);
     return true;
 }

@@ -112,6 +112,7 @@ void departure_announce(struct member *member)
         struct text cause;
         describe_call(&cause, list_first(&member->calls, struct call, node));
         describe_departure(&cause, group, member->rank, member->departure);
+        fault_blame(group, member->rank);
         fault_raise(group, COLLD_ERR_LOST, &cause, completed_by(member));
         group_sweep(group);
     }
@@ -136,12 +137,17 @@ static bool carries_news(const struct group *group, uint32_t host)
     return group->peers[host].adopted || is_partner(group, host);
 }
 
+/* Only in protocol 2. */
 static void post_fault(struct engine *engine, const struct route *route,
-                       struct message_header header, struct message_fault fault, char *cause)
+                       struct message_header header, struct message_fault fault,
+                       const struct history *history, char *cause)
 {
     struct network *network = engine->executor.network;
-    struct iovec parts[] = {
-        {&header, sizeof(header)}, {&fault, sizeof(fault)}, {cause, strlen(cause)}};
+    fault.culprits = history->culprits.count;
+    struct iovec parts[] = {{&header, sizeof(header)},
+                            {&fault, sizeof(fault)},
+                            {(void *)history->culprits.ranks, fault.culprits * sizeof(uint16_t)},
+                            {cause, strlen(cause)}};
     network->post(network, route, parts, COUNT_OF(parts));
 }
 
@@ -153,7 +159,8 @@ static void repeat_fault(struct group *group, uint32_t host)
     if (fault->status)
         post_fault(group->engine, &route,
                    (struct message_header){group->roster->id, MESSAGE_FAULT, group->roster->self},
-                   (struct message_fault){fault->spared, fault->status}, fault->cause);
+                   (struct message_fault){fault->spared, fault->status}, group->history,
+                   fault->cause);
 }
 
 static void ask_for_news(struct group *group, uint32_t host)
@@ -275,7 +282,7 @@ bool departure_refuse_adoption(struct engine *engine, uint64_t daemon, uint64_t 
     const struct history *history = history_find_retired(engine, group);
     if (history)
         post_fault(engine, &route, header, (struct message_fault){SPARE_NONE, history->status},
-                   history->cause);
+                   history, history->cause);
     header.kind = MESSAGE_ENDED;
     network->post(network, &route, &(struct iovec){&header, sizeof(header)}, 1);
     return true;

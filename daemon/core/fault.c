@@ -40,7 +40,12 @@ static void apply(struct group *group, colld_status status, const char *cause, s
     }
     fault->spared = message.spared;
     message.status = fault->status;
-    struct iovec parts[] = {{0}, {&message, sizeof(message)}, {fault->cause, strlen(fault->cause)}};
+    struct culprits *culprits = &group->history->culprits;
+    message.culprits = group->roster->tuning.protocol >= 2 ? culprits->count : 0;
+    struct iovec parts[] = {{0},
+                            {&message, sizeof(message)},
+                            {culprits->ranks, message.culprits * sizeof(uint16_t)},
+                            {fault->cause, strlen(fault->cause)}};
     bool news_to_sender = memcmp(&message.spared, &spared, sizeof(spared)) != 0;
     if (group->started || from != NO_HOST)
         peers_flood(group, news_to_sender ? NO_HOST : from, MESSAGE_FAULT, parts, COUNT_OF(parts));
@@ -53,6 +58,18 @@ void fault_raise(struct group *group, colld_status status, const struct text *ca
     apply(group, status, cause->chars, spared, NO_HOST);
 }
 
+void fault_blame(struct group *group, uint32_t rank)
+{
+    if (!group->fault.status)
+        culprits_add(&group->history->culprits, rank);
+}
+
+void fault_raise_on(const struct member *member, colld_status status, const struct text *cause)
+{
+    fault_blame(member->group, member->rank);
+    fault_raise(member->group, status, cause, SPARE_NONE);
+}
+
 void fault_spare_nothing(struct group *group)
 {
     apply(group, group->fault.status, group->fault.cause, SPARE_NONE, NO_HOST);
@@ -61,9 +78,13 @@ void fault_spare_nothing(struct group *group)
 bool fault_on_message(struct group *group, uint32_t from, struct reader *reader)
 {
     struct message_fault message;
+    struct culprits culprits = {0};
     if (!reader_take(reader, &message, sizeof(message)) || message.status <= COLLD_PENDING ||
-        message.status > UINT8_MAX)
+        message.status > UINT8_MAX ||
+        !reader_take_culprits(reader, message.culprits, group_layout(group)->size, &culprits))
         return false;
+    if (!group->fault.status)
+        group->history->culprits = culprits;
     struct text cause;
     text_set(&cause, "%.*s", (int)reader->left, reader->at);
     apply(group, message.status, cause.chars, message.spared, from);
@@ -91,7 +112,7 @@ void fault_device(const struct call *call, const char *error)
     text_add(&cause, "the daemon of ");
     describe_rank(&cause, call->member->group, call->member->rank);
     text_add(&cause, " failed: %s", error);
-    fault_raise(call->member->group, COLLD_ERR_DEVICE, &cause, SPARE_NONE);
+    fault_raise_on(call->member, COLLD_ERR_DEVICE, &cause);
 }
 
 void fault_host_lost(struct group *group, uint32_t host, const char *reason)
@@ -109,6 +130,8 @@ void fault_host_lost(struct group *group, uint32_t host, const char *reason)
         text_add(&cause, " and %u more", count - RANKS_NAMED_MAX);
     text_add(&cause, ": the link from %s to %s failed: %s", roster->hosts[roster->self].name,
              roster->hosts[host].data_address, reason);
+    for (uint32_t slot = 0; slot < count; slot++)
+        fault_blame(group, layout_rank(&roster->layout, host, slot));
     fault_raise(group, COLLD_ERR_LOST, &cause, SPARE_NONE);
 }
 
@@ -125,6 +148,7 @@ void fault_rank_needed(struct group *group, struct text *cause, uint32_t rank)
     if (group->fault.status)
         return;
     describe_departure(cause, group, rank, group->ranks[rank].departure);
+    fault_blame(group, rank);
     fault_raise(group, COLLD_ERR_LOST, cause,
                 (struct spared){group->ordered_ceiling.calls, group->keyed_ceiling.calls, rank});
 }

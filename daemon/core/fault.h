@@ -9,6 +9,10 @@
 /* On a group that is broken already, this only spares less. Calls fail in a later task. */
 void fault_raise(struct group *group, colld_status status, const struct text *cause,
                  struct spared spared);
+/* Just before fault_raise(), for each rank that the cause blames. */
+void fault_blame(struct group *group, uint32_t rank);
+/* Blames the member, and spares nothing. */
+void fault_raise_on(const struct member *member, colld_status status, const struct text *cause);
 /* On a group that is broken already. */
 void fault_spare_nothing(struct group *group);
 

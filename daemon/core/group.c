@@ -120,7 +120,7 @@ void group_free(struct group *group)
     free(group->contacts);
     free(group->ranks);
     free(group->fault.cause);
-    free(group->probe.sentence);
+    free(group->probe.report);
     free(group);
 }
 

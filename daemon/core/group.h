@@ -42,7 +42,10 @@ struct postings {
 struct probe {
     uint64_t until;          /* no other starts before; zero if none is under way */
     const struct call *call; /* NULL once it has ended, or if another host is searching */
-    struct text *sentence;   /* made on first use */
+    struct probe_report {
+        struct text sentence;
+        struct culprits culprits;
+    } * report; /* made on first use */
     bool any_sender;
     uint32_t culprits, described;
 };

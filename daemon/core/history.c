@@ -11,6 +11,23 @@ struct history *history_new(uint32_t members, uint64_t now)
     return history;
 }
 
+static void history_free(struct history *history, const struct roster *roster)
+{
+    for (uint32_t slot = 0; slot < layout_count(&roster->layout, roster->self); slot++)
+        free(history->ranks[slot].sites);
+    free(history->cause);
+    free(history);
+}
+
+void history_record_site(struct rank_history *rank, const char *site)
+{
+    size_t bytes = site ? strlen(site) : 0;
+    if (bytes && !rank->sites)
+        rank->sites = xcalloc(HISTORY_CALLS, sizeof(struct site));
+    if (rank->sites)
+        site_set(&rank->sites[(rank->calls - 1) % HISTORY_CALLS], site, bytes);
+}
+
 void history_record(const struct call *call)
 {
     const struct group *group = call->member->group;
@@ -34,6 +51,7 @@ void history_record(const struct call *call)
         record->peer =
             call->shape.kind == CALL_RECV && !outcome->status ? outcome->source : call->shape.root;
     }
+    history_record_site(rank, call->site);
     rank->bytes += record->bytes;
     rank->wait_ns += record->under_way - record->submitted;
     rank->run_ns += outcome->run_ns;
@@ -50,9 +68,9 @@ static void forget_oldest(struct engine *engine)
 {
     struct history *history = list_take(&engine->retired, struct history, node);
     engine->retired_count--;
-    roster_release(history->roster);
-    free(history->cause);
-    free(history);
+    struct roster *roster = history->roster;
+    history_free(history, roster);
+    roster_release(roster);
 }
 
 void history_retire(struct group *group)
@@ -60,7 +78,7 @@ void history_retire(struct group *group)
     struct engine *engine = group->engine;
     struct history *history = group->history;
     if (!group->fault.status) {
-        free(history);
+        history_free(history, group->roster);
         return;
     }
     history->roster = roster_hold(group->roster);

@@ -1,5 +1,6 @@
 /* What a group's ranks have done, for `collctl groups`, `why` and `trace`. A call costs one cache
- * line of stores here, and no allocation. The history of a group that broke outlives the group. */
+ * line of stores here, and one more if its rank gives sites. The history of a group that broke
+ * outlives the group. */
 #pragma once
 
 #include "daemon/core/engine.h"
@@ -33,12 +34,14 @@ struct rank_history {
     struct last_call last;
     enum departure departure;
     struct record records[HISTORY_CALLS]; /* call n is at n % HISTORY_CALLS */
+    struct site *sites;                   /* of those; NULL until a call has one */
 };
 
 struct history {
     uint64_t formed_at, broken_at;
     uint64_t warned_at; /* when a stall was last logged */
     struct billed billed;
+    struct culprits culprits; /* of the fault */
 
     /* Set when the group goes. */
     struct list node; /* in the engine's `retired`, oldest first */
@@ -52,6 +55,8 @@ struct history {
 struct history *history_new(uint32_t members, uint64_t now);
 /* Once the call has its outcome. */
 void history_record(const struct call *call);
+/* For the rank's latest record. `site` may be NULL. */
+void history_record_site(struct rank_history *rank, const char *site);
 void history_note_fault(const struct group *group);
 /* As the group is freed: keeps its history if it broke. */
 void history_retire(struct group *group);

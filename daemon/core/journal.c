@@ -13,10 +13,13 @@ static uint64_t bounded(const struct member *member, uint64_t time, uint64_t ear
 }
 
 /* The rank may be writing the record meanwhile, so one that makes no sense is only passed over. */
-static bool copy_record(const struct member *member, uint64_t index, struct journal_record *record)
+static bool copy_record(const struct member *member, uint64_t index, struct journal_record *record,
+                        struct site *site)
 {
     const struct group *group = member->group;
     memcpy(record, &member->journal->journal->records[index % JOURNAL_RECORDS], sizeof(*record));
+    site_set(site, member->journal->journal->sites[index % JOURNAL_RECORDS].chars,
+             record->site_bytes);
     record->submitted = bounded(member, record->submitted, group->history->formed_at);
     record->under_way = bounded(member, record->under_way, record->submitted);
     record->ended = bounded(member, record->ended, record->under_way);
@@ -26,11 +29,14 @@ static bool copy_record(const struct member *member, uint64_t index, struct jour
     return !spec_check(&spec, member->rank, &extents, &why) && !kind_is_p2p(spec.shape.kind);
 }
 
-static void note_last(struct member *member, const struct journal_record *record)
+static void note_last(struct member *member, const struct journal_record *record,
+                      const struct site *site)
 {
-    if (record->submitted >= member->last.time)
-        member->last =
-            (struct last_call){record->shape.kind, false, record->sequence, record->submitted};
+    if (record->submitted < member->last.time)
+        return;
+    member->last =
+        (struct last_call){record->shape.kind, false, record->sequence, record->submitted};
+    site_set(&member->last.site, site->chars, strlen(site->chars));
 }
 
 static uint64_t growth(const _Atomic uint64_t *total, uint64_t *seen)
@@ -49,10 +55,11 @@ static void take_records(struct member *member, uint64_t ended)
     past->calls += ended - reader->ended - kept;
     for (uint64_t index = ended - kept; index < ended; index++) {
         struct journal_record record;
+        struct site site;
         struct record *into = &past->records[past->calls++ % HISTORY_CALLS];
         *into = (struct record){.submitted = NEVER}; /* which no snapshot shows */
         /* A later call may have taken its place while it was being copied. */
-        if (!copy_record(member, index, &record) ||
+        if (!copy_record(member, index, &record, &site) ||
             index + JOURNAL_RECORDS <= reader->journal->ended)
             continue;
         *into = (struct record){.submitted = record.submitted,
@@ -62,7 +69,8 @@ static void take_records(struct member *member, uint64_t ended)
                                 .sequence = record.sequence,
                                 .kind = record.shape.kind,
                                 .status = record.status ? (uint8_t)group->fault.status : 0};
-        note_last(member, &record);
+        history_record_site(past, site.chars);
+        note_last(member, &record, &site);
     }
     reader->ended = ended;
     past->bytes += growth(&reader->journal->bytes, &reader->bytes);
@@ -85,6 +93,7 @@ static void list(struct member *member, const struct journal_record *record, boo
     struct call *call = &reader->call;
     bool noticed = under_way && reader->notice.made == record->sequence + 1;
     *call = (struct call){.shape = record->shape,
+                          .site = reader->site.chars,
                           .timeout_ms = noticed ? reader->notice.timeout_ms : -1,
                           .bytes = record->bytes,
                           .member = member,
@@ -105,7 +114,7 @@ static void list(struct member *member, const struct journal_record *record, boo
 
 static void take_latest(struct member *member)
 {
-    const struct journal_reader *reader = member->journal;
+    struct journal_reader *reader = member->journal;
     struct group *group = member->group;
     uint64_t made = reader->latest / JOURNAL_PHASES;
     uint64_t phase = reader->latest % JOURNAL_PHASES;
@@ -115,14 +124,14 @@ static void take_latest(struct member *member)
         group->rendezvous.ordered_matched = max_u64(group->rendezvous.ordered_matched, made);
     struct journal_record record;
     if (phase == JOURNAL_ENDED || !made || (!met && made <= reader->queued) ||
-        !copy_record(member, reader->ended, &record))
+        !copy_record(member, reader->ended, &record, &reader->site))
         return;
     atomic_thread_fence(memory_order_acquire);
     uint64_t again = atomic_load_explicit(&reader->journal->latest, memory_order_relaxed);
     if (again / JOURNAL_PHASES != made || again % JOURNAL_PHASES == JOURNAL_ENDED)
         return; /* it has ended meanwhile, and the record may be another call's */
     record.sequence = made - 1;
-    note_last(member, &record);
+    note_last(member, &record, &reader->site);
     if (!group->fault.status || made <= group->fault.spared.ordered)
         list(member, &record, met);
 }
@@ -139,7 +148,7 @@ static void refuse(struct member *member)
         describe_rank(&cause, member->group, member->rank);
         text_add(&cause, " has overwritten the memory that it shares with its daemon");
     }
-    fault_raise(member->group, COLLD_ERR_LOST, &cause, SPARE_NONE);
+    fault_raise_on(member, COLLD_ERR_LOST, &cause);
 }
 
 static void read_journal(struct member *member)

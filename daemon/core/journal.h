@@ -19,6 +19,7 @@ struct journal_reader {
     uint64_t queued;                        /* `ordered_made` after the last call from the queue */
     bool listed;                            /* whether `call` is among the member's */
     struct call call;
+    struct site site;       /* the call's */
     uint64_t ticket, moved; /* the call's latest round, and when that began */
     struct journal_notice {
         uint64_t made, submitted;

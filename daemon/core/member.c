@@ -38,7 +38,7 @@ static void refuse_past_limit(struct call *call)
     describe_rank(&cause, call->member->group, call->member->rank);
     text_add(&cause, " has more than %d calls in flight; wait for some before submitting more",
              CALLS_IN_FLIGHT_MAX);
-    fault_raise(call->member->group, COLLD_ERR_LIMIT, &cause, SPARE_NONE);
+    fault_raise_on(call->member, COLLD_ERR_LIMIT, &cause);
 }
 
 static void arrive(struct call *call)
@@ -64,6 +64,8 @@ void member_submit(struct member *member, struct call *call)
     call->submitted = group_time_ago(group, call->waited_ns);
     call->under_way = call->gated = false;
     member->last = (struct last_call){call->shape.kind, call->key, call->sequence, call->submitted};
+    if (call->site)
+        site_set(&member->last.site, call->site, strlen(call->site));
     call_enter(call);
     deadline_arm(call);
 
@@ -102,7 +104,7 @@ void member_refuse(struct member *member, const char *why)
     text_add(&cause, ": ");
     describe_rank(&cause, member->group, member->rank);
     text_add(&cause, " has too many calls in flight: %s", why);
-    fault_raise(member->group, COLLD_ERR_LIMIT, &cause, SPARE_NONE);
+    fault_raise_on(member, COLLD_ERR_LIMIT, &cause);
 }
 
 uint64_t member_stuck_for(const struct member *member, uint64_t now)
@@ -121,7 +123,7 @@ void member_abort(struct member *member, const char *reason)
     describe_rank(&cause, member->group, member->rank);
     if (*reason)
         text_add(&cause, ": %s", reason);
-    fault_raise(member->group, COLLD_ERR_ABORTED, &cause, SPARE_NONE);
+    fault_raise_on(member, COLLD_ERR_ABORTED, &cause);
 }
 
 void member_fail_join(struct member *member, const char *reason)
@@ -132,7 +134,7 @@ void member_fail_join(struct member *member, const char *reason)
     describe_rank(&cause, member->group, member->rank);
     text_add(&cause, " could not finish joining: %s", reason);
     group_start(member->group);
-    fault_raise(member->group, COLLD_ERR_LOST, &cause, SPARE_NONE);
+    fault_raise_on(member, COLLD_ERR_LOST, &cause);
 }
 
 void member_depart(struct member *member, enum departure how)

@@ -22,6 +22,7 @@ struct call {
     const uint64_t *counts;
     const char *key; /* NULL unless keyed */
     uint32_t key_bytes;
+    const char *site; /* NULL, or of up to LABEL_MAX_BYTES */
     uint64_t tag;
     int32_t timeout_ms;
     bool in_turn;       /* its timeout starts again whenever one of its rank's collectives ends */
@@ -60,6 +61,7 @@ struct last_call {
     uint8_t kind; /* zero if it has made none */
     bool keyed;
     uint64_t sequence, time;
+    struct site site;
 };
 
 struct member {
@@ -106,6 +108,8 @@ void member_depart(struct member *member, enum departure how);
 /* call.c */
 struct call_spec call_spec_of(const struct call *call);
 struct run_party call_party(struct call *call);
+/* Of its site, as far as other hosts are told. */
+uint16_t call_site_bytes(const struct call *call);
 /* Makes it one of its member's pending calls. */
 void call_enter(struct call *call);
 /* With the group's failure, or with `outcome`. */

@@ -4,12 +4,7 @@
 
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
-
-struct side {
-    uint32_t rank;
-    const struct shape *shape;
-    const void *counts;
-};
+#include "proto/support/phrases.h"
 
 static const char *or_unknown(const char *name)
 {
@@ -28,6 +23,12 @@ static const char *separator(unsigned *fields)
     return (*fields)++ ? ", " : " ";
 }
 
+static void describe_caller(struct text *text, const struct group *group, struct side side)
+{
+    describe_rank(text, group, side.rank);
+    phrase_site(text, side.site);
+}
+
 /* Adds what `side` passed, in the fields where `other` passed something else. */
 static void describe_side(struct text *text, const struct group *group, struct side side,
                           struct side other)
@@ -35,7 +36,7 @@ static void describe_side(struct text *text, const struct group *group, struct s
     const struct shape *own = side.shape;
     const struct shape *theirs = other.shape;
     unsigned fields = 0;
-    describe_rank(text, group, side.rank);
+    describe_caller(text, group, side);
     if (own->kind != theirs->kind) {
         text_add(text, " called %s", kind_name(own->kind));
         return;
@@ -72,20 +73,28 @@ static bool report(struct group *group, const struct text *cause)
     return false;
 }
 
-bool mismatch_check(struct op *op, uint32_t rank, const struct shape *shape, const void *counts)
+static bool report_ranks(struct group *group, const struct text *cause, uint32_t one,
+                         uint32_t other)
 {
+    fault_blame(group, one);
+    fault_blame(group, other);
+    return report(group, cause);
+}
+
+bool mismatch_check(struct op *op, struct side side)
+{
+    const struct shape *shape = side.shape;
     struct group *group = op->group;
     const struct call *first = op->first;
     if (memcmp(&first->shape, shape, sizeof(*shape)) == 0 &&
         (kind_count_arrays(shape->kind) != 1 ||
-         memcmp(first->counts, counts, group_layout(group)->size * sizeof(uint64_t)) == 0))
+         memcmp(first->counts, side.counts, group_layout(group)->size * sizeof(uint64_t)) == 0))
         return true;
     if (group->fault.status)
         return false;
     /* The lower rank comes first, so that two hosts which both notice say the same. */
-    struct side sides[] = {{first->member->rank, &first->shape, first->counts},
-                           {rank, shape, counts}};
-    bool swap = rank < first->member->rank;
+    struct side sides[] = {side_of(first), side};
+    bool swap = side.rank < first->member->rank;
     struct text cause;
     describe_op(&cause, group, first->shape.kind == shape->kind ? shape->kind : 0, op->name);
     text_add(&cause, first->shape.kind == shape->kind ? "ranks disagree: "
@@ -93,7 +102,7 @@ bool mismatch_check(struct op *op, uint32_t rank, const struct shape *shape, con
     describe_side(&cause, group, sides[swap], sides[!swap]);
     text_add(&cause, ", but ");
     describe_side(&cause, group, sides[!swap], sides[swap]);
-    return report(group, &cause);
+    return report_ranks(group, &cause, sides[0].rank, sides[1].rank);
 }
 
 static void describe_plan(struct text *text, const struct group *group, uint32_t host,
@@ -124,19 +133,20 @@ bool mismatch_check_plan(struct op *op, uint32_t host, struct choice own, struct
     return report(group, &cause);
 }
 
-bool mismatch_check_pair(struct op *op, uint32_t sender, uint64_t sent, const struct call *receiver)
+bool mismatch_check_pair(struct op *op, struct side sender, uint64_t sent,
+                         const struct call *receiver)
 {
-    uint64_t expected = receiver->counts[group_layout(op->group)->size + sender];
+    uint64_t expected = receiver->counts[group_layout(op->group)->size + sender.rank];
     if (sent == expected)
         return true;
     struct text cause;
-    describe_call(&cause, receiver);
+    describe_op(&cause, op->group, CALL_ALL_TO_ALL_V, op->name);
     text_add(&cause, "ranks disagree: ");
-    describe_rank(&cause, op->group, sender);
+    describe_caller(&cause, op->group, sender);
     text_add(&cause, " passed in_counts[%u] = %" PRIu64 ", but ", receiver->member->rank, sent);
-    describe_rank(&cause, op->group, receiver->member->rank);
-    text_add(&cause, " passed out_counts[%u] = %" PRIu64, sender, expected);
-    return report(op->group, &cause);
+    describe_caller(&cause, op->group, side_of(receiver));
+    text_add(&cause, " passed out_counts[%u] = %" PRIu64, sender.rank, expected);
+    return report_ranks(op->group, &cause, sender.rank, receiver->member->rank);
 }
 
 bool mismatch_check_local_counts(struct op *op)
@@ -144,31 +154,32 @@ bool mismatch_check_local_counts(struct op *op)
     const struct group *group = op->group;
     for (uint32_t from = 0; from < group->member_count; from++)
         for (uint32_t to = 0; to < group->member_count; to++)
-            if (!mismatch_check_pair(op, group->members[from].rank,
+            if (!mismatch_check_pair(op, side_of(op->calls[from]),
                                      op->calls[from]->counts[group->members[to].rank],
                                      op->calls[to]))
                 return false;
     return true;
 }
 
-bool mismatch_check_send(const struct call *receive, uint32_t sender, const struct shape *sent)
+bool mismatch_check_send(const struct call *receive, struct side sender)
 {
+    const struct shape *sent = sender.shape;
     struct group *group = receive->member->group;
     const struct shape *expected = &receive->shape;
     if (sent->count == expected->count && sent->type == expected->type &&
         sent->label == expected->label)
         return true;
     struct text cause;
-    describe_call(&cause, receive);
+    describe_transfer(&cause, group, receive->member->rank, expected, receive->tag, NULL);
     text_add(&cause, "ranks disagree: ");
-    describe_rank(&cause, group, sender);
+    describe_caller(&cause, group, sender);
     text_add(&cause, " sends count %" PRIu64 ", type ", sent->count);
     shape_add_type(&cause, sent);
     text_add(&cause, ", but ");
-    describe_rank(&cause, group, receive->member->rank);
+    describe_caller(&cause, group, side_of(receive));
     text_add(&cause, " receives count %" PRIu64 ", type ", expected->count);
     shape_add_type(&cause, expected);
-    return report(group, &cause);
+    return report_ranks(group, &cause, sender.rank, receive->member->rank);
 }
 
 void mismatch_report_peer(struct op *op, uint32_t host)

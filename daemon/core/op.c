@@ -262,7 +262,7 @@ void op_submit(struct call *call)
         op->key->newest_called[slot] = op;
     if (!op->first)
         op->first = call;
-    else if (!mismatch_check(op, call->member->rank, &call->shape, call->counts))
+    else if (!mismatch_check(op, side_of(call)))
         return;
     op->arrived++;
     if (op_is_matched(op))

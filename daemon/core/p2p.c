@@ -1,6 +1,5 @@
 #include "daemon/core/p2p.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "daemon/core/describe.h"
@@ -32,6 +31,7 @@ struct posting {
     struct call *send, *receive; /* those on this host */
     uint64_t turn;               /* among the receives */
     struct message_offer offer;  /* describes the send */
+    struct site site;            /* of another host's send */
     char *payload;
     uint64_t matched_at;
     struct run_party parties[2];
@@ -63,6 +63,13 @@ static bool is_small(const struct shape *shape)
 static uint32_t host_of(const struct posting *posting, uint32_t rank)
 {
     return group_layout(posting->group)->host_of[rank];
+}
+
+static struct side sender_of(const struct posting *posting)
+{
+    return (struct side){posting->offer.sender,
+                         posting->send ? posting->send->site : posting->site.chars,
+                         &posting->offer.shape};
 }
 
 static struct posting *posting_new(struct group *group)
@@ -259,6 +266,7 @@ static void send_offer(struct posting *posting)
     struct message_offer *offer = &posting->offer;
     struct iovec parts[] = {{0},
                             {offer, sizeof(*offer)},
+                            {(void *)posting->send->site, offer->site_bytes},
                             {posting->payload, posting->eager ? payload_bytes(&offer->shape) : 0}};
     offer->withheld = is_small(&offer->shape) && !posting->eager;
     receiving_peer(posting)->exchanged = true;
@@ -311,7 +319,7 @@ static void join(struct posting *posting, struct call *receive)
 {
     withdraw(posting);
     posting->receive = receive;
-    if (!mismatch_check_send(receive, posting->offer.sender, &posting->offer.shape))
+    if (!mismatch_check_send(receive, sender_of(posting)))
         return;
     mark_matched(posting);
     if (posting->send)
@@ -376,7 +384,8 @@ void p2p_submit(struct call *call)
     posting->offer = (struct message_offer){.shape = call->shape,
                                             .transfer = ++group->postings.transfers,
                                             .tag = call->tag,
-                                            .sender = member->rank};
+                                            .sender = member->rank,
+                                            .site_bytes = call_site_bytes(call)};
     if (group_local(group, (uint32_t)call->shape.root)) {
         post_send(posting);
         return;
@@ -394,9 +403,8 @@ static void check_receiver(struct posting *posting)
         (!group_local(group, receiver) && !group->peers[host_of(posting, receiver)].gone))
         return;
     struct text cause;
-    describe_group(&cause, group);
-    text_add(&cause, ", rank %u's send to rank %u with tag %" PRIu64 ": ", offer->sender, receiver,
-             offer->tag);
+    describe_transfer(&cause, group, offer->sender, &offer->shape, offer->tag,
+                      sender_of(posting).site);
     fault_rank_needed(group, &cause, receiver);
 }
 
@@ -404,9 +412,11 @@ bool p2p_on_offer(struct group *group, uint32_t from, struct reader *reader)
 {
     const struct layout *layout = group_layout(group);
     struct message_offer offer;
+    struct site site;
     struct extents extents;
     struct text why;
-    if (!reader_take(reader, &offer, sizeof(offer)) || offer.sender >= layout->size ||
+    if (!reader_take(reader, &offer, sizeof(offer)) ||
+        !reader_take_site(reader, offer.site_bytes, &site) || offer.sender >= layout->size ||
         layout->host_of[offer.sender] != from || offer.shape.kind != CALL_SEND ||
         spec_check(&(struct call_spec){.shape = offer.shape, .size = layout->size}, offer.sender,
                    &extents, &why) ||
@@ -419,6 +429,7 @@ bool p2p_on_offer(struct group *group, uint32_t from, struct reader *reader)
         return true;
     struct posting *posting = posting_new(group);
     posting->offer = offer;
+    posting->site = site;
     posting->arrived = group->peers[from].exchanged = true;
     group->ranks[offer.shape.root].awaited++;
     if (eager) {

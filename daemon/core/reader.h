@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "proto/labels.h"
+
 struct reader {
     const char *at;
     size_t left;
@@ -25,4 +27,24 @@ static inline bool reader_take(struct reader *reader, void *out, size_t bytes)
     if (data)
         memcpy(out, data, bytes);
     return data;
+}
+
+static inline bool reader_take_site(struct reader *reader, size_t bytes, struct site *site)
+{
+    const char *chars = bytes <= LABEL_MAX_BYTES ? reader_skip(reader, bytes) : NULL;
+    if (chars)
+        site_set(site, chars, bytes);
+    return chars;
+}
+
+/* Adds `count` ranks of a group of `size`. */
+static inline bool reader_take_culprits(struct reader *reader, uint32_t count, uint32_t size,
+                                        struct culprits *culprits)
+{
+    if (count > CULPRITS_MAX)
+        return false;
+    for (uint16_t rank; count--; culprits_add(culprits, rank))
+        if (!reader_take(reader, &rank, sizeof(rank)) || rank >= size)
+            return false;
+    return true;
 }

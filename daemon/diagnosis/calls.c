@@ -201,7 +201,7 @@ static const char *kind_or_call(const CallView *call)
     return kind_name(call->kind) ? kind_name(call->kind) : "call";
 }
 
-void say_call(struct text *text, const CallView *call)
+static void say_call_to(struct text *text, const CallView *call, const uint32_t *global_peer)
 {
     text_add(text, "%s ", kind_or_call(call));
     if (call->keyed)
@@ -211,19 +211,36 @@ void say_call(struct text *text, const CallView *call)
     else if (call->peer == COLLD_ANY_RANK)
         text_add(text, "from any rank with tag %" PRIu64, call->tag);
     else
-        text_add(text, "%s rank %d with tag %" PRIu64, call->kind == CALL_SEND ? "to" : "from",
-                 call->peer, call->tag);
+        text_add(text, "%s %srank %u with tag %" PRIu64, call->kind == CALL_SEND ? "to" : "from",
+                 global_peer ? "global " : "", global_peer ? *global_peer : (uint32_t)call->peer,
+                 call->tag);
+}
+
+void say_call(struct text *text, const CallView *call)
+{
+    say_call_to(text, call, NULL);
+}
+
+void say_call_in(struct text *text, const GroupView *group, const CallView *call)
+{
+    say_call_to(text, call, global_rank_of(group, (uint32_t)call->peer));
+    phrase_site(text, call->site);
 }
 
 void say_rank(struct text *text, const struct rank_report *report)
 {
-    phrase_rank(text, report->rank->rank, report->rank->pid, report->host->host);
+    phrase_global_rank(text, global_rank_of(report->group, report->rank->rank), report->rank->rank,
+                       report->rank->pid, report->host->host);
 }
 
-void say_ranks(struct text *text, const uint32_t *ranks, size_t count)
+void say_ranks(struct text *text, const GroupView *group, const uint32_t *ranks, size_t count)
 {
-    text_add(text, "%s", count == 1 ? "rank " : "ranks ");
-    phrase_ranks(text, ranks, count);
+    struct arena arena = {0};
+    uint32_t *global;
+    bool has_global = global_ranks_of(&arena, group, ranks, count, &global);
+    text_add(text, "%s%s", has_global ? "global " : "", count == 1 ? "rank " : "ranks ");
+    phrase_ranks(text, has_global ? global : ranks, count);
+    arena_fini(&arena);
 }
 
 static const char *state_in_words(const RankView *rank)
@@ -266,6 +283,7 @@ void say_condition(struct text *text, const struct rank_report *report)
         say_call(text, last);
     else
         text_add(text, "a %s%s", last->keyed ? "keyed " : "", kind_or_call(last));
+    phrase_site(text, last->site);
     text_add(text, ", ");
     phrase_duration(text, last->age_ns);
     text_add(text, " ago");

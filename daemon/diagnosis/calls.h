@@ -36,9 +36,11 @@ struct op_views op_views_in(struct arena *arena, const struct findings *findings
 
 /* all_reduce 481; all_reduce with key "a"; send to rank 1 with tag 7 */
 void say_call(struct text *text, const CallView *call);
+/* The same for people: with a global rank for the other end, and " at train.py:212". */
+void say_call_in(struct text *text, const GroupView *group, const CallView *call);
 /* rank 3 (pid 912 on node2) */
 void say_rank(struct text *text, const struct rank_report *report);
-/* rank 3; ranks 0-2,5 */
-void say_ranks(struct text *text, const uint32_t *ranks, size_t count);
+/* rank 3; ranks 0-2,5; global ranks 4,6. `group` is NULL while it forms. */
+void say_ranks(struct text *text, const GroupView *group, const uint32_t *ranks, size_t count);
 /* rank 3 (pid 912 on node2) is stopped; its last call was broadcast 480, 31 s ago */
 void say_condition(struct text *text, const struct rank_report *report);

@@ -31,11 +31,14 @@ static uint64_t age(const struct capture *capture, uint64_t time)
     return capture->moment - min_u64(capture->moment, time);
 }
 
-static CallView *call_new(const struct capture *capture, unsigned kind, uint64_t submitted)
+static CallView *call_new(const struct capture *capture, unsigned kind, uint64_t submitted,
+                          const char *site)
 {
     CallView *view = message_new(capture->arena, &colld__peer__call_view__descriptor);
     view->kind = kind;
     view->age_ns = age(capture, submitted);
+    if (site && *site)
+        view->site = arena_string(capture->arena, site);
     return view;
 }
 
@@ -62,7 +65,7 @@ static char *shape_in_words(const struct capture *capture, const struct shape *s
 
 static CallView *view_call(const struct capture *capture, const struct call *call)
 {
-    CallView *view = call_new(capture, call->shape.kind, call->submitted);
+    CallView *view = call_new(capture, call->shape.kind, call->submitted, call->site);
     view->keyed = call->key != NULL;
     if (call->key) {
         view->key = arena_text(capture->arena, call->key, call->key_bytes);
@@ -79,9 +82,10 @@ static CallView *view_call(const struct capture *capture, const struct call *cal
     return view;
 }
 
-static CallView *view_record(const struct capture *capture, const struct record *record)
+static CallView *view_record(const struct capture *capture, const struct record *record,
+                             const char *site)
 {
-    CallView *view = call_new(capture, record->kind, record->submitted);
+    CallView *view = call_new(capture, record->kind, record->submitted, site);
     view->keyed = record->keyed;
     if (record->keyed) {
         view->key = arena_text(capture->arena, record->key, record->key_bytes);
@@ -107,8 +111,9 @@ static void add_past(const struct capture *capture, RankView *view, const struct
     view->run_ns = past->run_ns;
     for (uint64_t n = past->calls - min_u64(past->calls, records); n < past->calls; n++) {
         const struct record *record = &past->records[n % HISTORY_CALLS];
+        const char *site = past->sites ? past->sites[n % HISTORY_CALLS].chars : NULL;
         if (record->submitted <= capture->moment)
-            APPEND(capture->arena, view, records) = view_record(capture, record);
+            APPEND(capture->arena, view, records) = view_record(capture, record, site);
     }
 }
 
@@ -116,7 +121,7 @@ static void add_last(const struct capture *capture, RankView *view, const struct
 {
     if (!last->kind)
         return;
-    view->last = call_new(capture, last->kind, last->time);
+    view->last = call_new(capture, last->kind, last->time, last->site.chars);
     view->last->keyed = last->keyed;
     view->last->sequence = last->sequence;
 }
@@ -152,6 +157,17 @@ static void add_hosts(const struct capture *capture, GroupView *view, const stru
     }
 }
 
+static void add_labels(const struct capture *capture, GroupView *view, const struct roster *roster,
+                       bool subject)
+{
+    view->description = arena_string(capture->arena, roster->description);
+    if (!roster->global_ranks || subject)
+        return;
+    view->n_global_ranks = roster->layout.size;
+    view->global_ranks = arena_alloc(capture->arena, view->n_global_ranks, sizeof(uint32_t));
+    memcpy(view->global_ranks, roster->global_ranks, view->n_global_ranks * sizeof(uint32_t));
+}
+
 /* `group` is NULL if only its history remains. */
 static void add_group(const struct capture *capture, const struct group *group,
                       const struct history *history)
@@ -164,6 +180,7 @@ static void add_group(const struct capture *capture, const struct group *group,
     GroupView *view = message_new(capture->arena, &colld__peer__group_view__descriptor);
     view->id = roster->id;
     view->name = arena_string(capture->arena, roster->name);
+    add_labels(capture, view, roster, subject);
     view->uid = roster->uid;
     view->size = roster->layout.size;
     view->host_count = roster->layout.hosts;
@@ -173,6 +190,8 @@ static void add_group(const struct capture *capture, const struct group *group,
     if (view->status) {
         view->cause = arena_string(capture->arena, group ? group->fault.cause : history->cause);
         view->broken_ns = age(capture, history->broken_at);
+        for (uint32_t i = 0; i < history->culprits.count; i++)
+            APPEND(capture->arena, view, culprits) = history->culprits.ranks[i];
     }
     for (uint32_t slot = 0; slot < layout_count(&roster->layout, roster->self); slot++) {
         const struct rank_history *past = &history->ranks[slot];

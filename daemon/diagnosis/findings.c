@@ -8,7 +8,7 @@
 static bool is_named(struct arena *arena, const GroupView *group, const char *name)
 {
     size_t length = strlen(name);
-    return !length || strcmp(group->name, name) == 0 ||
+    return !length || strcmp(group->name, name) == 0 || strcmp(group->description, name) == 0 ||
            (length >= ID_DIGITS_MIN && strncmp(id_string(arena, group->id), name, length) == 0);
 }
 
@@ -69,6 +69,18 @@ static bool is_repeat(const struct findings *findings, size_t index)
     return false;
 }
 
+/* Daemons leave out what the asker has, and older ones have no labels. */
+static void lend_labels(const struct findings *findings, const GroupView *subject)
+{
+    struct ranks ranks = findings_ranks(findings, subject->id);
+    each_report (report, ranks) {
+        GroupView *view = (GroupView *)report->group;
+        view->description = subject->description;
+        view->global_ranks = subject->global_ranks;
+        view->n_global_ranks = subject->n_global_ranks;
+    }
+}
+
 void findings_index(struct arena *arena, struct findings *findings)
 {
     findings->reports = arena_alloc(arena, 1, sizeof(struct rank_report)); /* never NULL */
@@ -86,6 +98,8 @@ void findings_index(struct arena *arena, struct findings *findings)
     for (size_t i = 0; i < findings->n_reports; i++)
         findings->by_process[i] = &findings->reports[i];
     qsort(findings->by_process, findings->n_reports, sizeof(struct rank_report *), by_process);
+    for (size_t i = 0; i < findings->subjects->n_groups; i++)
+        lend_labels(findings, findings->subjects->groups[i]);
 }
 
 /* The first that is not before this rank of this group. */

@@ -10,6 +10,7 @@ static Colld__V1__Group *summarise(struct arena *arena, const GroupView *view)
     Colld__V1__Group *group = message_new(arena, &colld__v1__group__descriptor);
     group->id = id_string(arena, view->id);
     group->name = view->name;
+    group->description = view->description;
     group->uid = view->uid;
     group->state = view->gone     ? COLLD__V1__GROUP_STATE__GROUP_STATE_GONE
                    : view->status ? COLLD__V1__GROUP_STATE__GROUP_STATE_BROKEN
@@ -30,6 +31,8 @@ static Colld__V1__Group *summarise(struct arena *arena, const GroupView *view)
         group->in_flight += rank->pending;
         group->oldest_ms = max_u64(group->oldest_ms, rank->oldest_ns / MILLISECOND);
     }
+    group->n_global_ranks = global_ranks_of(arena, view, group->local_ranks, group->n_local_ranks,
+                                            &group->global_ranks);
     return group;
 }
 

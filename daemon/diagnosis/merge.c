@@ -4,6 +4,7 @@
 
 #include "daemon/base/list.h"
 #include "daemon/base/util.h"
+#include "proto/support/text.h"
 
 struct known_group {
     struct map_node by_id;
@@ -21,8 +22,10 @@ static GroupView *first_sight(struct merge *merge, const GroupView *theirs, uint
 {
     GroupView bare = *theirs;
     bare.n_ranks = bare.n_seen_on = 0;
+    bare.n_culprits = bare.status ? bare.n_culprits : 0;
     struct known_group *known = arena_alloc(merge->arena, 1, sizeof(*known));
     GroupView *group = known->view = message_copy(merge->arena, &bare);
+    text_clean(group->description);
     /* A group on one host has only that daemon's own guess at its address. */
     for (size_t i = 0; i < group->n_hosts; i++)
         if (group->hosts[i]->id == daemon)
@@ -39,6 +42,8 @@ static void absorb(struct arena *arena, GroupView *group, const GroupView *their
         group->status = theirs->status;
         group->cause = arena_string(arena, theirs->cause);
         group->broken_ns = theirs->broken_ns;
+        for (size_t i = 0; i < theirs->n_culprits; i++)
+            APPEND(arena, group, culprits) = theirs->culprits[i];
     }
     for (size_t i = 0; i < theirs->n_ranks; i++)
         APPEND(arena, group, ranks) = message_copy(arena, theirs->ranks[i]);

@@ -79,6 +79,12 @@ static Colld__V1__Op *op_from(struct arena *arena, const GroupView *group,
     op->n_arrived = view->arrived.n_ranks;
     op->missing = view->missing.ranks;
     op->n_missing = view->missing.n_ranks;
+    op->description = group->description;
+    op->site = arena_string(arena, view->call->site);
+    op->n_global_arrived =
+        global_ranks_of(arena, group, op->arrived, op->n_arrived, &op->global_arrived);
+    op->n_global_missing =
+        global_ranks_of(arena, group, op->missing, op->n_missing, &op->global_missing);
     return op;
 }
 
@@ -101,6 +107,8 @@ static Colld__V1__Span *span_from(struct arena *arena, const Snapshot *host, con
 {
     Colld__V1__Span *span = message_new(arena, &colld__v1__span__descriptor);
     span->call = call_in_words(arena, call);
+    if (*call->site)
+        span->site = arena_string(arena, call->site);
     span->start_ns = host->wall_ns - call->age_ns;
     span->wait_ns = call->wait_ns;
     span->run_ns = call->run_ns;
@@ -117,6 +125,10 @@ static Colld__V1__Track *track_from(struct arena *arena, const GroupView *group,
     track->group_id = id_string(arena, group->id);
     track->group = group->name;
     track->rank = rank->rank;
+    track->description = group->description;
+    const uint32_t *global = global_rank_of(group, rank->rank);
+    track->has_global_rank = global != NULL;
+    track->global_rank = global ? *global : 0;
     track->pid = rank->pid;
     track->host = arena_string(arena, report->host->host);
     for (size_t i = 0; i < rank->n_records; i++)

@@ -148,7 +148,7 @@ static void accuse(struct verdict_builder *builder, const struct loss *losses, s
     struct text line = {0};
     for (size_t i = 0; i < count; i++)
         verdict_add_culprit(builder, losses[i].report->rank->rank);
-    say_ranks(&line, builder->verdict->culprits, count);
+    say_ranks(&line, builder->subject, builder->verdict->culprits, count);
     text_add(&line, "%s", count == 1 ? " is a straggler" : " are stragglers");
     verdict_set(builder, VERDICT(STRAGGLER), line.chars);
     for (size_t i = 0; i < count && i < NAMED_MAX; i++) {

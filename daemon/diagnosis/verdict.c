@@ -6,6 +6,7 @@
 #include "daemon/base/util.h"
 #include "daemon/diagnosis/verdict_builder.h"
 #include "proto/frame.h"
+#include "proto/labels.h"
 #include "proto/support/phrases.h"
 
 static const char *silence_of(const struct verdict_builder *builder, const HostView *host)
@@ -23,7 +24,7 @@ static void say_silent_hosts(struct verdict_builder *builder)
         if (!error || silent++ >= NAMED_MAX)
             continue;
         text_set(&line, "the daemon on %s at %s, which has ", host->name, host->address);
-        say_ranks(&line, host->ranks, host->n_ranks);
+        say_ranks(&line, builder->subject, host->ranks, host->n_ranks);
         text_add(&line, ", does not answer: %s", error);
         verdict_add_line(builder, &line);
     }
@@ -61,6 +62,14 @@ static void name_culprit(struct verdict_builder *builder, const struct rank_repo
     verdict_add_culprit(builder, report->rank->rank);
 }
 
+static bool is_blamed(const GroupView *broken, uint32_t rank)
+{
+    for (size_t i = 0; i < broken->n_culprits && i < CULPRITS_MAX; i++)
+        if (broken->culprits[i] == rank)
+            return true;
+    return false;
+}
+
 static bool judge_broken(struct verdict_builder *builder)
 {
     const GroupView *broken = builder->subject;
@@ -75,7 +84,8 @@ static bool judge_broken(struct verdict_builder *builder)
     phrase_duration(&line, broken->broken_ns);
     text_add(&line, " ago");
     verdict_set(builder, mismatch ? VERDICT(DISAGREEMENT) : VERDICT(BROKEN), line.chars);
-    text_set(&line, "group \"%s\"", broken->name);
+    line.length = 0;
+    phrase_group(&line, broken->name, broken->description, "");
     const char *cause = broken->cause;
     if (strncmp(cause, line.chars, line.length) == 0)
         cause += line.length + strspn(cause + line.length, ",: ");
@@ -84,7 +94,8 @@ static bool judge_broken(struct verdict_builder *builder)
 
     struct rank_list present = {0};
     each_report (report, builder->ranks) {
-        if (report->rank->gone_first && broken->status == COLLD_ERR_LOST)
+        if ((broken->status == COLLD_ERR_LOST && report->rank->gone_first) ||
+            (broken->status == COLLD_ERR_TIMEOUT && is_blamed(broken, report->rank->rank)))
             name_culprit(builder, report);
         if (!report->rank->departure)
             APPEND(builder->arena, &present, ranks) = report->rank->rank;
@@ -92,7 +103,7 @@ static bool judge_broken(struct verdict_builder *builder)
     say_silent_hosts(builder);
     text_set(&line, "%s", present.n_ranks ? "still in the group: " : "no rank is left in it");
     if (present.n_ranks)
-        say_ranks(&line, present.ranks, present.n_ranks);
+        say_ranks(&line, builder->subject, present.ranks, present.n_ranks);
     verdict_add_line(builder, &line);
     return true;
 }
@@ -103,7 +114,7 @@ static void say_side(struct verdict_builder *builder, const struct rank_report *
     struct text line = {0};
     say_rank(&line, report);
     text_add(&line, " called ");
-    say_call(&line, call);
+    say_call_in(&line, builder->subject, call);
     text_add(&line, "%s%s", *call->shape ? ": " : "", call->shape);
     verdict_add_line(builder, &line);
     verdict_add_culprit(builder, report->rank->rank);
@@ -125,7 +136,7 @@ static bool judge_disagreement(struct verdict_builder *builder)
         if (op->missing.n_ranks) {
             struct text line;
             text_set(&line, "the group will break when the rest have called: ");
-            say_ranks(&line, op->missing.ranks, op->missing.n_ranks);
+            say_ranks(&line, builder->subject, op->missing.ranks, op->missing.n_ranks);
             verdict_add_line(builder, &line);
         }
         return true;
@@ -148,7 +159,7 @@ static bool judge_dead(struct verdict_builder *builder)
     if (!dead.n_ranks)
         return false;
     struct text line = {0};
-    say_ranks(&line, dead.ranks, dead.n_ranks);
+    say_ranks(&line, builder->subject, dead.ranks, dead.n_ranks);
     text_add(&line, " %s missing, and the next collective will fail",
              dead.n_ranks == 1 ? "is" : "are");
     verdict_set(builder, VERDICT(MISSING), line.chars);
@@ -172,7 +183,7 @@ static bool judge_healthy(struct verdict_builder *builder)
              subject->host_count == 1 ? "" : "s", calls);
     if (builder->ops.n_all) {
         text_add(&line, "the oldest in flight, ");
-        say_call(&line, builder->ops.all[0]->call);
+        say_call_in(&line, builder->subject, builder->ops.all[0]->call);
         text_add(&line, ", has taken ");
         phrase_duration(&line, builder->ops.all[0]->call->age_ns);
     } else {
@@ -210,6 +221,7 @@ static void judge_group(struct verdict_builder builder, const GroupView *subject
     builder.subject = subject;
     builder.ranks = findings_ranks(builder.findings, subject->id);
     builder.ops = op_views_in(builder.arena, builder.findings, subject->id);
+    builder.verdict->description = subject->description;
     builder.verdict->group_id = id_string(builder.arena, subject->id);
     for (size_t i = 0; i < COUNT_OF(judges) && !judges[i](&builder); i++)
         continue;
@@ -232,7 +244,7 @@ static void judge_formation(struct verdict_builder builder, const FormationView 
              formation->size, *coordinator ? coordinator : "this daemon");
     text_add(&line, "%s", formation->n_missing ? "missing: " : "their daemons are being told");
     if (formation->n_missing)
-        say_ranks(&line, formation->missing, formation->n_missing);
+        say_ranks(&line, NULL, formation->missing, formation->n_missing);
     verdict_add_line(&builder, &line);
     for (size_t i = 0; i < formation->n_missing; i++)
         verdict_add_culprit(&builder, formation->missing[i]);

@@ -1,5 +1,7 @@
 #include "daemon/diagnosis/verdict_builder.h"
 
+#include "proto/support/phrases.h"
+
 void verdict_add_line(struct verdict_builder *builder, const struct text *line)
 {
     APPEND(builder->arena, builder->verdict, lines) = arena_string(builder->arena, line->chars);
@@ -13,11 +15,9 @@ void verdict_add_remark(struct verdict_builder *builder, const struct text *line
 void verdict_set(struct verdict_builder *builder, Colld__V1__VerdictKind kind, const char *summary)
 {
     Colld__V1__Verdict *verdict = builder->verdict;
-    struct text line;
+    struct text line = {0};
     verdict->kind = kind;
-    text_set(&line, "group \"%s\"", verdict->group);
-    if (*verdict->group_id)
-        text_add(&line, " (%.8s)", verdict->group_id);
+    phrase_group(&line, verdict->group, verdict->description, verdict->group_id);
     text_add(&line, ": %s", summary);
     verdict_add_line(builder, &line);
 }
@@ -25,4 +25,7 @@ void verdict_set(struct verdict_builder *builder, Colld__V1__VerdictKind kind, c
 void verdict_add_culprit(struct verdict_builder *builder, uint32_t rank)
 {
     APPEND(builder->arena, builder->verdict, culprits) = rank;
+    const uint32_t *global = global_rank_of(builder->subject, rank);
+    if (global)
+        APPEND(builder->arena, builder->verdict, global_culprits) = *global;
 }

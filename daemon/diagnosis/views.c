@@ -47,3 +47,20 @@ char *id_string(struct arena *arena, uint64_t id)
     snprintf(string, 17, "%016" PRIx64, id);
     return string;
 }
+
+const uint32_t *global_rank_of(const GroupView *group, uint32_t rank)
+{
+    return group && rank < group->n_global_ranks ? &group->global_ranks[rank] : NULL;
+}
+
+size_t global_ranks_of(struct arena *arena, const GroupView *group, const uint32_t *ranks,
+                       size_t count, uint32_t **global)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!global_rank_of(group, ranks[i]))
+            return 0;
+    *global = arena_alloc(arena, count, sizeof(uint32_t));
+    for (size_t i = 0; i < count; i++)
+        (*global)[i] = group->global_ranks[ranks[i]];
+    return count;
+}

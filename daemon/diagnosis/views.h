@@ -25,6 +25,12 @@ void *message_copy(struct arena *arena, const void *message);
 /* A group's or a daemon's id as users see it. */
 char *id_string(struct arena *arena, uint64_t id);
 
+/* NULL if the group has none, or is NULL itself. */
+const uint32_t *global_rank_of(const GroupView *group, uint32_t rank);
+/* Returns how many it has put in `*global`: none unless each of the ranks has one. */
+size_t global_ranks_of(struct arena *arena, const GroupView *group, const uint32_t *ranks,
+                       size_t count, uint32_t **global);
+
 /* Makes room in a repeated field, and stands for the new element. */
 #define APPEND(arena, message, field)                                                              \
     (*((message)->field =                                                                          \

@@ -127,23 +127,43 @@ static bool is_elsewhere(const struct search *search, const struct wait *wait)
 static void say_wait(const struct search *search, const struct wait *wait, bool with_group)
 {
     const struct op_view *op = wait->op;
+    const GroupView *group = op->caller->group;
     struct text line = {0};
     if (with_group)
-        text_add(&line, "in \"%s\", ", op->caller->group->name);
+        text_add(&line, "in \"%s\", ", *group->description ? group->description : group->name);
     if (op->arrived.n_ranks == 1)
         say_rank(&line, op->caller);
     else
-        say_ranks(&line, op->arrived.ranks, op->arrived.n_ranks);
+        say_ranks(&line, group, op->arrived.ranks, op->arrived.n_ranks);
     text_add(&line, " %s waited ", op->arrived.n_ranks == 1 ? "has" : "have");
     phrase_duration(&line, op->call->age_ns);
     text_add(&line, " in ");
-    say_call(&line, op->call);
+    say_call_in(&line, group, op->call);
     text_add(&line, " for ");
     if (wait->blockers.n_ranks == 1)
         say_rank(&line, blocker(search, wait, 0));
     else
-        say_ranks(&line, wait->blockers.ranks, wait->blockers.n_ranks);
+        say_ranks(&line, group, wait->blockers.ranks, wait->blockers.n_ranks);
     verdict_add_line(search->builder, &line);
+}
+
+/* A process that has gone on to other groups is best found by its last call there. */
+static void say_later_call(struct text *line, const struct findings *findings,
+                           const struct rank_report *report)
+{
+    const struct rank_report *const *roles;
+    const struct rank_report *latest = report;
+    for (size_t i = report->rank->pid ? findings_process(findings, report, &roles) : 0; i--;) {
+        const CallView *last = roles[i]->rank->last;
+        if (last && *last->site && roles[i]->group->id != report->group->id &&
+            (!latest->rank->last || last->age_ns < latest->rank->last->age_ns))
+            latest = roles[i];
+    }
+    if (latest == report)
+        return;
+    text_add(line, "; its process last called in ");
+    phrase_group(line, latest->group->name, latest->group->description, "");
+    phrase_site(line, latest->rank->last->site);
 }
 
 static void say_culprit(const struct search *search, const struct rank_report *report)
@@ -151,9 +171,10 @@ static void say_culprit(const struct search *search, const struct rank_report *r
     uint64_t patience = search->builder->findings->patience;
     struct text line = {0};
     say_condition(&line, report);
+    say_later_call(&line, search->builder->findings, report);
     if (call_with_busy_stream(report->rank, patience)) {
         text_add(&line, "; its GPU stream has not reached ");
-        say_call(&line, call_with_busy_stream(report->rank, patience));
+        say_call_in(&line, report->group, call_with_busy_stream(report->rank, patience));
     } else if (report->rank->copying_ns >= patience) {
         text_add(&line, "; it is midway through copying its data");
     }
@@ -189,9 +210,11 @@ static void report_missing(struct search *search, struct wait *last, struct rank
     struct verdict_builder *builder = search->builder;
     const GroupView *group = last->op->caller->group;
     struct text line = {0};
-    say_ranks(&line, culprits.ranks, culprits.n_ranks);
-    if (is_elsewhere(search, last))
-        text_add(&line, " of group \"%s\"", group->name);
+    say_ranks(&line, group, culprits.ranks, culprits.n_ranks);
+    if (is_elsewhere(search, last)) {
+        text_add(&line, " of ");
+        phrase_group(&line, group->name, group->description, "");
+    }
     text_add(&line, " %s missing", culprits.n_ranks == 1 ? "is" : "are");
     verdict_set(builder, VERDICT(MISSING), line.chars);
 

@@ -198,8 +198,8 @@ static void describe_rank(struct text *text, const struct awaited_ranks *awaited
     const struct roster *parent = awaited->parent;
     uint32_t parent_rank = awaited->ranks[rank].parent_rank;
     if (rank < awaited->listed)
-        phrase_rank(text, parent_rank, parent->pids[parent_rank],
-                    parent->hosts[host_of(awaited, rank)].name);
+        phrase_global_rank(text, roster_global_rank(parent, parent_rank), parent_rank,
+                           parent->pids[parent_rank], parent->hosts[host_of(awaited, rank)].name);
     else
         text_add(text, "rank %u of the new group", rank);
 }

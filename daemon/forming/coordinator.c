@@ -131,6 +131,22 @@ static void list_hosts(struct claim *const *claims, uint32_t size, PeerRoster *r
     free(nodes);
 }
 
+static void list_labels(struct claim *const *claims, uint32_t size, PeerRoster *roster)
+{
+    bool all = true;
+    bool differ = false;
+    roster->global_ranks = xcalloc(size, sizeof(uint32_t));
+    for (uint32_t rank = 0; rank < size; rank++) {
+        const PeerClaim *claim = claims[rank]->message;
+        if (!*roster->description && strlen(claim->description) <= LABEL_MAX_BYTES)
+            roster->description = claim->description;
+        roster->global_ranks[rank] = claim->global_rank - 1;
+        all &= roster->global_ranks[rank] <= INT32_MAX;
+        differ |= roster->global_ranks[rank] != rank;
+    }
+    roster->n_global_ranks = all && differ ? size : 0;
+}
+
 static void install(struct formation *formation)
 {
     struct forming *forming = formation->forming;
@@ -158,6 +174,7 @@ static void install(struct formation *formation)
     roster.n_claimed = formation->shrinks ? size : 0;
     locate_neighbours(claims, size);
     list_hosts(claims, size, &roster);
+    list_labels(claims, size, &roster);
     formation->calling = true;
     install_send(forming, &roster, 0, (uint32_t)roster.n_hosts, on_installed, formation);
     free(roster.hosts);
@@ -165,6 +182,7 @@ static void install(struct formation *formation)
     free(roster.pids);
     free(roster.tickets);
     free(roster.claimed);
+    free(roster.global_ranks);
     free(claims);
 }
 

@@ -6,7 +6,9 @@
 
 static void describe_claim(struct text *text, const PeerClaim *claim)
 {
-    phrase_rank(text, claim->rank, claim->pid, claim->host->name);
+    uint32_t global = claim->global_rank - 1;
+    phrase_global_rank(text, claim->global_rank && global != claim->rank ? &global : NULL,
+                       claim->rank, claim->pid, claim->host->name);
 }
 
 static void describe_terms(struct text *text, const PeerClaim *claim, const PeerClaim *other)

@@ -177,6 +177,8 @@ static void claim(struct join *join)
     message.size = request->size;
     message.flags = request->flags;
     message.labels_types = request->labels_types;
+    message.description = (char *)request->description;
+    message.global_rank = request->global_rank;
     message.weight = request->weight;
     message.timeout_ms = request->timeout_ms < 0 ? -1 : (int32_t)div_up(left, MILLISECOND);
     message.host = &host;

@@ -26,6 +26,8 @@ struct join_request {
     int32_t timeout_ms;
     bool labels_types;
     bool has_other_groups; /* its client has */
+    char description[LABEL_MAX_BYTES + 1];
+    uint32_t global_rank;  /* plus one; zero if it has none */
     struct parent *parent; /* for a split or a shrink; join_start() takes it over */
 };
 

@@ -213,7 +213,8 @@ bool parent_move_on(struct join *join, const struct rpc_result *result, struct t
     uint32_t rank =
         shrinks ? layout_rank(&roster->layout, parent->host, 0) : parent->message.ranks[0];
     text_set(why, "group \"%s\" could not form: lost ", join->request.name);
-    phrase_rank(why, rank, roster->pids[rank], roster->hosts[parent->host].name);
+    phrase_global_rank(why, roster_global_rank(roster, rank), rank, roster->pids[rank],
+                       roster->hosts[parent->host].name);
     text_add(why, " of \"%s\", whose daemon was coordinating: %s", roster->name,
              parent->silence ? parent->silence : result->error);
     return false;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "colld.h"
+#include "daemon/base/util.h"
 
 PeerHost peer_host_from(const struct host *host)
 {
@@ -97,6 +98,10 @@ struct roster *roster_from(const PeerRoster *message, uint32_t self)
     const PeerTuning *tuning = message->tuning;
     roster->id = message->id;
     copy_name(roster->name, sizeof(roster->name), message->name);
+    copy_name(roster->description, sizeof(roster->description), message->description);
+    if (message->n_global_ranks == message->n_host_of)
+        roster->global_ranks =
+            xmemdup(message->global_ranks, message->n_global_ranks * sizeof(uint32_t));
     roster->uid = message->uid;
     roster->flags = message->flags;
     roster->labels_types = message->labels_types;

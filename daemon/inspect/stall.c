@@ -36,8 +36,10 @@ static void report(void *user, const struct roster *roster)
     }
     struct text waited = {0};
     phrase_duration(&waited, check->limit);
-    log_warning("group \"%s\": a call has waited %s; `collctl why %.8s` says why", roster->name,
-                waited.chars, id_string(&check->arena, roster->id));
+    struct text group = {0};
+    phrase_group(&group, roster->name, roster->description, "");
+    log_warning("%s: a call has waited %s; `collctl why %.8s` says why", group.chars, waited.chars,
+                id_string(&check->arena, roster->id));
 }
 
 static void look(struct each_worker *each, struct engine *engine)

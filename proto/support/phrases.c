@@ -35,6 +35,35 @@ void phrase_rank(struct text *text, uint32_t rank, uint32_t pid, const char *hos
         text_add(text, "rank %u (on %.64s)", rank, host);
 }
 
+void phrase_global_rank(struct text *text, const uint32_t *global, uint32_t rank, uint32_t pid,
+                        const char *host)
+{
+    if (global)
+        text_add(text, "global rank %u, group ", *global);
+    phrase_rank(text, rank, pid, host);
+}
+
+void phrase_bare_rank(struct text *text, const uint32_t *global, uint32_t rank)
+{
+    text_add(text, "%srank %u", global ? "global " : "", global ? *global : rank);
+}
+
+void phrase_group(struct text *text, const char *name, const char *description, const char *id)
+{
+    if (*description)
+        text_add(text, "group \"%s\" (%s%s%.8s)", description, name, *id ? ", " : "", id);
+    else if (*id)
+        text_add(text, "group \"%s\" (%.8s)", name, id);
+    else
+        text_add(text, "group \"%s\"", name);
+}
+
+void phrase_site(struct text *text, const char *site)
+{
+    if (site && *site)
+        text_add(text, " at %s", site);
+}
+
 void phrase_ranks(struct text *text, const uint32_t *ranks, size_t count)
 {
     for (size_t at = 0, ranges = 0; at < count; at++) {

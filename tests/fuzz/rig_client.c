@@ -74,7 +74,9 @@ void action_submit(struct bytes argument)
     if (!queue)
         return;
     take(&argument, &entry, sizeof(entry));
-    entry.bytes = queue_entry_bytes(queue_counts_bytes(queue, &entry), entry.key_bytes);
+    entry.site_bytes %= LABEL_MAX_BYTES + 2;
+    entry.bytes =
+        queue_entry_bytes(queue_counts_bytes(queue, &entry), entry.key_bytes + entry.site_bytes);
     char *submitted = queue->base + queue->layout.submit_offset;
     uint32_t size = queue->layout.submit_bytes;
     uint32_t tail = queue->header->submit_tail;

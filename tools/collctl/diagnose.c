@@ -2,12 +2,14 @@
 #include <stdio.h>
 
 #include "proto/diagnosis.pb-c.h"
+#include "proto/support/phrases.h"
 #include "tools/collctl/collctl.h"
 #include "tools/collctl/table.h"
 #include "tools/collctl/trace.h"
 
 #define GROUP_HELP                                                                                 \
-    "\nGROUP is a name, or an id from `collctl groups`. The group needs a rank on this host."
+    "\nGROUP is a name, a description or an id from `collctl groups`. It needs a rank on this "    \
+    "host."
 
 static void warn_of_silence(Colld__V1__Peer *const *silent, size_t count)
 {
@@ -51,6 +53,19 @@ int command_why(const struct globals *globals, int argc, char **argv)
         &(struct query){"Why", usage, print_verdicts, .print_cluster = print_cluster_verdicts});
 }
 
+static void add_ranks(struct table *table, const uint32_t *ranks, size_t count,
+                      const uint32_t *global, size_t global_count)
+{
+    struct text cell = {0};
+    phrase_ranks(&cell, ranks, count);
+    if (global_count) {
+        text_add(&cell, " (global ");
+        phrase_ranks(&cell, global, global_count);
+        text_add(&cell, ")");
+    }
+    table_add(table, "%s", cell.chars);
+}
+
 static void print_ops(const void *message)
 {
     const Colld__V1__OpsReply *reply = message;
@@ -58,11 +73,11 @@ static void print_ops(const void *message)
         (const char *[]){"GROUP", "CALL", "AGE", "ARRIVED", "MISSING", "ARGUMENTS", NULL});
     for (size_t i = 0; i < reply->n_ops; i++) {
         const Colld__V1__Op *op = reply->ops[i];
-        table_add(&table, "%s", op->group);
-        table_add(&table, "%s", op->call);
+        table_add(&table, "%s", *op->description ? op->description : op->group);
+        table_add(&table, "%s%s%s", op->call, *op->site ? " at " : "", op->site);
         table_add_duration(&table, op->age_ms * 1000000);
-        table_add_ranks(&table, op->arrived, op->n_arrived);
-        table_add_ranks(&table, op->missing, op->n_missing);
+        add_ranks(&table, op->arrived, op->n_arrived, op->global_arrived, op->n_global_arrived);
+        add_ranks(&table, op->missing, op->n_missing, op->global_missing, op->n_global_missing);
         table_add(&table, "%s", op->arguments);
     }
     table_print(&table);

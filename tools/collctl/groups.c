@@ -10,7 +10,8 @@
 static const char usage[] =
     "groups [--all] [--hosts LIST]\n\n"
     "Lists the groups on this host, or on those listed. CALLS, BYTES and WAITED are sums over the\n"
-    "ranks HERE, which are those on the hosts that were asked.\n\n"
+    "ranks HERE, which are those on the hosts that were asked. GLOBAL RANKS are their numbers\n"
+    "in the whole job.\n\n"
     "  --all             adds the last groups that broke and whose ranks have gone\n" HOSTS_HELP;
 
 const char *group_state_name(unsigned state)
@@ -31,9 +32,9 @@ static void add_hosts(struct table *table, const Colld__V1__Group *group)
 
 static void print_table(Colld__V1__Group *const *groups, size_t count, bool with_hosts)
 {
-    struct table table = table_new(
-        (const char *[]){"ID", "NAME", "UID", "STATE", "SIZE", "HOSTS", "HERE", "AGE", "CALLS",
-                         "BYTES", "WAITED", "IN FLIGHT", "OLDEST", with_hosts ? "ON" : NULL, NULL});
+    struct table table = table_new((const char *[]){
+        "ID", "NAME", "UID", "STATE", "SIZE", "HOSTS", "HERE", "AGE", "CALLS", "BYTES", "WAITED",
+        "IN FLIGHT", "OLDEST", "GLOBAL RANKS", "DESCRIPTION", with_hosts ? "ON" : NULL, NULL});
     for (size_t i = 0; i < count; i++) {
         const Colld__V1__Group *group = groups[i];
         table_add(&table, "%.8s", group->id);
@@ -49,6 +50,8 @@ static void print_table(Colld__V1__Group *const *groups, size_t count, bool with
         table_add_duration(&table, group->wait_ns);
         table_add(&table, "%u", group->in_flight);
         table_add_duration(&table, group->oldest_ms * 1000000);
+        table_add_ranks(&table, group->global_ranks, group->n_global_ranks);
+        table_add(&table, "%s", group->description);
         if (with_hosts)
             add_hosts(&table, group);
     }

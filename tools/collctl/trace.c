@@ -39,7 +39,8 @@ static void add_span(struct writer *writer, int thread, const Colld__V1__Span *s
     const char *outcome = span->in_flight ? "in flight" : span->failed ? "failed" : "succeeded";
     json_object_set_new(
         add_slice(writer, thread, span->call, span->start_ns, span->wait_ns + span->run_ns), "args",
-        json_pack("{sI ss}", "bytes", (json_int_t)span->bytes, "outcome", outcome));
+        json_pack("{sI ss ss*}", "bytes", (json_int_t)span->bytes, "outcome", outcome, "site",
+                  *span->site ? span->site : NULL));
     if (span->wait_ns)
         add_slice(writer, thread, "waiting", span->start_ns, span->wait_ns);
     if (span->run_ns)
@@ -56,7 +57,8 @@ static int by_start(const void *left, const void *right)
 static void add_row(struct writer *writer, const Colld__V1__Track *track, int row)
 {
     struct text name = {0};
-    phrase_rank(&name, track->rank, track->pid, track->host);
+    phrase_global_rank(&name, track->has_global_rank ? &track->global_rank : NULL, track->rank,
+                       track->pid, track->host);
     if (row)
         text_add(&name, ", row %d", row + 1);
     add_name(writer, "thread_name", ++writer->threads, &name);
@@ -91,8 +93,8 @@ void trace_print(const Colld__V1__TraceReply *trace)
     for (size_t t = 0; t < trace->n_tracks; t++) {
         const Colld__V1__Track *track = trace->tracks[t];
         if (!t || strcmp(track->group_id, trace->tracks[t - 1]->group_id) != 0) {
-            struct text name;
-            text_set(&name, "group \"%s\" (%.8s)", track->group, track->group_id);
+            struct text name = {0};
+            phrase_group(&name, track->group, track->description, track->group_id);
             writer.process = ++writer.threads; /* viewers take equal ids for a main thread */
             add_name(&writer, "process_name", writer.process, &name);
         }

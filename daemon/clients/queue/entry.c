@@ -109,6 +109,7 @@ const char *queue_decode(const struct queue *queue, const struct queue_entry *en
     call->counts = counts_bytes ? (const uint64_t *)into->tail : NULL;
     call->key = keyed ? into->tail + counts_bytes : NULL;
     call->key_bytes = entry->key_bytes;
+    call->site = entry->site_bytes ? into->tail + counts_bytes + entry->key_bytes : NULL;
     call->tag = entry->tag;
     call->in_turn = (entry->flags & ENTRY_IN_TURN) && !kind_is_p2p(entry->shape.kind);
     call->timeout_ms = entry->timeout_ms;

@@ -241,6 +241,7 @@ static void on_broken(struct member_ops *ops, colld_status status, const char *c
 {
     struct queue *queue = queue_of(ops);
     snprintf(queue->header->cause, sizeof(queue->header->cause), "%s", cause);
+    queue->header->culprits = queue->attachment.member->group->history->culprits;
     atomic_store_explicit(&queue->header->broken, status_for_client(queue, status),
                           memory_order_release);
     bell_ring(queue->memory->bell);
@@ -288,11 +289,12 @@ static const char *take_entry(struct queue *queue)
     ring_read(ring, ring_bytes, queue->submit_head, &entry, sizeof(entry));
     size_t counts_bytes = queue_counts_bytes(queue, &entry);
     if (available > ring_bytes || entry.bytes > available || entry.key_bytes > NAME_MAX_BYTES ||
-        entry.bytes != queue_entry_bytes(counts_bytes, entry.key_bytes))
+        entry.site_bytes > LABEL_MAX_BYTES ||
+        entry.bytes != queue_entry_bytes(counts_bytes, entry.key_bytes + entry.site_bytes))
         return "its queue is corrupt";
 
     struct queue_call *call = call_take(queue);
-    size_t tail_bytes = counts_bytes + entry.key_bytes;
+    size_t tail_bytes = counts_bytes + entry.key_bytes + entry.site_bytes;
     call->tail = xreserve(call->tail, &call->tail_capacity, tail_bytes + 1, 1);
     ring_read(ring, ring_bytes, queue->submit_head + (uint32_t)sizeof(entry), call->tail,
               tail_bytes);
@@ -399,8 +401,8 @@ static void queue_free(struct attachment *attachment)
 static void lay_out(struct queue *queue, const struct context *context, const struct roster *roster)
 {
     Colld__Client__Joined *layout = &queue->layout;
-    uint32_t largest =
-        queue_entry_bytes(2 * sizeof(uint64_t) * roster->layout.size, NAME_MAX_BYTES);
+    uint32_t largest = queue_entry_bytes(2 * sizeof(uint64_t) * roster->layout.size,
+                                         NAME_MAX_BYTES + LABEL_MAX_BYTES);
     colld__client__joined__init(layout);
     layout->submit_offset = round_up(sizeof(struct queue_header), PAGE_BYTES);
     for (layout->submit_bytes = SUBMIT_MIN_BYTES; layout->submit_bytes < 2 * largest;)

@@ -64,7 +64,7 @@ struct queue_call {
     struct call call;
     uint64_t cookie;
     struct region *regions[3]; /* of the input, the output and the slot */
-    char *tail;                /* its counts and key */
+    char *tail;                /* its counts, key and site */
     size_t tail_capacity;
     uint64_t heap;         /* what it is charged */
     struct gpu_slot *slot; /* NULL unless it follows a CUDA stream */

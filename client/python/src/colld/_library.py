@@ -28,7 +28,9 @@ class JoinOptions(ctypes.Structure):
         ("weight", c_int),
         ("flags", c_uint),
         ("request", POINTER(c_void_p)),
-        ("reserved", c_uint64 * 8),
+        ("description", c_char_p),
+        ("global_rank", POINTER(c_int)),
+        ("reserved", c_uint64 * 6),
     )
 
 
@@ -58,7 +60,8 @@ class Call(ctypes.Structure):
         ("algorithm", c_char_p),
         ("channels", c_int),
         ("stats", POINTER(Stats)),
-        ("reserved", c_uint64 * 8),
+        ("site", c_char_p),
+        ("reserved", c_uint64 * 7),
     )
 
 
