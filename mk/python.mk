@@ -1,28 +1,48 @@
 # make wheel        builds the Python package into $(BUILD)/python
 # make test-python  its NumPy tests, which `make test` includes
 # make test-torch   the PyTorch backend's tests, and PyTorch's own. The first run downloads 3 GB
+#                   TORCH=2.8 takes that release from PyPI, and TORCH=conda-2.8 from conda-forge
+# make test-torch-all  the same with each release in turn, in environments that it deletes again
 # make bench-torch  the backend beside Gloo
 #
 # PYTEST_FLAGS='-k name' narrows the tests. Virtual environments are kept in PYTHON_ENVS.
 
 PYTHON_ENVS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/colld
 PYTHON_NEEDS_numpy := 'numpy>=2,<3' 'pytest>=8' 'setuptools>=70.1' 'ml_dtypes>=0.5'
-PYTHON_NEEDS_torch := 'torch==2.13.*' 'numpy>=2,<3' 'pytest>=8' expecttest
 PYTHON_NEEDS_lint := 'numpy==2.4.*' 'ruff==0.17.*' 'mypy==2.5.*'
+TORCH_RELEASES := 2.8 2.9 2.10 2.11 2.12 2.13 2.14 2.15 2.16
+TORCH_CONDA_RELEASES := conda-2.8 conda-2.14
+TORCH ?= $(lastword $(TORCH_RELEASES))
+TORCH_ENV := $(PYTHON_ENVS)/torch-$(TORCH)
+TORCH_TEST_NEEDS := 'numpy>=2,<3' 'pytest>=8' expecttest
 PYTHON_SITE := $(abspath $(BUILD))/python/site
 PYTHON_SOURCES := $(wildcard client/python/*.py client/python/*.toml) client/include/colld.h \
                   $(shell find client/python/src/colld -not -path '*__pycache__*')
-python_in = PATH="$(abspath $(BUILD))/bin:$$PATH" PYTHONPATH=$(PYTHON_SITE) $(PYTHON_ENVS)/$(1)/bin/python
+# Without bytecode, each import of PyTorch takes several times as long.
+WITH_PACKAGE := PATH="$(abspath $(BUILD))/bin:$$PATH" PYTHONPATH=$(PYTHON_SITE) \
+                PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(PYTHON_ENVS)/bytecode
+python_in = $(WITH_PACKAGE) $(PYTHON_ENVS)/$(1)/bin/python
+torch_python = $(WITH_PACKAGE) $(TORCH_ENV)/bin/python
 PYTEST := -m pytest -q -rs -p no:cacheprovider
 
 TEST_TARGETS += $(if $(SANITIZE),,test-python)
 LINT_TARGETS += lint-python
 
-.PHONY: wheel test-python test-torch bench-torch lint-python format-python
+.PHONY: wheel test-python test-torch test-torch-all python-env-torch bench-torch lint-python format-python
 
 python-env-%:
-	@sh tools/packages.sh install python $(if $(filter torch,$*),torch)
+	@sh tools/packages.sh install python
 	@sh tools/python-env.sh $(PYTHON_ENVS)/$* $(PYTHON_NEEDS_$*)
+
+python-env-torch:
+	@sh tools/packages.sh install python torch
+ifeq ($(filter conda-%,$(TORCH)),)
+	@sh tools/python-env.sh $(TORCH_ENV) 'torch==$(TORCH).*' $(TORCH_TEST_NEEDS)
+else
+	@test -x $(TORCH_ENV)/bin/python || micromamba create -y -p $(TORCH_ENV) -c conda-forge \
+	    'pytorch=$(TORCH:conda-%=%).*=cpu*' 'python>=3.11' pip
+	@$(TORCH_ENV)/bin/python -m pip install --quiet --root-user-action=ignore $(TORCH_TEST_NEEDS)
+endif
 
 # The tests use the package as a user gets it: installed from the wheel.
 $(BUILD)/python/installed: $(PYTHON_SOURCES) $(LIBCOLLD).1 | python-env-numpy
@@ -47,11 +67,20 @@ test-python: all $(BUILD)/python/installed | python-env-numpy
 test-torch:
 	@sh tools/packages.sh install build
 	+@$(SUBMAKE) all $(BUILD)/python/installed python-env-torch
-	$(call python_in,torch) $(PYTEST) tests/python/pytorch $(PYTEST_FLAGS)
+	$(torch_python) $(PYTEST) tests/python/pytorch $(PYTEST_FLAGS)
 endif
 
+test-torch-all:
+	@failed=; for release in $(TORCH_RELEASES) $(TORCH_CONDA_RELEASES); do \
+	    echo "=== PyTorch $$release"; \
+	    $(MAKE) --no-print-directory test-torch TORCH=$$release TORCH_ENV=$(abspath $(BUILD))/torch || \
+	        failed="$$failed $$release"; \
+	    rm -rf $(BUILD)/torch; \
+	done; \
+	test -z "$$failed" || { echo "=== failed with$$failed" >&2; exit 1; }
+
 bench-torch: all $(BUILD)/python/installed | python-env-torch
-	$(call python_in,torch) tools/bench/with_torch.py --build $(BUILD) $(BENCH_FLAGS)
+	$(torch_python) tools/bench/with_torch.py --build $(BUILD) $(BENCH_FLAGS)
 
 RUFF := $(PYTHON_ENVS)/lint/bin/ruff
 

@@ -14,7 +14,7 @@ promtool grpcurl: %: $(TEST_TOOLS)/%/bin
 	$(Q)mkdir -p $(BUILD)/bin && ln -sf $</$@ $(BUILD)/bin
 
 torchrun: python-env-torch
-	$(Q)mkdir -p $(BUILD)/bin && ln -sf $(abspath $(PYTHON_ENVS))/torch/bin/$@ $(BUILD)/bin
+	$(Q)mkdir -p $(BUILD)/bin && ln -sf $(abspath $(TORCH_ENV))/bin/$@ $(BUILD)/bin
 
 # Installing Debian's prometheus would start a server, so this takes the one program out of it.
 $(TEST_TOOLS)/promtool/bin:

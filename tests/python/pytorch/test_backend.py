@@ -149,9 +149,10 @@ def test_bad_arguments_leave_the_group_intact(one_daemon):
 MISMATCHES = {
     "count 4": lambda odd: dist.all_reduce(torch.ones(4 if odd else 3)),
     "type i32": lambda odd: dist.all_reduce(torch.ones(3, dtype=torch.int if odd else None)),
-    "type u8 with label": lambda odd: dist.broadcast(
+    # Newer releases of dist.broadcast() pass 8-bit floats on as plain bytes.
+    "type u8 with label": lambda odd: dist.group.WORLD.broadcast(
         torch.ones(3).to(torch.float8_e5m2fnuz if odd else torch.float8_e4m3fnuz), 0
-    ),
+    ).wait(),
     "op MAX": lambda odd: (
         dist.all_reduce(torch.ones(3), [dist.ReduceOp.SUM, dist.ReduceOp.MAX][odd], async_op=True)
         .get_future()
@@ -198,8 +199,10 @@ def test_timeouts_and_abort(cluster):
             late.wait()
             dist.distributed_c10d._abort_process_group()
             return
+        options = dist.BarrierOptions()
+        options.timeout = timedelta(milliseconds=50)
         with pytest.raises(dist.DistBackendError, match=r"COLLD_ERR_TIMEOUT.*rank 1"):
-            dist.barrier(other, timeout=timedelta(milliseconds=50))
+            other.barrier(options).wait()
         work = dist.barrier(async_op=True)
         with pytest.raises(dist.DistBackendError, match="still in flight"):
             work.wait(timedelta(milliseconds=10))
@@ -407,7 +410,9 @@ def test_a_receive_times_out_only_while_it_is_waited_for(cluster):
     outlasted, timed_out = signal_between_ranks(), signal_between_ranks()
 
     def check(rank):
-        dist.group.WORLD.set_timeout(timedelta(milliseconds=50))
+        # PyTorch 2.8 has only the second.
+        set_timeout = getattr(dist.group.WORLD, "set_timeout", backend()._set_default_timeout)
+        set_timeout(timedelta(milliseconds=50))
         if rank == 0:
             outlasted.wait()
             dist.isend(torch.ones(1), 1).wait(timedelta(seconds=60))

@@ -114,3 +114,10 @@ def test_a_failed_compiler_is_noticed_with_sigchld_ignored(folder, monkeypatch):
     finally:
         signal.signal(signal.SIGCHLD, before)
     assert os.listdir(folder) == []
+
+
+def test_an_older_pytorch_gets_one_sentence(folder, monkeypatch):
+    monkeypatch.setattr(_build.torch, "__version__", "2.7.1+cu126")
+    with pytest.raises(_build.BuildError) as failure:
+        _build.build()
+    assert str(failure.value) == "colld needs PyTorch 2.8 or newer, but this is 2.7.1+cu126"

@@ -7,9 +7,11 @@ import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tempfile
 from pathlib import Path
@@ -23,10 +25,28 @@ from colld.pytorch import _cache
 _MODULE = "colld_backend"
 _SOURCES = Path(__file__).parent / "native"
 _TORCH = Path(torch.__file__).parent
+_OLDEST = (2, 8)
+_NEWEST_TESTED = (2, 16)
 
 
 class BuildError(RuntimeError):
     """The backend could not be compiled."""
+
+
+def _dotted(release: tuple[int, ...]) -> str:
+    return ".".join(map(str, release))
+
+
+def _check_release() -> None:
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST:
+        raise BuildError(
+            f"colld needs PyTorch {_dotted(_OLDEST)} or newer, but this is {torch.__version__}"
+        )
+
+
+def _conda_headers() -> list[Path]:
+    """conda's PyTorch leaves out the headers of libraries that are packages there, as pybind11."""
+    return [] if (_TORCH / "include/pybind11").is_dir() else [Path(sys.prefix, "include")]
 
 
 def _cuda_headers() -> list[Path]:
@@ -36,6 +56,7 @@ def _cuda_headers() -> list[Path]:
         *sorted(site.glob("nvidia/cu[0-9]*/include")),
         site / "nvidia/cuda_runtime/include",
         site / "triton/backends/nvidia/include",
+        *sorted(Path(sys.prefix).glob("targets/*/include")),  # conda's
         Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda", "include"),
     ]
     complete = any((folder / "crt/host_defines.h").exists() for folder in folders)
@@ -44,9 +65,16 @@ def _cuda_headers() -> list[Path]:
 
 def _flags() -> list[str]:
     abi = int(torch.compiled_with_cxx11_abi())
+    # Up to PyTorch 2.8, modules share classes only if they claim the same compiler.
+    claims = [
+        f'-DPYBIND11_{name}="{value}"'
+        for name in ("COMPILER_TYPE", "STDLIB", "BUILD_ABI")
+        if (value := getattr(torch._C, f"_PYBIND11_{name}", None))
+    ]
     return [
         *("-std=c++20", "-O2", "-fPIC", "-shared", "-s", "-fvisibility=hidden"),
         f"-D_GLIBCXX_USE_CXX11_ABI={abi}",
+        *claims,
         *(["-DCOLLD_TORCH_CUDA"] if _cuda_headers() else []),
     ]
 
@@ -78,7 +106,7 @@ def _command(output: Path) -> list[str]:
         *_flags(),
         *shlex.split(os.environ.get("CXXFLAGS", "")),
         f"-I{_SOURCES}",
-        *(f"-isystem{folder}" for folder in headers + _cuda_headers()),
+        *(f"-isystem{folder}" for folder in headers + _conda_headers() + _cuda_headers()),
         *("-o", str(output), "-x", "c++", "-", "-x", "none"),
         # No run path: all of these are loaded before the module is.
         *(f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python", _library.path()),
@@ -100,13 +128,15 @@ def _compile() -> bytes:
         if result.returncode or not output.exists():
             raise BuildError(
                 f"colld's backend does not compile against PyTorch {torch.__version__}; it is "
-                f"tested with 2.11 and 2.13, and g++ 12.\n{shlex.join(command)}\n{result.stderr[:8000]}"
+                f"made for {_dotted(_OLDEST)} to {_dotted(_NEWEST_TESTED)}, and g++ 12 or newer.\n"
+                f"{shlex.join(command)}\n{result.stderr[:8000]}"
             )
         return output.read_bytes()
 
 
 def build(variant: str = "") -> Path:
     """Returns the compiled module. Of ranks that start together, one compiles and the rest wait."""
+    _check_release()
     try:
         return _cache.fetch(f"{_fingerprint(variant)}.so", _compile)
     except OSError as error:

@@ -32,6 +32,10 @@ class Backend : public c10d::Backend
     Result allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
                                            const c10d::AllgatherOptions &options) override;
     Result gather(Lists &outputs, Tensors &inputs, const c10d::GatherOptions &options) override;
+#if COLLD_TORCH_SINCE(2, 14)
+    Result gather_single(at::Tensor &output, at::Tensor &input,
+                         const c10d::GatherOptions &options) override;
+#endif
     Result scatter(Tensors &outputs, Lists &inputs, const c10d::ScatterOptions &options) override;
     Result reduce_scatter(Tensors &outputs, Lists &inputs,
                           const c10d::ReduceScatterOptions &options) override;
@@ -50,8 +54,8 @@ class Backend : public c10d::Backend
     Result recvAnysource(Tensors &tensors, int tag) override;
 
     const std::string getBackendName() const override;
-    c10::intrusive_ptr<Options> getBackendOptions() override;
-    void setTimeout(milliseconds timeout) override;
+    c10::intrusive_ptr<Options> getBackendOptions() OVERRIDE_SINCE_2_9;
+    void setTimeout(milliseconds timeout) OVERRIDE_SINCE_2_9;
     void setSequenceNumberForGroup() override;
     uint64_t getSequenceNumberForGroup() override;
     void enableCollectivesTiming() override;

@@ -198,6 +198,26 @@ Backend::Result Backend::gather(Lists &outputs, Tensors &inputs, const c10d::Gat
     });
 }
 
+#if COLLD_TORCH_SINCE(2, 14)
+Backend::Result Backend::gather_single(at::Tensor &output, at::Tensor &input,
+                                       const c10d::GatherOptions &options)
+{
+    Elements elements(input);
+    bool is_root = options.rootRank == rank_;
+    if (is_root)
+        expect_count(elements, output, input, size_);
+    auto description = describe(OpType::GATHER, "colld:gather", options);
+    return run(description, {input}, is_root ? Tensors{output} : Tensors(), [&](Work &work) {
+        const void *in =
+            is_root ? work.read(input, output, rank_ * bytes_of(input)) : work.read(input);
+        work.submit([&](auto group, auto call) {
+            return colld_gather(group, in, is_root ? work.write(output) : nullptr,
+                                elements.count(input), elements.type, options.rootRank, call);
+        });
+    });
+}
+#endif
+
 Backend::Result Backend::scatter(Tensors &outputs, Lists &inputs,
                                  const c10d::ScatterOptions &options)
 {

@@ -1,12 +1,12 @@
 #include "connection.h"
 
 #include <ATen/ATen.h>
-#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <unistd.h>
 
 #include <bit>
 
+#include "versions.h"
 #include "waiting.h"
 
 namespace colld
@@ -23,8 +23,7 @@ c10::Stream current_stream(c10::Device device)
 std::optional<c10::Stream> current_cuda_stream()
 {
     const auto &cuda = at::detail::getCUDAHooks();
-    if (!cuda.isBuilt() || !c10::getDeviceAllocator(at::kCUDA)->initialized() ||
-        !cuda.hasPrimaryContext(cuda.getCurrentDevice()))
+    if (!cuda.isBuilt() || !cuda_has_started() || !cuda.hasPrimaryContext(cuda.getCurrentDevice()))
         return std::nullopt;
     return current_stream(at::kCUDA);
 }

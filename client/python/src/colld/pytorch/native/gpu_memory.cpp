@@ -14,7 +14,7 @@ static void warn_of_staging(const std::string &reason)
 
 #ifdef COLLD_TORCH_CUDA
 
-#include <ATen/cuda/MemPool.h>
+#include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/csrc/cuda/CUDAPluggableAllocator.h>
@@ -23,6 +23,8 @@ static void warn_of_staging(const std::string &reason)
 #include <map>
 #include <mutex>
 #include <thread>
+
+#include "versions.h"
 
 namespace colld
 {
@@ -42,7 +44,7 @@ struct GpuMemory::State {
     std::once_flag tracking;
 
     std::mutex allocating; /* comes before the allocator's lock */
-    std::map<c10::DeviceIndex, c10::MempoolId_t> pools;
+    std::map<c10::DeviceIndex, GpuPool> pools;
 
     bool knows(const void *data)
     {
@@ -144,15 +146,12 @@ at::Tensor GpuMemory::allocate(int64_t count, const at::TensorOptions &options)
     std::lock_guard lock(state_->allocating);
     auto [pool, is_new] = state_->pools.try_emplace(device);
     if (is_new) {
-        pool->second = at::cuda::MemPool::graph_pool_handle();
-        caching::createOrIncrefPool(device, pool->second,
-                                    torch::cuda::CUDAPluggableAllocator::createCustomAllocator(
-                                        [state = state_](size_t bytes, int on, cudaStream_t) {
-                                            return state->allocate(bytes, on);
-                                        },
-                                        [state = state_](void *data, size_t, int on, cudaStream_t) {
-                                            state->free(data, on);
-                                        }));
+        auto source = torch::cuda::CUDAPluggableAllocator::createCustomAllocator(
+            [state = state_](size_t bytes, int on, cudaStream_t) {
+                return state->allocate(bytes, on);
+            },
+            [state = state_](void *data, size_t, int on, cudaStream_t) { state->free(data, on); });
+        pool->second = new_gpu_pool(device, std::move(source));
     }
     try {
         caching::beginAllocateToPool(device, pool->second,

@@ -160,7 +160,7 @@ void Work::submit(Call call)
                        .stats = &stats_};
     if (on_gpu() || follows_) {
         options.flags = COLLD_CUDA;
-        options.stream = follows_.value_or(stream_).native_handle();
+        options.stream = native_handle(follows_.value_or(stream_));
     }
     unfinished_++;
     try {
@@ -239,7 +239,7 @@ void Work::unpack()
     c10::OptionalStreamGuard stream;
     if (on_gpu()) {
         stream.reset_stream(stream_);
-        requests_.order_before(stream_.native_handle());
+        requests_.order_before(native_handle(stream_));
     }
     for (const auto &step : std::exchange(steps_, {}))
         step();
@@ -255,7 +255,7 @@ void Work::order_current_stream()
     if (unpacked_)
         unpacked_->block(current);
     else if (!concluded_)
-        requests_.order_before(current.native_handle());
+        requests_.order_before(native_handle(current));
 }
 
 /* Whichever thread is first to see that the colld calls have ended does this for all. */

@@ -8,6 +8,7 @@
 #include <functional>
 
 #include "group.h"
+#include "versions.h"
 
 namespace colld
 {
@@ -50,7 +51,7 @@ class Work : public c10d::Work
 
     bool wait(milliseconds timeout) override;
     void synchronize() override;
-    void blockCurrentStream() override;
+    void blockCurrentStream() OVERRIDE_SINCE_2_9;
     bool isCompleted() override;
     int sourceRank() const override;
     Tensors result() override;
