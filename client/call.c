@@ -7,7 +7,7 @@
 #include "client/error.h"
 #include "client/group.h"
 
-#define CALL_FLAGS (COLLD_CUDA | COLLD_WILL_WAIT)
+#define CALL_FLAGS (COLLD_CUDA | COLLD_HOLD | COLLD_SCALE_ON_GPU | COLLD_WILL_WAIT)
 
 _Static_assert(sizeof(size_t) == sizeof(uint64_t), "counts are passed on as they are");
 
@@ -17,8 +17,8 @@ struct checked {
     struct extents extents;
     bool in_place, on_gpu;
     bool waits; /* the caller has nothing else to do until it ends */
-    void *stream;
     const char *key, *site;
+    const colld_call *options;
     uint64_t tag;
     int timeout_ms;
     uint64_t *joined_counts; /* all_to_all_v's two arrays, back to back */
@@ -40,6 +40,8 @@ static colld_status check_options(const colld_group *group, const struct argumen
         text_set(&why, "the options' `reserved` must be zero");
     else if (call->flags & ~CALL_FLAGS)
         text_set(&why, "flags 0x%x are unknown", call->flags & ~CALL_FLAGS);
+    else if (!(call->flags & COLLD_CUDA) && (call->scale || call->flags & COLLD_HOLD))
+        text_set(&why, "`scale` and COLLD_HOLD need COLLD_CUDA");
     else if ((unsigned)arguments->type >> 8 > label_max || (unsigned)arguments->op > UINT8_MAX)
         text_set(&why, "the type (%d) or the op (%d) is not valid", arguments->type, arguments->op);
     else if (spec_set_options(spec, options, &why))
@@ -78,7 +80,7 @@ static colld_status check_call(const colld_group *group, const struct arguments 
     if (group->compares_labels)
         spec->shape.label = (unsigned)arguments->type >> 8;
     checked->on_gpu = call->flags & COLLD_CUDA;
-    checked->stream = call->stream;
+    checked->options = call;
     checked->key = call->key;
     checked->site = call->site;
     checked->tag = arguments->tag;
@@ -128,7 +130,7 @@ static colld_status place_buffers(colld_request *request, const struct checked *
                                   struct queue_entry *entry, struct text *why)
 {
     if (checked->on_gpu) {
-        struct cuda_arguments arguments = {checked->extents, checked->in_place, checked->stream};
+        struct cuda_arguments arguments = {checked->extents, checked->in_place, checked->options};
         return cuda_call_begin(request, &arguments, entry, why);
     }
     const char *wrong = find_region(request->group, request->in, checked->extents.in_bytes, NULL,

@@ -8,7 +8,7 @@
 struct cuda_arguments {
     struct extents extents;
     bool in_place;
-    void *stream;
+    const colld_call *options;
 };
 
 /* Says in `entry` where the buffers and the slot are, and enqueues the copy of a staged input and
@@ -21,6 +21,9 @@ colld_status cuda_call_begin(colld_request *request, const struct cuda_arguments
 bool cuda_call_settle(colld_request *request, colld_status status, bool daemon_gone);
 /* Whether a stream may have been released already, so that the status is only a moment away. */
 bool cuda_call_is_over(const colld_request *request);
+
+/* colld_release_streams(), without the checks. */
+void cuda_release_streams(colld_group *group);
 
 /* `region` comes with its client, its device and the bytes wanted. */
 colld_status cuda_region_map(struct region *region, struct text *why);

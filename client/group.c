@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "client/cuda.h"
 #include "client/error.h"
 #include "client/process.h"
 #include "proto/version.h"
@@ -226,7 +227,7 @@ void group_interrupt(colld_group *group, const char *reason)
 
 void group_close(colld_group *group)
 {
-    group_hold(group);
+    cuda_release_streams(group_hold(group));
     /* Until the first wait is over, callbacks may still submit, and other threads may abort. */
     await(group, is_idle);
     atomic_fetch_or(&group->visitors, GROUP_SHUT);

@@ -32,7 +32,7 @@ struct colld_request {
     struct placement places[2];
     const char *arena_out; /* the result, if it has to be copied to `out` */
     bool counted;          /* in its board's `queued` */
-    bool on_gpu;
+    bool on_gpu, holds;
     struct cuda_call *cuda; /* until it ends */
 
     colld_stats *stats;
@@ -91,6 +91,7 @@ struct colld_group {
     _Atomic uint32_t calls;        /* in flight */
     _Atomic uint32_t asynchronous; /* those of them that need the progress thread */
     _Atomic uint32_t callbacks;    /* that have yet to return */
+    _Atomic bool streams_released;
 };
 
 /* group.c */
@@ -126,6 +127,10 @@ void join_send(colld_group *group, Colld__Client__Join *message);
 void join_finish(colld_group *group, colld_status status, const char *error);
 /* Hands the group to the user: at once if it joins asynchronously, else when it has formed. */
 colld_status join_deliver(colld_group *group, const colld_join_options *options, colld_group **out);
+
+/* split.c */
+/* join_send() for a part that has its name, its size and its `parent_ranks`. */
+void join_send_part(colld_group *part, const colld_group *parent, const char *coordinator);
 
 /* call.c */
 /* An asynchronous call of the library's own. `then` runs within the pump, and must not wait. */

@@ -42,6 +42,16 @@ static int sort_wishes(struct split *split)
     return count;
 }
 
+void join_send_part(colld_group *part, const colld_group *parent, const char *coordinator)
+{
+    Colld__Client__Join message = COLLD__CLIENT__JOIN__INIT;
+    message.coordinator = (char *)coordinator;
+    message.parent = parent->question.id;
+    message.members = (uint32_t *)part->parent_ranks;
+    message.n_members = (size_t)part->size;
+    join_send(part, &message);
+}
+
 static void join_part(struct split *split, int size)
 {
     colld_group *part = split->part;
@@ -53,12 +63,7 @@ static void join_part(struct split *split, int size)
     part->size = size;
     snprintf(part->name, sizeof(part->name), "%.200s/%u.%d", split->parent->name, split->number,
              split->own.color);
-    Colld__Client__Join message = COLLD__CLIENT__JOIN__INIT;
-    message.coordinator = split->coordinator;
-    message.parent = split->parent->question.id;
-    message.members = (uint32_t *)part->parent_ranks;
-    message.n_members = (size_t)size;
-    join_send(part, &message);
+    join_send_part(part, split->parent, split->coordinator);
 }
 
 static void split_end(struct split *split, colld_status status, const char *error)

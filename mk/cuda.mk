@@ -32,13 +32,17 @@ CUDA_OLDEST = compute_$(firstword $(CUDA_ARCHS))
 CUDA_BUILD := $(if $(filter build/%,$(BUILD)),build,$(BUILD))/cuda
 FATBIN := $(CUDA_BUILD)/kernels.fatbin
 
-$(FATBIN): daemon/device/cuda/kernels.cu $(addprefix daemon/device/cuda/kernel_,args.h body.h lane.h) \
-    proto/types.h
+KERNEL_HEADERS := proto/cuda/access.h proto/cuda/lane.h proto/types.h
+define compile_kernels
 	@mkdir -p $(@D)
 	@echo "  CU  $<"
-	$(Q)$(NVCC) -fatbin -I. -Iclient/include -fmad=false -ftz=false -prec-div=true -Xptxas=-v \
-	    -arch=$(CUDA_OLDEST) $(CUDA_ARCHS:%=-code=sm_%) -code=$(CUDA_OLDEST) -o $@ $< \
-	    2>$(@D)/ptxas.log || { cat $(@D)/ptxas.log; exit 1; }
+	$(Q)$(NVCC) -fatbin -I. -Iclient/include -fmad=false -ftz=false -prec-div=true \
+	    -arch=$(CUDA_OLDEST) $(CUDA_ARCHS:%=-code=sm_%) -code=$(CUDA_OLDEST) -o $@ $< $(1)
+endef
+
+$(FATBIN): daemon/device/cuda/kernels.cu $(addprefix daemon/device/cuda/kernel_,args.h body.h lane.h) \
+    $(KERNEL_HEADERS)
+	$(call compile_kernels,-Xptxas=-v 2>$(@D)/ptxas.log || { cat $(@D)/ptxas.log; exit 1; })
 
 $(call objects,daemon/device/cuda/kernel_launch.c): $(FATBIN)
 $(call objects,daemon/device/cuda/kernel_launch.c): private ALL_CFLAGS += -Wa,-I$(CUDA_BUILD) -fno-lto

@@ -8,6 +8,13 @@ ifdef CUDA_TOOLKIT
 LIBRARY += $(call objects,$(filter-out %/absent.c,$(wildcard client/cuda/*.c)))
 TEST_NEEDS += $(BUILD)/tests/gpu
 
+$(CUDA_BUILD)/scale.fatbin: client/cuda/scale_kernel.cu client/cuda/scale_args.h client/cuda/scale_body.h \
+    $(KERNEL_HEADERS)
+	$(call compile_kernels)
+
+$(call objects,client/cuda/scale.c): $(CUDA_BUILD)/scale.fatbin
+$(call objects,client/cuda/scale.c): private ALL_CFLAGS += -Wa,-I$(CUDA_BUILD) -fno-lto
+
 .SECONDEXPANSION:
 $(BUILD)/tests/gpu: $(call objects,$(wildcard tests/gpu/*.c)) $$(TEST_SUPPORT) \
                     $(BUILD)/libdaemon.a $(LIBCOLLD)

@@ -24,5 +24,5 @@ struct gpu_slot {
     _Atomic uint32_t ready;  /* by the client's stream: the buffers may be touched */
     _Atomic uint32_t done;   /* by the daemon or its stream, after the last touch */
     _Atomic uint32_t copied; /* the client's own: a staged result has reached its buffer */
-    uint32_t reserved;
+    _Atomic uint32_t held;   /* since protocol 2: if the call fails, the client stores `done` */
 };

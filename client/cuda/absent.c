@@ -66,3 +66,19 @@ colld_status colld_stream_wait(colld_request *request, void *stream)
     (void)request, (void)stream;
     return error_set(COLLD_ERR_INVALID, "colld_stream_wait: no call has COLLD_CUDA, as " ABSENT);
 }
+
+colld_status colld_hold_stream(colld_group *group, void *stream)
+{
+    (void)group, (void)stream;
+    return error_set(COLLD_ERR_UNSUPPORTED, "colld_hold_stream: " ABSENT);
+}
+
+void cuda_release_streams(colld_group *group)
+{
+    (void)group;
+}
+
+colld_status colld_release_streams(colld_group *group)
+{
+    return group_check_handle(group);
+}

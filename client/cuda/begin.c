@@ -1,11 +1,12 @@
 /* From a COLLD_CUDA call's pointers to memory that the daemon has mapped. */
+#include "client/cuda/scale_args.h"
 #include "client/cuda/state.h"
 
 struct buffer {
     const char *name;
     const char *data;
     size_t bytes;
-    int device;            /* -1 if it is empty, or managed and so at home anywhere */
+    int device;            /* -1 if it is empty, or managed or pinned and so at home anywhere */
     struct region *region; /* NULL if it has to be staged */
     uint64_t offset;
 };
@@ -43,7 +44,7 @@ static colld_status locate(struct cuda_client *cuda, struct buffer *buffer, stru
         allocation_of(cuda->driver, buffer->name, buffer->data, buffer->bytes, &allocation, why);
     if (status)
         return status;
-    buffer->device = allocation.managed ? -1 : allocation.device;
+    buffer->device = allocation.managed || allocation.pinned ? -1 : allocation.device;
     buffer->offset = device_address(buffer->data) - allocation.start;
     buffer->region = registration_find(cuda, buffer->data, buffer->bytes, &allocation);
     return COLLD_OK;
@@ -54,11 +55,17 @@ static bool is_staged(const struct buffer *buffer)
     return buffer->bytes && !buffer->region;
 }
 
-/* Kernels need aligned elements, and a call in place needs both buffers in one piece of memory. */
-static void settle_staging(struct buffer buffers[2], bool in_place, unsigned element_bytes)
+/* Kernels need aligned elements, and a call in place needs both buffers in one piece of memory. An
+ * input is scaled on its way into a block. */
+static void settle_staging(struct buffer buffers[2], const struct cuda_arguments *arguments,
+                           unsigned element_bytes)
 {
-    bool apart =
-        in_place && buffers[0].bytes && buffers[1].bytes && buffers[0].region != buffers[1].region;
+    if (arguments->options->scale) {
+        region_release(buffers[0].region);
+        buffers[0].region = NULL;
+    }
+    bool apart = arguments->in_place && buffers[0].bytes && buffers[1].bytes &&
+                 buffers[0].region != buffers[1].region;
     for (size_t i = 0; i < 2; i++) {
         if (buffers[i].region && (apart || buffers[i].offset % element_bytes)) {
             region_release(buffers[i].region);
@@ -80,7 +87,7 @@ static colld_status stage(struct cuda_client *cuda, struct cuda_call *call,
             continue;
         struct block **block = &call->blocks[together ? 0 : i];
         colld_status status = *block ? COLLD_OK
-                                     : block_take(cuda, call, arguments->stream,
+                                     : block_take(cuda, call, arguments->options->stream,
                                                   together ? larger : buffers[i].bytes, block, why);
         if (!*block)
             return status;
@@ -96,22 +103,24 @@ static CUdeviceptr stand_in(const struct buffer *buffer)
     return device_address(buffer->region->base) + buffer->offset;
 }
 
-/* If this fails, a copy may still be on its way into the blocks, so they are never reused. */
-static bool enqueue(struct cuda_client *cuda, struct cuda_call *call, const struct buffer *staged,
-                    CUstream stream, struct text *why)
+static bool copy_in(const struct cuda_client *cuda, const struct cuda_call *call,
+                    const struct buffer *in, struct scale_args *scale, CUstream stream,
+                    struct text *why)
 {
-    if (staged &&
-        !cuda_succeeded(cuda->driver->MemcpyDtoDAsync(
-                            stand_in(staged), device_address(staged->data), staged->bytes, stream),
-                        "cuMemcpyDtoDAsync", why))
-        return false;
-    return slot_signal(cuda, call, call->context, stream, &call->slot->ready, why);
+    scale->out = stand_in(in);
+    if (scale->count)
+        return scale_launch(cuda, call->context, stream, scale, why);
+    return cuda_succeeded(
+        cuda->driver->MemcpyAsync(stand_in(in), device_address(in->data), in->bytes, stream),
+        "cuMemcpyAsync", why);
 }
 
+/* If enqueuing fails, a copy may still be on its way into the blocks, so they are never reused. */
 static colld_status prepare(struct cuda_client *cuda, struct cuda_call *call,
                             const struct cuda_arguments *arguments, struct buffer buffers[2],
-                            struct text *why)
+                            struct scale_args *scale, struct text *why)
 {
+    CUstream stream = arguments->options->stream;
     bool in_staged = is_staged(&buffers[0]);
     bool out_staged = is_staged(&buffers[1]);
     colld_status status = stage(cuda, call, arguments, buffers, why);
@@ -121,7 +130,8 @@ static colld_status prepare(struct cuda_client *cuda, struct cuda_call *call,
     pthread_mutex_unlock(&cuda->lock);
     if (status)
         call->slot->ready = call->ticket;
-    else if (!enqueue(cuda, call, in_staged ? &buffers[0] : NULL, arguments->stream, why))
+    else if ((in_staged && !copy_in(cuda, call, &buffers[0], scale, stream, why)) ||
+             !slot_signal(cuda, call, call->context, stream, &call->slot->ready, why))
         status = COLLD_ERR_DEVICE;
     if (!status) {
         call->copy_due = out_staged;
@@ -137,8 +147,8 @@ static colld_status prepare(struct cuda_client *cuda, struct cuda_call *call,
 
 static colld_status begin_on_stream(struct cuda_client *cuda,
                                     const struct cuda_arguments *arguments,
-                                    struct buffer buffers[2], struct cuda_call **call,
-                                    struct text *why)
+                                    struct buffer buffers[2], unsigned type,
+                                    struct cuda_call **call, struct text *why)
 {
     int device = buffers[0].device >= 0 ? buffers[0].device : buffers[1].device;
     if (buffers[1].device >= 0 && buffers[1].device != device) {
@@ -147,7 +157,7 @@ static colld_status begin_on_stream(struct cuda_client *cuda,
         return COLLD_ERR_INVALID;
     }
     struct context *context;
-    colld_status status = stream_enter(cuda, arguments->stream, device, &context, why);
+    colld_status status = stream_enter(cuda, arguments->options->stream, device, &context, why);
     if (status)
         return status;
     if (device >= 0 && device != context->device &&
@@ -156,10 +166,15 @@ static colld_status begin_on_stream(struct cuda_client *cuda,
                  context->device);
         status = COLLD_ERR_INVALID;
     }
+    struct scale_args scale = {.in = device_address(buffers[0].data), .type = type};
+    if (!status && arguments->options->scale && buffers[0].bytes) {
+        scale.count = buffers[0].bytes / type_size(type);
+        status = scale_prepare(cuda, context, arguments->options, &scale, why);
+    }
     if (!status)
         status = slot_take(cuda, context, call, why);
     if (!status)
-        status = prepare(cuda, *call, arguments, buffers, why);
+        status = prepare(cuda, *call, arguments, buffers, &scale, why);
     stream_leave(cuda);
     return status;
 }
@@ -183,12 +198,17 @@ colld_status cuda_call_begin(colld_request *request, const struct cuda_arguments
                                {"the output", request->out, arguments->extents.out_bytes, -1}};
     struct cuda_client *cuda;
     struct cuda_call *call = NULL;
+    request->holds = arguments->options->flags & COLLD_HOLD;
+    if (request->holds && request->group->client->protocol < 2) {
+        text_set(why, "the daemon is too old to hold a stream after a failure; upgrade it");
+        return COLLD_ERR_UNSUPPORTED;
+    }
     colld_status status = cuda_client_of(request->group->client, &cuda, why);
     for (size_t i = 0; i < 2 && !status; i++)
         status = locate(cuda, &buffers[i], why);
     if (!status) {
-        settle_staging(buffers, arguments->in_place, type_size(entry->shape.type));
-        status = begin_on_stream(cuda, arguments, buffers, &call, why);
+        settle_staging(buffers, arguments, type_size(entry->shape.type));
+        status = begin_on_stream(cuda, arguments, buffers, entry->shape.type, &call, why);
     }
     request->places[0].region = buffers[0].region;
     request->places[1].region = buffers[1].region;
@@ -196,6 +216,8 @@ colld_status cuda_call_begin(colld_request *request, const struct cuda_arguments
         return status;
     describe(entry, buffers, call);
     call->request = request;
+    call->holder = request->holds ? request->group : NULL;
+    atomic_store_explicit(&call->slot->held, request->holds, memory_order_relaxed);
     request->cuda = call;
     request->on_gpu = true;
     parked_calls_add(1);

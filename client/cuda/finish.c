@@ -32,9 +32,11 @@ bool cuda_call_settle(colld_request *request, colld_status status, bool daemon_g
     if (daemon_gone) {
         while (call->slot->done != call->ticket && daemon_lingers(cuda))
             continue;
-        call->slot->done = call->ticket;
+        if (!call->holder)
+            call->slot->done = call->ticket;
     }
     pthread_mutex_lock(&cuda->lock);
+    hold_settle(call, status);
     bool ended = status || !call->result || call->slot->copied == call->ticket;
     if (ended) {
         detach(cuda, call);
@@ -63,9 +65,9 @@ static bool copy_out(struct cuda_client *cuda, const struct cuda_call *call,
                      const colld_request *request, struct context *context, CUstream stream,
                      struct text *why)
 {
-    return cuda_succeeded(cuda->driver->MemcpyDtoDAsync(device_address(request->out), call->result,
-                                                        request->out_bytes, stream),
-                          "cuMemcpyDtoDAsync", why) &&
+    return cuda_succeeded(cuda->driver->MemcpyAsync(device_address(request->out), call->result,
+                                                    request->out_bytes, stream),
+                          "cuMemcpyAsync", why) &&
            slot_signal(cuda, call, context, stream, &call->slot->copied, why);
 }
 
@@ -80,7 +82,7 @@ static void unclaim(struct cuda_client *cuda, const colld_request *request,
     pthread_mutex_unlock(&cuda->lock);
 }
 
-/* Returns COLLD_PENDING if the stream cannot do the waiting. */
+/* Returns COLLD_PENDING if the stream cannot do the waiting, or the call is ending. */
 static colld_status enqueue_wait(struct cuda_client *cuda, colld_request *request,
                                  struct context *context, CUstream stream, struct text *why)
 {
@@ -93,7 +95,7 @@ static colld_status enqueue_wait(struct cuda_client *cuda, colld_request *reques
         request->cuda->copy_due = false;
     pthread_mutex_unlock(&cuda->lock);
     if (!able || !call.slot)
-        return able ? COLLD_OK : COLLD_PENDING;
+        return COLLD_PENDING;
     _Atomic uint32_t *word = call.result && !call.copy_due ? &call.slot->copied : &call.slot->done;
     if (slot_wait(cuda, stream, word, call.ticket, why) &&
         (!call.copy_due || copy_out(cuda, &call, request, context, stream, why))) {
@@ -127,19 +129,19 @@ colld_status colld_stream_wait(colld_request *request, void *stream)
     struct context *context;
     struct text why;
     int device = device_of(cuda, request);
-    if (device < 0)
-        return COLLD_OK; /* it has ended */
-    status = stream_enter(cuda, stream, device, &context, &why);
+    status = device < 0 ? COLLD_PENDING : stream_enter(cuda, stream, device, &context, &why);
     if (!status) {
         pthread_mutex_lock(&cuda->copying);
         status = enqueue_wait(cuda, request, context, stream, &why);
         pthread_mutex_unlock(&cuda->copying);
         stream_leave(cuda);
     }
-    if (status == COLLD_PENDING)
-        request_await(request, -1);
-    return status > COLLD_PENDING ? error_set(status, "colld_stream_wait: %s", why.chars)
-                                  : COLLD_OK;
+    if (status != COLLD_PENDING)
+        return status ? error_set(status, "colld_stream_wait: %s", why.chars) : COLLD_OK;
+    if (!request_await(request, -1) || !request->holds ||
+        !colld_hold_stream(request->group, stream))
+        return COLLD_OK;
+    return request_await(request, -1); /* nothing else keeps the caller from the output */
 }
 
 /* ---- The watcher ---- */

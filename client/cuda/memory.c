@@ -12,7 +12,7 @@ void parked_calls_add(int change)
     atomic_fetch_add_explicit(&parked_calls, change, memory_order_relaxed);
 }
 
-static bool is_on_gpu(const struct cuda_driver *driver, CUdeviceptr address)
+static bool is_known(const struct cuda_driver *driver, CUdeviceptr address)
 {
     unsigned type = 0;
     return !driver->PointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) && type;
@@ -25,7 +25,8 @@ colld_status allocation_of(const struct cuda_driver *driver, const char *name, c
         CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
         CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT,
         CU_POINTER_ATTRIBUTE_BUFFER_ID,      CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-        CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE};
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
     unsigned type = 0;
     unsigned managed = 0;
     unsigned has_ipc = 0;
@@ -38,7 +39,8 @@ colld_status allocation_of(const struct cuda_driver *driver, const char *name, c
                       &allocation->id,
                       &allocation->start,
                       &size,
-                      &has_ipc};
+                      &has_ipc,
+                      &allocation->address};
     CUdeviceptr address = device_address(pointer);
     if (!cuda_succeeded(
             driver->PointerGetAttributes(sizeof(names) / sizeof(names[0]), names, values, address),
@@ -46,13 +48,15 @@ colld_status allocation_of(const struct cuda_driver *driver, const char *name, c
         return COLLD_ERR_DEVICE;
     allocation->managed = managed;
     allocation->has_ipc = has_ipc;
-    if (type != CU_MEMORYTYPE_DEVICE && !managed) {
+    allocation->pinned = type == CU_MEMORYTYPE_HOST && !managed;
+    if (type != CU_MEMORYTYPE_DEVICE && type != CU_MEMORYTYPE_HOST && !managed) {
         text_set(why, "%s (%p) is host memory, and not CUDA memory", name, pointer);
         return COLLD_ERR_INVALID;
     }
-    /* The range of virtual memory is its reservation, which need not all be mapped. */
-    if (bytes > size - (address - allocation->start) ||
-        (!has_ipc && !is_on_gpu(driver, address + bytes - 1))) {
+    /* The range of virtual memory is its reservation, which need not all be mapped. That of pinned
+     * memory may be in a GPU's addresses. */
+    if ((!allocation->pinned && bytes > size - (address - allocation->start)) ||
+        (!has_ipc && !is_known(driver, address + bytes - 1))) {
         text_set(why, "%s (%zu bytes at %p) runs past the end of its CUDA allocation", name, bytes,
                  pointer);
         return COLLD_ERR_INVALID;
@@ -132,6 +136,7 @@ colld_status cuda_region_map(struct region *region, struct text *why)
 struct mapping {
     CUdeviceptr base;
     size_t bytes;
+    colld_client *client;
 };
 
 static void unmap(struct mapping mapping)
@@ -140,25 +145,45 @@ static void unmap(struct mapping mapping)
     cuda_unmap(cuda_driver(&why), mapping.base, mapping.bytes);
 }
 
-static void *unmap_later(void *mapping)
+static void *unmap_later(void *argument)
 {
-    unmap(*(struct mapping *)mapping);
-    free(mapping);
+    struct mapping mapping = *(struct mapping *)argument;
+    free(argument);
+    unmap(mapping);
+    atomic_fetch_sub(&mapping.client->cuda->unmapping, 1);
+    bell_ring(mapping.client->bell);
+    client_release(mapping.client);
     return NULL;
+}
+
+static bool all_unmapped(const void *cuda)
+{
+    return !((const struct cuda_client *)cuda)->unmapping;
+}
+
+void unmaps_await(struct cuda_client *cuda)
+{
+    client_wait(&(struct waiter){cuda->client, NULL, false, all_unmapped, cuda}, -1);
 }
 
 /* Unmapping can wait for a parked stream, so while there may be one, another thread does it. */
 void cuda_region_unmap(const struct region *region)
 {
-    struct mapping mapping = {device_address(region->base), region->mapped_bytes};
-    struct mapping *copy = parked_calls ? malloc(sizeof(*copy)) : NULL;
-    pthread_t thread;
-    if (copy)
-        *copy = mapping;
-    if (copy && !process_start_thread(&thread, "colld-unmap", unmap_later, copy)) {
-        pthread_detach(thread);
+    struct mapping mapping = {device_address(region->base), region->mapped_bytes, region->client};
+    struct cuda_client *cuda;
+    struct text why;
+    bool later = parked_calls && !cuda_client_of(region->client, &cuda, &why);
+    struct mapping *copy = later ? malloc(sizeof(*copy)) : NULL;
+    if (!copy) {
+        unmap(mapping);
         return;
     }
-    free(copy);
-    unmap(mapping);
+    *copy = mapping;
+    client_hold(region->client);
+    atomic_fetch_add(&cuda->unmapping, 1);
+    pthread_t thread;
+    if (process_start_thread(&thread, "colld-unmap", unmap_later, copy))
+        unmap_later(copy);
+    else
+        pthread_detach(thread);
 }

@@ -24,7 +24,7 @@ static colld_status add_page(struct cuda_client *cuda, const struct context *con
         page->pinned_in = context->handle;
     pthread_mutex_lock(&cuda->lock);
     SLIST_INSERT_HEAD(&cuda->pages, page, node);
-    for (size_t i = 0; i < PAGE_SLOTS; i++) {
+    for (size_t i = 1; i < PAGE_SLOTS; i++) { /* the first is for probe() */
         page->calls[i].page = page;
         page->calls[i].slot = (struct gpu_slot *)page->region->base + i;
         TAILQ_INSERT_TAIL(&cuda->spare, &page->calls[i], node);
@@ -75,7 +75,7 @@ static void probe(const struct cuda_client *cuda, struct context *context, struc
     const struct cuda_driver *driver = cuda->driver;
     CUdeviceptr word;
     struct text why;
-    bool able = address_of(cuda, &slot->reserved, &word, &why) &&
+    bool able = address_of(cuda, &slot->ready, &word, &why) &&
                 !driver->StreamWriteValue32(context->stream, word, 0, 0) &&
                 !driver->StreamWaitValue32(context->stream, word, 0, CU_STREAM_WAIT_VALUE_GEQ);
     context->ability = able ? STORES_AND_WAITS : NEEDS_RELAYS;
@@ -95,7 +95,7 @@ colld_status slot_take(struct cuda_client *cuda, struct context *context, struct
             return status;
     }
     if (call->page->pinned_in && context->ability == UNPROBED)
-        probe(cuda, context, call->slot);
+        probe(cuda, context, (struct gpu_slot *)call->page->region->base);
     *call =
         (struct cuda_call){.page = call->page,
                            .slot = call->slot,
@@ -170,6 +170,9 @@ bool slot_wait(const struct cuda_client *cuda, CUstream stream, _Atomic uint32_t
 
 void slots_free(struct cuda_client *cuda)
 {
+    pthread_mutex_lock(&cuda->lock);
+    TAILQ_INIT(&cuda->retired); /* another thread may yet be leaving a group */
+    pthread_mutex_unlock(&cuda->lock);
     for (struct page *page; (page = SLIST_FIRST(&cuda->pages)); free(page)) {
         SLIST_REMOVE_HEAD(&cuda->pages, node);
         if (page->pinned_in && !cuda->driver->CtxPushCurrent(page->pinned_in)) {

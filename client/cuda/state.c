@@ -188,6 +188,8 @@ static void context_free(struct cuda_client *cuda, struct context *context)
     if (alive) {
         driver->CtxSynchronize();
         driver->StreamDestroy(context->stream);
+        if (context->module)
+            driver->ModuleUnload(context->module);
     }
     for (struct relay *relay; (relay = TAILQ_FIRST(&context->spare_relays)); free(relay)) {
         TAILQ_REMOVE(&context->spare_relays, relay, node);
@@ -216,4 +218,5 @@ void cuda_disconnect(colld_client *client)
     registrations_free(cuda);
     slots_free(cuda);
     staging_free(cuda);
+    unmaps_await(cuda);
 }

@@ -23,6 +23,8 @@ struct context {
     CUstream stream; /* copies out the staged results that no stream waits for */
     _Atomic enum { UNPROBED, STORES_AND_WAITS, NEEDS_RELAYS } ability;
     struct relays spare_relays;
+    CUmodule module; /* loaded for the first call that scales; under `growing` */
+    CUfunction scale;
 };
 
 /* Daemon memory that stands in for a buffer that cannot be shared. */
@@ -48,6 +50,7 @@ struct cuda_call {
     colld_request *request;
     struct context *context;
     bool relayed;
+    const colld_group *holder; /* if a failure holds the stream, and so `done` is ours to store */
     struct block *blocks[2];
     CUdeviceptr result; /* in a block; zero unless the output is staged */
     bool copy_due;      /* nobody has enqueued the result's copy yet */
@@ -88,7 +91,8 @@ struct cuda_client {
     pthread_t watcher;
     pthread_cond_t watch;
     bool has_watcher, stopping;
-    _Atomic bool has_warned; /* that memory is staged */
+    _Atomic uint32_t unmapping; /* threads that unmap freed memory */
+    _Atomic bool has_warned;    /* that memory is staged */
 };
 
 static inline CUdeviceptr device_address(const void *pointer)
@@ -134,17 +138,19 @@ void slots_free(struct cuda_client *cuda);
 /* What the driver knows of the allocation behind a pointer. */
 struct allocation {
     int device;
-    bool managed, has_ipc;
+    bool managed, pinned, has_ipc;
     CUcontext context;
     unsigned long long id;
     CUdeviceptr start;
+    CUdeviceptr address; /* the pointer, for a kernel */
 };
-/* Refuses host memory, and a range that runs past its allocation. `name` starts the reason. */
+/* Refuses pageable memory, and a range that runs past its allocation. `name` starts the reason. */
 colld_status allocation_of(const struct cuda_driver *driver, const char *name, const void *pointer,
                            size_t bytes, struct allocation *allocation, struct text *why);
 /* Has the daemon allocate `bytes`, or else open `handle`, and sets the region's id. */
 colld_status region_ask_gpu(struct region *region, const struct cuda_driver *driver, size_t bytes,
                             CUipcMemHandle *handle, int *fd, struct text *why);
+void unmaps_await(struct cuda_client *cuda);
 /* Counts the process's calls that a stream may be parked on. */
 void parked_calls_add(int change);
 
@@ -166,6 +172,19 @@ void staging_free(struct cuda_client *cuda);
 struct region *registration_find(struct cuda_client *cuda, const void *pointer, size_t bytes,
                                  const struct allocation *allocation);
 void registrations_free(struct cuda_client *cuda);
+
+/* hold.c */
+/* Under the lock, when the daemon has finished with the call. */
+void hold_settle(struct cuda_call *call, colld_status status);
+
+/* scale.c */
+struct scale_args;
+/* Completes `args`, which come with the input and its type and count, from the call's options. The
+ * context must be current. */
+colld_status scale_prepare(struct cuda_client *cuda, struct context *context,
+                           const colld_call *options, struct scale_args *args, struct text *why);
+bool scale_launch(const struct cuda_client *cuda, const struct context *context, CUstream stream,
+                  struct scale_args *args, struct text *why);
 
 /* finish.c */
 /* Under the lock: starts the thread that serves relays and lingering calls, and trims the

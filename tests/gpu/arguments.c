@@ -24,7 +24,7 @@ static void pass_bad_buffers(struct rank *rank)
     void *mapped = mapped_memory.alloc(rank, 16);
     INVALID(copy(rank, host, good, 16), "the input (");
     INVALID(copy(rank, good, mapped, 16), "is host memory");
-    INVALID(copy(rank, (void *)rig.gate, good, 4), "is host memory");
+    INVALID(copy(rank, (void *)rig.gate, good, bytes), "runs past the end");
     INVALID(colld_broadcast(rank->group, good, 16, COLLD_U8, 0, NULL), "needs COLLD_CUDA");
     for (size_t i = 0; i < COUNT_OF(memories); i++) {
         char *buffer = memories[i]->alloc(rank, bytes);

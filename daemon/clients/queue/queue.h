@@ -90,8 +90,8 @@ void heap_fini(struct queue *queue);
 void ready_init(struct queue *queue);
 /* Before member_submit(): holds the call until its `ready` fires. */
 void ready_watch(struct queue *queue, struct queue_call *call);
-/* Before its EVENT_DONE. Returns whether `done` has yet to be stored. If a GPU has stored it, the
- * client may give the slot to another call as soon as it sees that event. */
+/* Before its EVENT_DONE. Returns whether `done` is still the daemon's to store. If a GPU has stored
+ * it, the client may give the slot to another call as soon as it sees that event. */
 bool ready_finish(struct queue_call *call);
 void ready_stop(struct queue *queue);
 

@@ -62,5 +62,7 @@ void ready_watch(struct queue *queue, struct queue_call *call)
 bool ready_finish(struct queue_call *call)
 {
     list_remove(&call->unready);
+    if (call->call.outcome.status && atomic_load_explicit(&call->slot->held, memory_order_relaxed))
+        return false;
     return atomic_load_explicit(&call->slot->done, memory_order_relaxed) != call->ticket;
 }

@@ -1,5 +1,6 @@
 #include "tests/emulator/cuda/kernels.h"
 
+#include "client/cuda/scale_body.h"
 #include "daemon/device/cuda/kernel_body.h"
 
 static uint64_t misaligned;
@@ -59,5 +60,13 @@ bool kernel_emulate(unsigned kernel, const struct kernel_args *args, uint64_t th
     misaligned = 0;
     for (uint64_t thread = threads; thread--;)
         kernels[kernel](args, thread, threads);
+    return !misaligned;
+}
+
+bool scale_emulate(const struct scale_args *args, uint64_t threads)
+{
+    misaligned = 0;
+    for (uint64_t thread = threads; thread--;)
+        scale_body(args, thread, threads);
     return !misaligned;
 }

@@ -1,4 +1,4 @@
-/* Modules and launches. Any fat binary stands for the daemon's, whose kernels are built in. */
+/* Modules and launches. Any fat binary stands for colld's, whose kernels are built in. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +9,8 @@
 #define FATBIN_MAGIC 0xba55ed50U
 
 #define NAME(name, index) [index] = #name,
-static const char *const names[KERNEL_COUNT] = {EACH_KERNEL(NAME)};
+#define KERNEL_SCALE KERNEL_COUNT
+static const char *const names[] = {EACH_KERNEL(NAME)[KERNEL_SCALE] = SCALE_KERNEL_NAME};
 
 struct CUfunc_st {
     CUmodule module;
@@ -19,7 +20,7 @@ struct CUfunc_st {
 struct CUmod_st {
     CUcontext context;
     bool launched;
-    struct CUfunc_st functions[KERNEL_COUNT];
+    struct CUfunc_st functions[KERNEL_SCALE + 1];
 };
 
 struct launch {
@@ -27,6 +28,7 @@ struct launch {
     unsigned kernel;
     uint64_t threads;
     struct kernel_args args;
+    struct scale_args scale;
     struct span spans[KERNEL_OPERANDS_MAX];
 };
 
@@ -54,7 +56,7 @@ static CUresult unload(CUmodule module)
 
 static CUresult get_function(CUfunction *function, CUmodule module, const char *name)
 {
-    for (unsigned kernel = 0; kernel < KERNEL_COUNT; kernel++) {
+    for (unsigned kernel = 0; kernel <= KERNEL_SCALE; kernel++) {
         if (strcmp(name, names[kernel]) == 0) {
             *function = &module->functions[kernel];
             **function = (struct CUfunc_st){module, kernel};
@@ -64,21 +66,51 @@ static CUresult get_function(CUfunction *function, CUmodule module, const char *
     return CUDA_ERROR_NOT_FOUND;
 }
 
+/* Gives the address at which the CPU finds one of the launch's spans. */
+static bool resolve(struct launch *launch, unsigned span, unsigned access, uint64_t *address)
+{
+    struct view view;
+    if (memory_view(&view, launch->work.stream->context, launch->spans[span], access) || view.lost)
+        return false;
+    *address = (uintptr_t)view.bytes | (uint64_t)view.mask << KERNEL_MASK_SHIFT;
+    return true;
+}
+
 static enum progress run_launch(struct work *work)
 {
     struct launch *launch = (struct launch *)work;
     struct kernel_args *args = &launch->args;
-    for (unsigned i = 0; i < work->span_count; i++) {
-        struct view view;
-        if (memory_view(&view, work->stream->context, launch->spans[i],
-                        i % (args->sources + args->targets) < args->sources ? 0 : ACCESS_WRITE) ||
-            view.lost)
+    for (unsigned i = 0; i < work->span_count; i++)
+        if (!resolve(launch, i,
+                     i % (args->sources + args->targets) < args->sources ? 0 : ACCESS_WRITE,
+                     &args->addresses[i]))
             return WORK_DONE;
-        args->addresses[i] = (uintptr_t)view.bytes | (uint64_t)view.mask << KERNEL_MASK_SHIFT;
-    }
     if (!kernel_emulate(launch->kernel, args, launch->threads))
         poison(CUDA_ERROR_MISALIGNED_ADDRESS, "%s made a misaligned access", names[launch->kernel]);
     return WORK_DONE;
+}
+
+static enum progress run_scale(struct work *work)
+{
+    struct launch *launch = (struct launch *)work;
+    struct scale_args *args = &launch->scale;
+    if (resolve(launch, 0, 0, &args->in) && resolve(launch, 1, ACCESS_WRITE, &args->out) &&
+        (!args->factor_address || resolve(launch, 2, 0, &args->factor_address)) &&
+        !scale_emulate(args, launch->threads))
+        poison(CUDA_ERROR_MISALIGNED_ADDRESS, "%s made a misaligned access", names[launch->kernel]);
+    return WORK_DONE;
+}
+
+static void take_scale(struct launch *launch, const struct scale_args *args)
+{
+    unsigned size = type_size(args->type);
+    launch->scale = *args;
+    launch->spans[0] = (struct span){args->in, args->count * size};
+    launch->spans[1] = (struct span){args->out, args->count * size};
+    launch->spans[2] = (struct span){args->factor_address, size};
+    launch->work.run = run_scale;
+    launch->work.spans = launch->spans;
+    launch->work.span_count = args->factor_address ? 3 : 2;
 }
 
 static void find_spans(struct launch *launch)
@@ -115,8 +147,12 @@ static CUresult start_launch(CUfunction function, unsigned blocks, unsigned thre
     launch->work.run = run_launch;
     launch->kernel = function->kernel;
     launch->threads = (uint64_t)blocks * threads;
-    memcpy(&launch->args, parameters[0], sizeof(launch->args));
-    find_spans(launch);
+    if (function->kernel == KERNEL_SCALE) {
+        take_scale(launch, parameters[0]);
+    } else {
+        memcpy(&launch->args, parameters[0], sizeof(launch->args));
+        find_spans(launch);
+    }
     stream->counts->launches++;
     queue_add(stream, &launch->work);
     return CUDA_SUCCESS;
