@@ -16,6 +16,8 @@ SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
 VERSION := $(shell sed -n 's/^.define COLLD_VERSION_STRING "\(.*\)"/\1/p' proto/version.h)
 PC_RPATH := -Wl,-rpath,$${libdir}
 PUBLIC_PROTOS = $(shell grep -lx 'package colld.v1;' proto/*.proto)
+# Not $(NCCL_FRONT), since sudo's PATH may hide the CUDA Toolkit that it was built with.
+INSTALLED_FRONT = $(BUILD)/lib/colld/libnccl.so.2
 INSTALLED_CONFIG = $(DESTDIR)$(SYSCONFDIR)/colld/colld.conf
 INSTALLED_DEFAULTS = $(DESTDIR)$(DATADIR)/colld/colld.conf
 
@@ -25,6 +27,7 @@ define each_installed
 $(call $(1),$(BINDIR)/colld,755,cat $(BUILD)/bin/colld)
 $(call $(1),$(BINDIR)/collctl,755,cat $(BUILD)/bin/collctl)
 $(call $(1),$(LIBDIR)/libcolld.so.1,644,cat $(LIBCOLLD).1)
+$(if $(wildcard $(INSTALLED_FRONT))$(filter remove_file,$(1)),$(call $(1),$(LIBDIR)/colld/libnccl.so.2,644,cat $(INSTALLED_FRONT)))
 $(call $(1),$(LIBDIR)/pkgconfig/colld.pc,644,$(FILL_IN) packaging/colld.pc.in)
 $(call $(1),$(INCLUDEDIR)/colld.h,644,cat client/include/colld.h)
 $(call $(1),$(UNITDIR)/colld.service,644,$(FILL_IN) systemd/colld.service.in)
@@ -75,7 +78,7 @@ uninstall:
 	$(Q)! cmp -s '$(INSTALLED_CONFIG)' '$(INSTALLED_DEFAULTS)' || rm -f '$(INSTALLED_CONFIG)'
 	$(call each_installed,remove_file)
 	$(call remove_file,$(LIBDIR)/libcolld.so)
-	$(Q)rmdir $(foreach folder,$(DATADIR)/colld/proto $(DATADIR)/colld $(DOCDIR) $(SYSCONFDIR)/colld/conf.d $(SYSCONFDIR)/colld,'$(DESTDIR)$(folder)') 2>/dev/null || true
+	$(Q)rmdir $(foreach folder,$(LIBDIR)/colld $(DATADIR)/colld/proto $(DATADIR)/colld $(DOCDIR) $(SYSCONFDIR)/colld/conf.d $(SYSCONFDIR)/colld,'$(DESTDIR)$(folder)') 2>/dev/null || true
 	$(Q)$(REFRESH_LINKER)
 
 deb:

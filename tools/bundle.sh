@@ -20,6 +20,10 @@ done
 
 strip --strip-debug "$root"/bin/* "$root/lib/libcolld.so.1"
 patchelf --set-rpath '$ORIGIN/../lib' "$root"/bin/* "$root"/lib/*
+if [ -f "$1/lib/colld/libnccl.so.2" ]; then
+    mkdir "$root/lib/colld"
+    strip --strip-debug -o "$root/lib/colld/libnccl.so.2" "$1/lib/colld/libnccl.so.2"
+fi
 cp tools/gpu-report/gpu-report "$root/bin"
 cp tools/gpu-report/torch_checks.py "$root/share"
 cp -r "$1/python/site" "$root/python"

@@ -45,7 +45,8 @@ static pid_t spawn_rank(const struct launcher *launcher, uint32_t rank)
     setenv("COLLD_GROUP", launcher->group, 1);
     set_number("COLLD_RANK", rank);
     set_number("COLLD_SIZE", job->ranks);
-    execvp(job->argv[0], job->argv);
+    if (!job->preload || preload_first(job->preload))
+        execvp(job->argv[0], job->argv);
     _exit(rank ? 127 : complain(127, "cannot run %s: %s", job->argv[0], strerror(errno)));
 }
 

@@ -11,13 +11,20 @@
 struct job {
     const char *socket; /* of the daemon to use, or NULL */
     uint32_t ranks;
-    uint32_t daemons; /* private ones; with zero, one only if no daemon runs */
-    bool keep_going;  /* when a rank fails, leave the others to it */
+    uint32_t daemons;    /* private ones; with zero, one only if no daemon runs */
+    bool keep_going;     /* when a rank fails, leave the others to it */
+    const char *preload; /* a library for the ranks, and not for the daemons; or NULL */
     char **argv;
 };
 
 /* Returns the exit status: that of the first rank to fail. */
 int launch(const struct job *job);
+
+/* preload.c */
+/* Fills in `path`, of PATH_MAX bytes, and returns it. Complains and returns NULL on failure. */
+const char *find_nccl_front(char *path);
+/* Puts the library first in this process's LD_PRELOAD. */
+bool preload_first(const char *library);
 
 /* daemons.c */
 struct daemons {

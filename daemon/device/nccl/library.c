@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include "proto/nccl_front.h"
+
 /* The first in which a communicator that does not block can be aborted at any moment. */
 #define OLDEST_VERSION NCCL_VERSION(2, 18, 0)
 
@@ -23,6 +25,11 @@ static void load(void)
     void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
     if (!library) {
         text_set(&failure, "cannot load NCCL: %s", dlerror());
+        return;
+    }
+    if (dlsym(library, NCCL_FRONT_MARK)) {
+        text_set(&failure, "libnccl.so.2 is colld's own, which needs a daemon to run on; keep it "
+                           "out of the daemon's LD_PRELOAD and LD_LIBRARY_PATH");
         return;
     }
 #define NCCL_FIND(name) nccl.name = (__typeof__(nccl.name))find(library, "nccl" #name);

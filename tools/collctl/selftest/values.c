@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "proto/nccl_front.h"
 #include "proto/support/clock.h"
 #include "tools/collctl/bench_gpu.h"
 #include "tools/collctl/collctl.h"
@@ -85,7 +86,10 @@ bool check_values(struct bench *bench, bool quick)
 const char *nccl_obstacle(void)
 {
 #ifdef COLLD_NCCL
-    return dlopen("libnccl.so.2", RTLD_LAZY | RTLD_LOCAL) ? NULL : "libnccl.so.2 does not load";
+    void *library = dlopen("libnccl.so.2", RTLD_LAZY | RTLD_LOCAL);
+    if (!library)
+        return "libnccl.so.2 does not load";
+    return dlsym(library, NCCL_FRONT_MARK) ? "libnccl.so.2 is colld's own" : NULL;
 #else
     return "this build has no NCCL engine";
 #endif
