@@ -178,10 +178,21 @@ static void absorb(struct op *op, const struct stage_input *input)
     agreement->sent = false;
 }
 
+/* An older daemon takes messages for only two operations under one key. An all_to_all_v waits
+ * because a dispute about its counts names it by its key alone. */
+static bool may_follow(const struct op *op, const struct op *ahead)
+{
+    return op->group->roster->tuning.protocol >= 2 && op->first->shape.kind != CALL_ALL_TO_ALL_V &&
+           agree_position(ahead) > 2 * op->agreement.stage;
+}
+
+/* Whether it may enter its current stage or, past the last, be agreed. */
 static bool may_advance(const struct op *op)
 {
-    return (op->state == OP_AGREEING || op->state == OP_RUNNING_AHEAD) &&
-           (!op->key || op->key->ops.next == &op->key_node);
+    if (op->state != OP_AGREEING && op->state != OP_RUNNING_AHEAD)
+        return false;
+    return !op->key || op->key->ops.next == &op->key_node ||
+           may_follow(op, container_of(op->key_node.prev, struct op, key_node));
 }
 
 /* Returns true once the last stage is past. */
@@ -269,6 +280,17 @@ static bool has_heard(const struct op *op, uint32_t stage)
     return op->agreement.stage > stage || op->agreement.inbox[stage];
 }
 
+/* The oldest of this name that has yet to get the stage's message, or NULL. */
+static struct op *next_to_hear(struct group *group, struct op_name name, uint32_t stage)
+{
+    struct op *op = op_find(group, name);
+    if (op && op->key && op->key->newest_heard[stage])
+        op = op->key->newest_heard[stage];
+    while (op && op->key && has_heard(op, stage))
+        op = op_next(op);
+    return op;
+}
+
 /* An honest peer is no further ahead than its ranks' calls in flight allow. */
 static bool may_create(const struct group *group, struct op_name name)
 {
@@ -296,16 +318,16 @@ bool agree_receive(struct group *group, uint32_t from, struct reader *reader, st
     if (!input.counts || reader->left != input.fields.payload_bytes)
         return false;
 
-    struct op *op = op_find(group, name);
-    if (op && op->key && has_heard(op, stage))
-        op = op_next(op);
+    struct op *op = next_to_hear(group, name, stage);
     if (!op && group->fault.status)
         return true;
     if (op ? has_heard(op, stage) : !may_create(group, name))
         return group->fault.status != COLLD_OK;
     if (!op)
         op = op_new(group, name);
-    if (may_advance(op) && op->agreement.stage == stage)
+    if (op->key)
+        op->key->newest_heard[stage] = op;
+    if (may_advance(op) && op->agreement.stage == stage && op->agreement.sent)
         absorb(op, &input);
     else
         op->agreement.inbox[stage] = keep_input(op, &input, counts_bytes);

@@ -8,6 +8,11 @@
 void agree_begin(struct op *op, bool with_payload);
 /* Goes as far as the messages in hand allow. Returns true once the operation is agreed. */
 bool agree_advance(struct op *op);
+/* How far it has come: two for each stage that is past, and one for having begun the next. */
+static inline uint32_t agree_position(const struct op *op)
+{
+    return 2 * op->agreement.stage + op->agreement.sent;
+}
 void agree_fini(struct op *op);
 /* Equal on two hosts only for the same operation with the same shape and plan. */
 uint64_t agree_digest(const struct op *op);

@@ -175,12 +175,17 @@ static void agreed(struct op *op)
     }
 }
 
-/* Once it is agreed, the next under its key gets its turn. */
+/* Those behind it under its key follow, for as long as each gets further. */
 static void advance(struct op *op)
 {
-    for (struct op *next; op && agree_advance(op); op = next) {
-        next = op_next(op);
-        agreed(op);
+    for (bool first = true; op; first = false) {
+        struct op *next = op_next(op);
+        uint32_t before = agree_position(op);
+        if (agree_advance(op))
+            agreed(op);
+        else if (!first && agree_position(op) == before)
+            return;
+        op = next;
     }
 }
 

@@ -41,14 +41,15 @@ struct op_name {
     uint64_t sequence;
 };
 
-/* The operations under one key that are not agreed yet, oldest first. Only the oldest takes part in
- * an agreement, so hosts need no numbering to know which one a message means. */
+/* The operations under one key that are not agreed yet, oldest first. None overtakes another in
+ * any stage of the agreement, so hosts need no numbering to know which one a message means. */
 struct key {
     struct map_node by_key;
     struct list ops;
     char *bytes;
     uint32_t length;
-    struct op *newest_called[]; /* by member; NULL if it has called none of them */
+    struct op *newest_heard[STAGES_MAX]; /* to shorten a search; any may be NULL */
+    struct op *newest_called[];          /* by member; NULL if it has called none of them */
 };
 
 struct agreement {

@@ -38,6 +38,9 @@ void rendezvous_leave_key(struct op *op)
     for (uint32_t slot = 0; slot < op->group->member_count; slot++)
         if (key->newest_called[slot] == op)
             key->newest_called[slot] = NULL;
+    for (uint32_t stage = 0; stage < op->group->overlay.count; stage++)
+        if (key->newest_heard[stage] == op)
+            key->newest_heard[stage] = NULL;
     if (list_empty(&key->ops)) {
         map_remove(&op->group->rendezvous.by_key, &key->by_key);
         free(key);
