@@ -1,6 +1,8 @@
 /* What daemons write on their data links. Every field is little-endian, and no struct has padding.
  *
- * A link opens with a challenge, a hello and a verdict, and then carries frames both ways. */
+ * A connection opens with a challenge, a hello and a verdict, and then carries frames both ways.
+ * From protocol 2 a link outlives its connection: the next one goes on at the byte that was next.
+ */
 #pragma once
 
 #include <stdint.h>
@@ -32,16 +34,34 @@ struct link_hello {
     uint8_t proof[32];
 };
 
-/* One byte. When both ends dial at once, the lower id keeps its own connection. */
-enum link_verdict { LINK_ACCEPTED = 1, LINK_CROSSED };
+/* One byte. The last three are from protocol 2. */
+enum link_verdict {
+    LINK_ACCEPTED = 1,
+    LINK_CROSSED,   /* both ends dial at once, and the lower id keeps its own connection */
+    LINK_FORGOTTEN, /* the link that was to be resumed is over */
+    LINK_STOPPING,  /* the daemon opens no more links */
+    LINK_REFUSED    /* its log says why */
+};
+
+/* Follows both the hello and the verdict, if both daemons have protocol 2. */
+struct link_position {
+    uint64_t id;       /* of the writer's end of the link; random, and not zero */
+    uint64_t peer_id;  /* of the reader's end, or zero if the link has never been open */
+    uint64_t epoch;    /* grows with each handshake, so that one which comes late is known */
+    uint64_t received; /* bytes of frames, over all the link's connections */
+};
 
 enum frame_kind {
     FRAME_MESSAGE = 1, /* `bytes` of message follow; needs no credit */
     FRAME_PING,
-    FRAME_CREDIT, /* a tag follows: the receiver has room for that chunk */
-    FRAME_REVOKE, /* a tag follows: that credit is void */
-    FRAME_DATA,   /* a tag follows, then the chunk */
-    FRAME_GOODBYE /* the daemon is stopping, and has written all that it owed */
+    FRAME_CREDIT,  /* a tag follows: the receiver has room for that chunk */
+    FRAME_REVOKE,  /* a tag follows: that credit is void */
+    FRAME_DATA,    /* a tag follows, then the chunk */
+    FRAME_GOODBYE, /* the daemon is stopping, and has written all that it owed */
+    /* From protocol 2. */
+    FRAME_ACK,         /* a u64 follows: the bytes received so far. It serves as a ping too */
+    FRAME_ACK_REQUEST, /* the writer waits for an acknowledgement of all before this */
+    FRAME_PAUSE,       /* a u32 follows: the daemon may be away for so many ms. Zero: it is back */
 };
 
 #define FRAME_MAX_MESSAGE (1U << 20)

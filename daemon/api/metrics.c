@@ -81,6 +81,8 @@ static void print_totals(FILE *out, const struct api *api)
         {"link_sent_bytes_total", "Sent on data links, with framing.", (double)links.bytes_sent},
         {"link_received_bytes_total", "Received on data links, with framing.",
          (double)links.bytes_received},
+        {"link_resumes_total", "Times that a link went on over a new connection.",
+         (double)links.resumes},
     };
     declare(out, "build_info", "Always 1.");
     fprintf(out, "colld_build_info{version=\"" COLLD_VERSION_STRING "\",simd=\"%s\"} 1\n",

@@ -1,11 +1,11 @@
-/* Opening a link, on its worker: dialling the peer, or adopting the connection that it dialled. */
+/* Dialling a link's peer, on the link's worker. */
 #include <errno.h>
 #include <openssl/hmac.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/util.h"
 #include "daemon/link/hub.h"
+#include "proto/support/clock.h"
 
 void link_prove(const uint8_t key[LINK_KEY_BYTES], const struct link_challenge *challenge,
                 const struct link_hello *hello, uint8_t proof[32])
@@ -23,15 +23,40 @@ static void give_up(struct link *link, const char *reason)
     link_fail(link);
 }
 
-/* Returns the bytes read, or -1 if the link has failed and is gone. */
-static ssize_t read_handshake(struct link *link, void *into, size_t bytes)
+/* `absent`: its host says that nothing listens there. That is how a death shows at once. */
+static void attempt_failed(struct link *link, const char *reason, bool absent)
 {
-    ssize_t got = stream_read(link->connection.stream, &(struct iovec){into, bytes}, 1);
+    if (absent && clock_now() >= link->excused_until) {
+        give_up(link, link->peer_id ? "the connection closed and its port refuses another, so its "
+                                      "daemon has probably died"
+                                    : reason);
+        return;
+    }
+    wire_set_failure(&link->wire, "%s", reason);
+    link_cut(link);
+}
+
+static void stream_failed(struct link *link)
+{
+    const struct stream *stream = link->connection.stream;
+    if (stream->refused)
+        give_up(link, stream->failure);
+    else if (stream->ended && link->state == LINK_AWAITS_VERDICT && link->peer_protocol < 2)
+        give_up(link, "it refused the connection; see that daemon's log");
+    else
+        attempt_failed(link, stream->failure, stream->absent);
+}
+
+/* Reads towards `bytes` in all. Returns false if none came, and then the link may be gone. */
+static bool read_handshake(struct link *link, void *into, size_t bytes)
+{
+    struct iovec rest = {(char *)into + link->handshake_bytes, bytes - link->handshake_bytes};
+    ssize_t got = stream_read(link->connection.stream, &rest, 1);
     if (got < 0)
-        give_up(link, link->connection.stream->ended
-                          ? "it refused the connection; see that daemon's log"
-                          : link->connection.stream->failure);
-    return got;
+        stream_failed(link);
+    else
+        link->handshake_bytes += (size_t)got;
+    return got > 0;
 }
 
 /* A fresh socket has room for the whole handshake. */
@@ -49,7 +74,9 @@ static void answer_challenge(struct link *link)
         return;
     }
     if (challenge->daemon != link->name.daemon) {
-        give_up(link, "that address leads to another daemon; check `listen` and `advertise` there");
+        give_up(link, link->peer_id ? "its daemon has died, and another has its address"
+                                    : "that address leads to another daemon; check `listen` and "
+                                      "`advertise` there");
         return;
     }
     if ((challenge->magic == LINK_MAGIC_UCX) != (hub->mesh->ucx != NULL)) {
@@ -65,37 +92,56 @@ static void answer_challenge(struct link *link)
                                .index = link->name.index};
     link_prove(link->peer.link_key, challenge, &hello, hello.proof);
     link->peer_timeout = challenge->timeout_ms * MILLISECOND;
+    link->peer_protocol = max_u64(1, challenge->protocol);
     link->state = LINK_AWAITS_VERDICT;
-    if (!write_handshake(link->connection.stream, &hello.daemon,
-                         sizeof(hello) - sizeof(hello.magic)))
-        give_up(link, "the connection closed during the handshake");
+    link->handshake_bytes = 0;
+    struct {
+        struct link_hello hello;
+        struct link_position position;
+    } answer = {hello, link_position(link)};
+    size_t bytes = link->peer_protocol >= 2 ? sizeof(answer) : sizeof(hello);
+    if (!write_handshake(link->connection.stream, (char *)&answer + sizeof(hello.magic),
+                         bytes - sizeof(hello.magic)))
+        attempt_failed(link, "the connection closed during the handshake", false);
 }
 
 static void take_verdict(struct link *link)
 {
-    uint8_t verdict;
-    if (read_handshake(link, &verdict, 1) <= 0)
+    struct link_position theirs = {0};
+    size_t bytes = link->peer_protocol >= 2 ? sizeof(link->verdict) : 1;
+    if (!read_handshake(link, link->verdict, bytes) || link->handshake_bytes < bytes)
         return;
-    if (verdict == LINK_ACCEPTED) {
-        link_open(link);
-    } else {
-        connection_close(&link->connection);
-        link->state = LINK_WAITING;
+    memcpy(&theirs, link->verdict + 1, bytes - 1);
+    switch (link->verdict[0]) {
+    case LINK_ACCEPTED:
+        if (link->peer_id && theirs.id != link->peer_id)
+            give_up(link, "it answered for another link");
+        else
+            link_open(link, theirs);
+        break;
+    case LINK_CROSSED:
+        link_disconnect(link);
+        link->dial_at = clock_now() + link_heartbeat(link->hub->mesh->peer_timeout);
+        break;
+    case LINK_FORGOTTEN:
+        give_up(link, LINK_GIVEN_UP);
+        break;
+    case LINK_STOPPING:
+        give_up(link, "its daemon is stopping");
+        break;
+    default:
+        give_up(link, "it refused the connection; see that daemon's log");
     }
 }
 
 static void take_challenge(struct link *link)
 {
-    uint8_t *bytes = (uint8_t *)&link->challenge;
-    ssize_t got = read_handshake(link, bytes + link->challenge_bytes,
-                                 sizeof(link->challenge) - link->challenge_bytes);
-    if (got <= 0)
+    if (!read_handshake(link, &link->challenge, sizeof(link->challenge)))
         return;
-    link->challenge_bytes += (size_t)got;
-    if (stream_opens_like_tls(bytes[0]))
+    if (stream_opens_like_tls(*(uint8_t *)&link->challenge))
         give_up(link, "it encrypts its data links, and this daemon does not; encrypt_data must "
                       "agree");
-    else if (link->challenge_bytes == sizeof(link->challenge))
+    else if (link->handshake_bytes == sizeof(link->challenge))
         answer_challenge(link);
 }
 
@@ -116,7 +162,7 @@ static void on_established(struct connection *connection, bool succeeded)
     struct link *link = container_of(connection, struct link, connection);
     worker_stir(link->hub->worker);
     if (!succeeded) {
-        give_up(link, connection->stream->failure);
+        stream_failed(link);
         return;
     }
     /* The hello's magic goes ahead, or a listener that expects TLS would wait in silence. If this
@@ -130,40 +176,14 @@ static void on_established(struct connection *connection, bool succeeded)
 void link_dial(struct link *link)
 {
     struct address address;
+    if (!*link->peer.data_address && link->peer_id)
+        return; /* the peer dialled it, and will again */
     link->state = LINK_CONNECTING;
-    link->challenge_bytes = 0;
+    link->since = clock_now();
+    link->handshake_bytes = 0;
     if (!address_parse(&address, link->peer.data_address))
         give_up(link, "that is not a numeric address");
     else if (!connection_dial(&link->connection, &link->hub->worker->loop, &address,
                               link->hub->mesh->listener.tls, on_established))
-        give_up(link, strerror(errno));
-}
-
-/* When both ends dial, both keep the connection of the lower id. */
-static bool prefers_own(const struct link *link)
-{
-    return link && link->state != LINK_WAITING &&
-           (link->state >= LINK_OPEN || link->hub->mesh->self->id < link->name.daemon);
-}
-
-void link_on_arrival(struct task *task)
-{
-    struct arrival *arrival = container_of(task, struct arrival, task);
-    struct hub *hub = arrival->hub;
-    const struct link_hello *hello = &arrival->hello;
-    struct link_name name = {hello->daemon, hello->from_worker, hello->index};
-    struct link *link = link_find(hub, name);
-    uint8_t verdict = prefers_own(link) ? LINK_CROSSED : LINK_ACCEPTED;
-    if (hub->closing_until || !write_handshake(arrival->stream, &verdict, 1) ||
-        verdict == LINK_CROSSED) {
-        stream_free(arrival->stream);
-    } else {
-        link = link ? link : link_new(hub, name);
-        link->peer_timeout = hello->timeout_ms * MILLISECOND;
-        connection_close(&link->connection);
-        connection_attach(&link->connection, &hub->worker->loop, arrival->stream);
-        link_open(link);
-    }
-    hub->mesh->arriving--;
-    free(arrival);
+        attempt_failed(link, strerror(errno), errno == ECONNREFUSED);
 }

@@ -7,7 +7,7 @@
 #include "proto/support/descriptor.h"
 
 _Static_assert(sizeof(struct link_challenge) <= LISTENER_MESSAGE_MAX &&
-                   sizeof(struct link_hello) <= LISTENER_MESSAGE_MAX,
+                   sizeof(struct link_hello) + sizeof(struct link_position) <= LISTENER_MESSAGE_MAX,
                "the listener holds both");
 
 static void greet(struct listener *listener, void *greeting)
@@ -19,6 +19,20 @@ static void greet(struct listener *listener, void *greeting)
                                        .timeout_ms = (uint32_t)listener->patience_ms};
     random_bytes(challenge.nonce, sizeof(challenge.nonce));
     memcpy(greeting, &challenge, sizeof(challenge));
+}
+
+static size_t sequel_bytes(const void *answer)
+{
+    const struct link_hello *hello = answer;
+    return hello->magic == LINK_MAGIC && hello->protocol >= 2 ? sizeof(struct link_position) : 0;
+}
+
+/* Zero from a daemon of protocol 1. */
+static struct link_position position_in(const void *answer)
+{
+    struct link_position position = {0};
+    memcpy(&position, (const struct link_hello *)answer + 1, sequel_bytes(answer));
+    return position;
 }
 
 static const char *check(struct listener *listener, const void *greeting, const void *answer)
@@ -35,9 +49,21 @@ static const char *check(struct listener *listener, const void *greeting, const 
     if (hello.to_worker >= mesh->hub_count || hello.from_worker >= WORKERS_MAX ||
         hello.index > CHANNELS_MAX)
         return "it asks for a link that does not exist";
-    if (mesh_totals(mesh).links + mesh->arriving >= descriptor_share(2))
+    struct link_position position = position_in(answer);
+    if (sequel_bytes(answer) && !position.id)
+        return "it does not speak colld's link protocol";
+    /* A link that resumes may still be counted. */
+    uint64_t most = descriptor_share(2) + (position.peer_id ? descriptor_share(8) : 0);
+    if (mesh_totals(mesh).links + mesh->arriving >= most)
         return "links have half of the descriptors; raise `ulimit -n`";
     return NULL;
+}
+
+/* Or it would take the closed connection for a cut, and try again. */
+static void turn_away(struct stream *stream, const void *answer)
+{
+    if (sequel_bytes(answer))
+        link_give_verdict(stream, LINK_REFUSED, &(struct link_position){0});
 }
 
 static void admit(struct listener *listener, struct stream *stream, const void *answer)
@@ -45,10 +71,17 @@ static void admit(struct listener *listener, struct stream *stream, const void *
     struct arrival *arrival = xmalloc(sizeof(*arrival));
     memcpy(&arrival->hello, answer, sizeof(arrival->hello));
     arrival->hub = &container_of(listener, struct mesh, listener)->hubs[arrival->hello.to_worker];
+    arrival->position = position_in(answer);
     arrival->stream = stream;
     arrival->hub->mesh->arriving++;
     mailbox_post(&arrival->hub->worker->mailbox, &arrival->task, link_on_arrival);
 }
 
-const struct listener_protocol link_listener_protocol = {
-    "data", sizeof(struct link_challenge), sizeof(struct link_hello), greet, check, admit};
+const struct listener_protocol link_listener_protocol = {"data",
+                                                         sizeof(struct link_challenge),
+                                                         sizeof(struct link_hello),
+                                                         greet,
+                                                         check,
+                                                         admit,
+                                                         sequel_bytes,
+                                                         turn_away};

@@ -26,8 +26,9 @@ static struct link *link_for(struct hub *hub, const struct route *route)
 {
     struct link_name name = {route->host->id, route->remote_worker, route->index};
     struct link *link = link_find(hub, name);
-    if (!link) {
+    if (!link)
         link = link_new(hub, name);
+    if (!*link->peer.data_address) {
         link->peer = *route->host;
         link_mark_dirty(link);
     }
@@ -137,7 +138,7 @@ static void on_tick(uv_timer_t *timer)
 
 void hub_links_changed(struct hub *hub)
 {
-    uint64_t period = min_u64(TICK_MAX_MS, max_u64(1, hub->mesh->peer_timeout / MILLISECOND / 10));
+    uint64_t period = min_u64(TICK_MAX_MS, max_u64(1, hub->mesh->peer_timeout / MILLISECOND / 20));
     if (!list_empty(&hub->links)) {
         if (!uv_is_active((uv_handle_t *)&hub->tick))
             uv_timer_start(&hub->tick, on_tick, period, period);
@@ -151,12 +152,37 @@ void hub_links_changed(struct hub *hub)
     }
 }
 
+void hub_tick_within(struct hub *hub, uint64_t delay)
+{
+    uint64_t milliseconds = max_u64(1, div_up(delay, MILLISECOND));
+    uint64_t due_in = uv_timer_get_due_in(&hub->tick);
+    if (milliseconds < due_in)
+        uv_timer_start(&hub->tick, on_tick, milliseconds, uv_timer_get_repeat(&hub->tick));
+}
+
+void hub_announce_pause(struct hub *hub, uint32_t milliseconds)
+{
+    list_each (node, &hub->links) {
+        struct link *link = container_of(node, struct link, node);
+        if (!link->wire.resumes || link->wire.said_goodbye)
+            continue;
+        wire_announce_pause(&link->wire, milliseconds);
+        link_mark_dirty(link);
+    }
+}
+
 void hub_probe(struct task *task)
 {
     struct hub *hub = container_of(task, struct hub, prober);
     hub->probing = false;
-    list_each (node, &hub->links)
-        link_ping(container_of(node, struct link, node));
+    list_each (node, &hub->links) {
+        struct link *link = container_of(node, struct link, node);
+        link_ping(link);
+        if (link->state == LINK_WAITING) {
+            link->dial_at = 0;
+            link_mark_dirty(link);
+        }
+    }
 }
 
 void hub_close(struct task *task)

@@ -1,7 +1,6 @@
-/* An open link: a wire on a stream, with heartbeats. */
+/* An open link: a wire on a stream. */
 #include <errno.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,7 +13,6 @@
 #define READS_PER_TURN 4
 /* Enough for all that a socket holds, since a read takes at least a KiB. */
 #define READS_AT_THE_END 65536
-#define PINGS_PER_TIMEOUT 5
 
 static struct link *link_of(struct wire *wire)
 {
@@ -30,10 +28,11 @@ static void count_bytes(_Atomic uint64_t *counter, ssize_t bytes)
 
 static ssize_t stream_failed(struct link *link)
 {
+    const struct stream *stream = link->connection.stream;
     wire_set_failure(&link->wire, "%s",
-                     link->connection.stream->ended
+                     stream->ended && !link->wire.resumes
                          ? "the connection closed, so its daemon has probably died"
-                         : link->connection.stream->failure);
+                         : stream->failure);
     return -1;
 }
 
@@ -44,6 +43,7 @@ static ssize_t read_socket(struct wire *wire, const struct iovec *parts, int cou
     if (got <= 0)
         return got ? stream_failed(link) : 0;
     link->heard = link->hub->worker->engine.now;
+    link->retries = 0;
     count_bytes(&link->hub->bytes_received, got);
     return got;
 }
@@ -92,6 +92,9 @@ struct link *link_new(struct hub *hub, struct link_name name)
     struct link *link = xcalloc(1, sizeof(*link));
     link->hub = hub;
     link->name = name;
+    link->peer.id = name.daemon;
+    random_bytes(&link->id, sizeof(link->id));
+    link->id |= 1;
     link->heard = clock_now();
     wire_init(&link->wire, &hooks, name.index != LINK_INDEX_MESSAGES);
     list_init(&link->dirty_node);
@@ -102,13 +105,20 @@ struct link *link_new(struct hub *hub, struct link_name name)
     return link;
 }
 
+void link_disconnect(struct link *link)
+{
+    link->hub->open_links -= link->state >= LINK_OPEN;
+    connection_close(&link->connection);
+    link->state = LINK_WAITING;
+    link->blocked = false;
+}
+
 void link_fail(struct link *link)
 {
     struct hub *hub = link->hub;
     log_debug("link %u to daemon %016" PRIx64 " closed: %s", link->name.index, link->name.daemon,
               link->wire.failure);
-    hub->open_links -= link->state >= LINK_OPEN;
-    connection_close(&link->connection);
+    link_disconnect(link);
     list_remove(&link->node);
     hub->worker->listening--;
     list_remove(&link->dirty_node);
@@ -134,14 +144,32 @@ void link_mark_dirty(struct link *link)
         list_push(&link->hub->dirty, &link->dirty_node);
 }
 
-/* Returns false if the link has failed, and is gone. */
+/* The acknowledgement spares a peer that has said goodbye from dialling to ask if it was heard. */
+static void end(struct link *link)
+{
+    struct wire *wire = &link->wire;
+    if (wire->heard_goodbye && wire->resumes && !link->blocked) {
+        wire_ping(wire);
+        wire_write(wire);
+        wire_set_failure(wire, "its daemon has stopped");
+    }
+    link_fail(link);
+}
+
+/* Returns false if the link has lost its connection, and may be gone. */
 static bool read_some(struct link *link, int reads)
 {
     enum wire_result result = WIRE_MORE;
     while (result == WIRE_MORE && reads-- > 0)
         result = wire_read(&link->wire);
+    if (link->wire.heard_pause)
+        link_note_pause(link);
     if (result == WIRE_FAILED) {
-        link_fail(link);
+        end(link);
+        return false;
+    }
+    if (result == WIRE_CUT) {
+        link_cut(link);
         return false;
     }
     if (wire_has_output(&link->wire) || holds_input(link))
@@ -157,7 +185,7 @@ static void on_event(uv_poll_t *poll, int status, int events)
         /* What the peer wrote before the error still counts. */
         wire_set_failure(&link->wire, "the connection was reset");
         if (read_some(link, READS_AT_THE_END))
-            link_fail(link);
+            link_cut(link);
         return;
     }
     if (events & UV_WRITABLE || (link->blocked && link->connection.stream->indirect)) {
@@ -183,13 +211,17 @@ static bool move_to_ucx(struct link *link)
     return false;
 }
 
-void link_open(struct link *link)
+void link_open(struct link *link, struct link_position theirs)
 {
     link->round_trip = stream_round_trip(link->connection.stream);
+    link->since = link->spoke = clock_now();
+    if (!link->peer_id) /* or connections that carry nothing could keep it alive for ever */
+        link->heard = link->since;
+    if (theirs.id && !link_resume(link, theirs))
+        return;
     if (link->hub->mesh->ucx && !move_to_ucx(link))
         return;
     link->state = LINK_OPEN;
-    link->heard = link->spoke = clock_now();
     link->hub->open_links++;
     uv_poll_start(link->connection.poll, UV_READABLE, on_event);
     link_mark_dirty(link);
@@ -201,9 +233,8 @@ void link_open(struct link *link)
  * closes first. */
 static void say_goodbye(struct link *link)
 {
-    if (!link->said_goodbye) {
-        link->said_goodbye = true;
-        wire_post(&link->wire, FRAME_GOODBYE, NULL, 0);
+    if (!link->wire.said_goodbye) {
+        wire_say_goodbye(&link->wire);
         link_mark_dirty(link);
     } else {
         link->state = LINK_DRAINED;
@@ -220,8 +251,10 @@ static void write_some(struct link *link)
     if (!holds_input(link))
         list_remove(&link->dirty_node);
     if (result == WIRE_FAILED) {
+        link_fail(link);
+    } else if (result == WIRE_CUT) {
         if (read_some(link, READS_AT_THE_END))
-            link_fail(link);
+            link_cut(link);
     } else if (result == WIRE_BLOCKED) {
         link->blocked = true;
         uv_poll_start(link->connection.poll, UV_READABLE | UV_WRITABLE, on_event);
@@ -238,41 +271,15 @@ void link_flush(struct link *link)
         write_some(link);
     } else if (!holds_input(link)) {
         list_remove(&link->dirty_node);
-        if (link->state == LINK_WAITING)
+        if (link->state == LINK_WAITING && link->dial_at <= clock_now())
             link_dial(link);
     }
-}
-
-/* If this worker was the one that stood still, the peer's pings are waiting in the socket. */
-static bool has_unread(const struct link *link)
-{
-    return link->connection.stream &&
-           poll(&(struct pollfd){link->connection.stream->fd, POLLIN}, 1, 0) > 0;
 }
 
 void link_ping(struct link *link)
 {
     if (link->state != LINK_OPEN || wire_has_output(&link->wire))
         return;
-    wire_post(&link->wire, FRAME_PING, NULL, 0);
+    wire_ping(&link->wire);
     link_mark_dirty(link);
-}
-
-void link_tick(struct link *link, uint64_t now)
-{
-    const struct hub *hub = link->hub;
-    if (hub->closing_until && now >= hub->closing_until) {
-        wire_set_failure(&link->wire, "this daemon is stopping");
-        link_fail(link);
-    } else if (now - link->heard >= hub->mesh->peer_timeout && !has_unread(link)) {
-        wire_set_failure(&link->wire,
-                         "%s for %" PRIu64 " ms (peer_timeout), so its daemon is frozen or cut off",
-                         link->state >= LINK_OPEN ? "it has been silent" : "it has not answered",
-                         hub->mesh->peer_timeout / MILLISECOND);
-        link_fail(link);
-    } else if (link->state == LINK_WAITING) {
-        link_mark_dirty(link);
-    } else if (now - link->spoke >= link->peer_timeout / PINGS_PER_TIMEOUT) {
-        link_ping(link);
-    }
 }

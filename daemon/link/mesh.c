@@ -40,21 +40,22 @@ bool mesh_listen(struct mesh *mesh, struct address *address, struct tls *tls, st
 void mesh_probe(struct mesh *mesh)
 {
     for (struct hub *hub = mesh->hubs; hub < mesh->hubs + mesh->hub_count; hub++)
-        if (hub->open_links && !atomic_exchange(&hub->probing, true))
+        if (hub->bytes_received && !atomic_exchange(&hub->probing, true))
             mailbox_post(&hub->worker->mailbox, &hub->prober, hub_probe);
 }
 
 void mesh_on_hub_closed(struct task *task)
 {
     struct mesh *mesh = container_of(task, struct hub, closer)->mesh;
-    if (--mesh->hubs_open == 0)
-        mesh->closed(mesh);
+    if (--mesh->hubs_open)
+        return;
+    listener_close(&mesh->listener); /* only now, so that links could still resume */
+    mesh->closed(mesh);
 }
 
 void mesh_close(struct mesh *mesh, void (*closed)(struct mesh *mesh))
 {
     mesh->closed = closed;
-    listener_close(&mesh->listener);
     for (uint32_t i = 0; i < mesh->hub_count; i++)
         mailbox_post(&mesh->hubs[i].worker->mailbox, &mesh->hubs[i].closer, hub_close);
 }
@@ -66,6 +67,7 @@ struct link_totals mesh_totals(const struct mesh *mesh)
         totals.links += mesh->hubs[i].open_links;
         totals.bytes_sent += mesh->hubs[i].bytes_sent;
         totals.bytes_received += mesh->hubs[i].bytes_received;
+        totals.resumes += mesh->hubs[i].resumes;
     }
     return totals;
 }

@@ -31,8 +31,8 @@ struct network *mesh_network(struct mesh *mesh, uint32_t worker);
 /* The rest run on the control thread. */
 /* A NULL `tls` means plain TCP. A port of zero in `address` gets filled in. */
 bool mesh_listen(struct mesh *mesh, struct address *address, struct tls *tls, struct text *why);
-/* Pings every idle link. One that the other end has given up is then reset at once, and not under a
- * group that is about to form. */
+/* Pings every idle link, and dials every one that is cut. One that the other end has given up then
+ * fails at once, and not under a group that is about to form. */
 void mesh_probe(struct mesh *mesh);
 /* Flushes and closes every link, giving up on a silent peer after a while. */
 void mesh_close(struct mesh *mesh, void (*closed)(struct mesh *mesh));

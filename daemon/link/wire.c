@@ -9,6 +9,14 @@
 /* Among chunks, read little past a header, because what follows it has to be copied. */
 #define READ_AHEAD_CHUNKS 1024
 #define READ_AHEAD_MESSAGES (64U << 10)
+/* Unless it is requested, an acknowledgement goes along with other frames once the first number of
+ * bytes has come, and alone only after the second. */
+#define ACK_ALONG_BYTES 4096
+#define ACK_ALONE_BYTES (256U << 10)
+/* Copied chunks leave together, up to about this. */
+#define BATCH_BYTES (64U << 10)
+/* While this much is unacknowledged, no chunk is copied. */
+#define COPIES_MAX (WIRE_BACKLOG_MAX / 4)
 
 struct credit {
     struct map_node by_tag;
@@ -53,6 +61,7 @@ void wire_init(struct wire *wire, const struct wire_hooks *hooks, bool carries_c
     list_init(&wire->waiting);
     list_init(&wire->spare_credits);
     fair_init(&wire->ready);
+    replay_init(&wire->out, 0);
 }
 
 void wire_set_failure(struct wire *wire, const char *format, ...)
@@ -82,7 +91,8 @@ void wire_fini(struct wire *wire)
         fail_transfer(wire, list_take(&wire->waiting, struct transfer, node));
     for (struct fair_item *item; (item = fair_pop(&wire->ready));)
         fail_transfer(wire, container_of(item, struct transfer, share));
-    fail_transfer(wire, wire->sending);
+    while (!list_empty(&wire->out.held))
+        fail_transfer(wire, list_take(&wire->out.held, struct transfer, node));
     fail_transfer(wire, wire->receiving);
     while (!list_empty(&wire->spare_credits))
         free(list_take(&wire->spare_credits, struct credit, node));
@@ -90,7 +100,7 @@ void wire_fini(struct wire *wire)
     map_fini(&wire->credits);
     map_fini(&wire->sends);
     map_fini(&wire->receives);
-    buffer_fini(&wire->out);
+    replay_fini(&wire->out);
     buffer_fini(&wire->in);
 }
 
@@ -99,9 +109,45 @@ void wire_post(struct wire *wire, enum frame_kind kind, const struct iovec *part
     struct frame_header header = {kind, 0};
     for (size_t i = 0; i < count; i++)
         header.bytes += (uint32_t)parts[i].iov_len;
-    buffer_append(&wire->out, &header, sizeof(header));
+    replay_append(&wire->out, &header, sizeof(header));
     for (size_t i = 0; i < count; i++)
-        buffer_append(&wire->out, parts[i].iov_base, parts[i].iov_len);
+        replay_append(&wire->out, parts[i].iov_base, parts[i].iov_len);
+    if (kind == FRAME_MESSAGE)
+        wire->owed = wire->out.end;
+}
+
+static void post_ack(struct wire *wire)
+{
+    wire_post(wire, FRAME_ACK, &(struct iovec){&wire->received, sizeof(wire->received)}, 1);
+    wire->acknowledged = wire->received;
+    wire->last_ack = wire->out.end;
+    if (wire->ack_requested)
+        wire->owed = wire->out.end;
+    wire->ack_requested = false;
+}
+
+void wire_ping(struct wire *wire)
+{
+    if (wire->said_goodbye)
+        return;
+    if (wire->resumes)
+        post_ack(wire);
+    else
+        wire_post(wire, FRAME_PING, NULL, 0);
+}
+
+void wire_announce_pause(struct wire *wire, uint32_t milliseconds)
+{
+    wire_post(wire, FRAME_PAUSE, &(struct iovec){&milliseconds, sizeof(milliseconds)}, 1);
+    wire_post(wire, FRAME_ACK_REQUEST, NULL, 0);
+}
+
+void wire_say_goodbye(struct wire *wire)
+{
+    if (wire->resumes)
+        post_ack(wire);
+    wire_post(wire, FRAME_GOODBYE, NULL, 0);
+    wire->said_goodbye = true;
 }
 
 static void post_tag(struct wire *wire, enum frame_kind kind, struct frame_tag *tag)
@@ -123,31 +169,11 @@ void wire_transfer(struct wire *wire, struct transfer *transfer)
         post_tag(wire, FRAME_CREDIT, &transfer->tag);
 }
 
-static bool belongs(const struct transfer *transfer, uint64_t group, uint64_t operation)
-{
-    return transfer && transfer->tag.group == group && transfer->tag.operation == operation;
-}
-
-/* A frame that has begun must end, and with its true bytes, so the rest is copied. */
-static void detach_sending(struct wire *wire)
-{
-    struct transfer *transfer = wire->sending;
-    struct buffer out = {0};
-    buffer_append(&out, buffer_data(&wire->out), wire->ahead);
-    buffer_append(&out, (char *)transfer->data + wire->sent, transfer->tag.bytes - wire->sent);
-    buffer_consume(&wire->out, wire->ahead);
-    buffer_append(&out, buffer_data(&wire->out), buffer_size(&wire->out));
-    buffer_fini(&wire->out);
-    wire->out = out;
-    wire->sending = NULL;
-    wire->hooks->finished(wire, transfer);
-}
-
 void wire_cancel(struct wire *wire, uint64_t group, uint64_t operation)
 {
     list_each (node, &wire->waiting) {
         struct transfer *transfer = container_of(node, struct transfer, node);
-        if (!belongs(transfer, group, operation))
+        if (!transfer_belongs(transfer, group, operation))
             continue;
         list_remove(node);
         map_remove(transfer->sends ? &wire->sends : &wire->receives, &transfer->by_tag);
@@ -157,64 +183,94 @@ void wire_cancel(struct wire *wire, uint64_t group, uint64_t operation)
     }
     list_each (node, &wire->ready.items) {
         struct transfer *transfer = container_of(node, struct transfer, share.node);
-        if (belongs(transfer, group, operation)) {
+        if (transfer_belongs(transfer, group, operation)) {
             list_remove(node);
             wire->hooks->finished(wire, transfer);
         }
     }
-    if (belongs(wire->sending, group, operation))
-        detach_sending(wire);
-    if (belongs(wire->receiving, group, operation)) {
+    /* A frame that has begun must end, and with its true bytes. */
+    struct list detached;
+    list_init(&detached);
+    replay_detach(&wire->out, group, operation, &detached);
+    while (!list_empty(&detached))
+        wire->hooks->finished(wire, list_take(&detached, struct transfer, node));
+    if (transfer_belongs(wire->receiving, group, operation)) {
         wire->hooks->finished(wire, wire->receiving);
         wire->receiving = NULL;
     }
 }
 
-bool wire_has_output(const struct wire *wire)
+/* Only one acknowledgement at a time waits to be written, so requests cannot pile them up. */
+static bool ack_is_due(const struct wire *wire, uint64_t after_bytes)
 {
-    return buffer_size(&wire->out) || wire->sending || !list_empty(&wire->ready.items);
+    return wire->resumes && !wire->said_goodbye && wire->last_ack <= wire->out.written &&
+           (wire->ack_requested || wire->received - wire->acknowledged >= after_bytes);
 }
 
-static void start_sending(struct wire *wire)
+bool wire_has_output(const struct wire *wire)
 {
-    struct fair_item *item = fair_pop(&wire->ready);
-    if (!item)
-        return;
-    wire->sending = container_of(item, struct transfer, share);
-    post_tag(wire, FRAME_DATA, &wire->sending->tag);
-    wire->ahead = buffer_size(&wire->out);
-    wire->sent = 0;
+    return wire->out.written < wire->out.end || !list_empty(&wire->ready.items) ||
+           ack_is_due(wire, ACK_ALONE_BYTES);
+}
+
+static void start_sending(struct wire *wire, struct transfer *transfer)
+{
+    post_tag(wire, FRAME_DATA, &transfer->tag);
+    if (transfer->tag.bytes <= wire->copy_limit && buffer_size(&wire->out.copied) < COPIES_MAX) {
+        replay_append(&wire->out, transfer->data, transfer->tag.bytes);
+        wire->hooks->finished(wire, transfer);
+    } else {
+        replay_hold(&wire->out, transfer);
+        if (wire->resumes)
+            wire_post(wire, FRAME_ACK_REQUEST, NULL, 0);
+    }
+    wire->owed = wire->out.end;
+}
+
+static void release(struct wire *wire)
+{
+    uint64_t offset = min_u64(wire->confirmed, wire->out.written);
+    for (struct transfer *transfer; (transfer = replay_release(&wire->out, offset));)
+        wire->hooks->finished(wire, transfer);
 }
 
 enum wire_result wire_write(struct wire *wire)
 {
-    if (!wire->sending)
-        start_sending(wire);
-    struct transfer *transfer = wire->sending;
-    struct iovec parts[2] = {{buffer_data(&wire->out), buffer_size(&wire->out)}};
-    if (transfer) {
-        parts[0].iov_len = wire->ahead;
-        parts[1] =
-            (struct iovec){(char *)transfer->data + wire->sent, transfer->tag.bytes - wire->sent};
-    } else if (!parts[0].iov_len) {
+    struct replay *out = &wire->out;
+    if (!wire_has_output(wire))
         return WIRE_IDLE;
-    }
-    ssize_t written = wire->hooks->write(wire, parts, transfer ? 2 : 1);
+    if (ack_is_due(wire, ACK_ALONG_BYTES))
+        post_ack(wire);
+    while (!list_empty(&wire->ready.items) && !out->sending &&
+           out->end - out->written < BATCH_BYTES)
+        start_sending(wire, container_of(fair_pop(&wire->ready), struct transfer, share));
+    struct iovec parts[REPLAY_PARTS] = {0};
+    ssize_t written = wire->hooks->write(wire, parts, replay_gather(out, parts));
     if (written < 0)
+        return WIRE_CUT;
+    replay_advance(out, (size_t)written);
+    if (!wire->resumes)
+        wire->confirmed = out->written;
+    release(wire);
+    if (out->cursor > WIRE_BACKLOG_MAX) {
+        wire_set_failure(wire, "it reads, and does not acknowledge what it has read");
         return WIRE_FAILED;
-    size_t from_buffer = min_u64((size_t)written, parts[0].iov_len);
-    buffer_consume(&wire->out, from_buffer);
-    if (transfer) {
-        wire->ahead -= from_buffer;
-        wire->sent += (size_t)written - from_buffer;
     }
-    if ((size_t)written < parts[0].iov_len + parts[1].iov_len)
+    if ((size_t)written < parts[0].iov_len + parts[1].iov_len + parts[2].iov_len)
         return WIRE_BLOCKED;
-    if (transfer) {
-        wire->sending = NULL;
-        wire->hooks->finished(wire, transfer);
-    }
     return wire_has_output(wire) ? WIRE_MORE : WIRE_IDLE;
+}
+
+bool wire_resume(struct wire *wire, uint64_t received)
+{
+    if (received < wire->confirmed || received > wire->out.end) {
+        wire_set_failure(wire, "it asks to resume the link at an impossible offset");
+        return false;
+    }
+    wire->confirmed = received;
+    replay_seek(&wire->out, received);
+    release(wire);
+    return true;
 }
 
 static bool accept_credit(struct wire *wire, const struct frame_tag *tag)
@@ -253,6 +309,29 @@ static bool accept_tagged(struct wire *wire, struct frame_header header, const c
     return true;
 }
 
+/* One that is replayed may be older than the offset at which the link resumed. */
+static bool accept_ack(struct wire *wire, struct frame_header header, const char *body)
+{
+    uint64_t offset;
+    if (header.bytes != sizeof(offset))
+        return false;
+    memcpy(&offset, body, sizeof(offset));
+    if (offset > wire->out.end)
+        return false;
+    wire->confirmed = max_u64(wire->confirmed, offset);
+    release(wire);
+    return true;
+}
+
+static bool accept_pause(struct wire *wire, struct frame_header header, const char *body)
+{
+    if (header.bytes != sizeof(wire->pause_ms))
+        return false;
+    memcpy(&wire->pause_ms, body, sizeof(wire->pause_ms));
+    wire->heard_pause = true;
+    return true;
+}
+
 static bool accept_frame(struct wire *wire, struct frame_header header, const char *body)
 {
     switch (header.kind) {
@@ -264,6 +343,13 @@ static bool accept_frame(struct wire *wire, struct frame_header header, const ch
     case FRAME_REVOKE:
     case FRAME_DATA:
         return accept_tagged(wire, header, body);
+    case FRAME_ACK:
+        return wire->resumes && accept_ack(wire, header, body);
+    case FRAME_ACK_REQUEST:
+        wire->ack_requested = true;
+        return wire->resumes && !header.bytes;
+    case FRAME_PAUSE:
+        return wire->resumes && accept_pause(wire, header, body);
     default:
         return false;
     }
@@ -327,15 +413,16 @@ enum wire_result wire_read(struct wire *wire)
     ssize_t got =
         direct ? wire->hooks->read(wire, parts, 2) : wire->hooks->read(wire, parts + 1, 1);
     if (got < 0)
-        return WIRE_FAILED;
+        return WIRE_CUT;
+    wire->received += (size_t)got;
     size_t landed = min_u64((size_t)got, direct);
     if (landed)
         chunk_advance(wire, landed);
     wire->in.end += (size_t)got - landed;
-    size_t backlog = buffer_size(&wire->out);
+    size_t backlog = buffer_size(&wire->out.copied);
     if (!parse(wire))
         return WIRE_FAILED;
-    if (buffer_size(&wire->out) > max_u64(backlog, WIRE_BACKLOG_MAX)) {
+    if (buffer_size(&wire->out.copied) > max_u64(backlog, WIRE_BACKLOG_MAX)) {
         wire_set_failure(wire, "it asks for more and more, and does not read the answers");
         return WIRE_FAILED;
     }

@@ -2,16 +2,19 @@
  * and belongs to its link's worker.
  *
  * A chunk is written only against a credit, which the receiver gives for room that exists. So a
- * reader never has to stop, and no group can block a link that others use. */
+ * reader never has to stop, and no group can block a link that others use.
+ *
+ * A wire that resumes keeps what it has written until the peer acknowledges it, and keeps its place
+ * in what it reads. So it can go on over a new stream, wherever the old one was cut. A small chunk
+ * is copied for that. A large one is not, and its send ends when it is acknowledged. */
 #pragma once
 
 #include <sys/types.h>
 
-#include "daemon/base/buffer.h"
-#include "daemon/seam/network.h"
+#include "daemon/link/replay.h"
 
-/* What a peer can make a wire hold: credits that no send has used, and answers that it has not
- * read. Past either, the wire fails. */
+/* What a peer can make a wire hold: credits that no send has used, and bytes that it has not
+ * read or not acknowledged. Past either, the wire fails. */
 #define WIRE_CREDITS_MAX (1U << 22)
 #define WIRE_BACKLOG_MAX (256U << 20)
 
@@ -30,7 +33,14 @@ struct wire_hooks {
 struct wire {
     const struct wire_hooks *hooks;
     bool carries_chunks;
-    bool heard_goodbye;
+    /* The owner sets these before the first write. */
+    bool resumes;
+    size_t copy_limit; /* the largest chunk that is copied */
+
+    bool said_goodbye, heard_goodbye;
+    /* Set when the peer announces a pause, or its end. The owner clears `heard_pause`. */
+    bool heard_pause;
+    uint32_t pause_ms;
     char failure[400];
 
     struct list waiting;        /* sends with no credit yet, and receives */
@@ -39,11 +49,15 @@ struct wire {
     struct list spare_credits;
     struct fair_queue ready; /* sends that have their credit */
 
-    struct buffer out;
-    struct transfer *sending; /* its chunk belongs `ahead` bytes into `out` */
-    size_t ahead, sent;
+    struct replay out;
+    uint64_t confirmed; /* by the peer; under TLS, more than `out.written` at times */
+    uint64_t owed;      /* the offset in `out` after the last frame that the peer may wait for */
 
-    struct buffer in;
+    uint64_t received,
+        acknowledged;  /* bytes read, and how many of them the peer has been told of */
+    uint64_t last_ack; /* the offset in `out` after the frame that told it */
+    bool ack_requested;
+    struct buffer in;           /* read, and not yet a whole frame */
     struct transfer *receiving; /* NULL while a cancelled chunk is read and dropped */
     size_t unreceived;
 };
@@ -52,7 +66,8 @@ enum wire_result {
     WIRE_IDLE,    /* nothing more to do for now */
     WIRE_MORE,    /* stopped to give others a turn */
     WIRE_BLOCKED, /* waits for room in the stream */
-    WIRE_FAILED   /* see `failure` */
+    WIRE_CUT,     /* the stream has failed; see `failure` */
+    WIRE_FAILED   /* the peer has stopped or broken the protocol; see `failure` */
 };
 
 void wire_init(struct wire *wire, const struct wire_hooks *hooks, bool carries_chunks);
@@ -64,6 +79,15 @@ void wire_set_failure(struct wire *wire, const char *format, ...)
 void wire_post(struct wire *wire, enum frame_kind kind, const struct iovec *parts, size_t count);
 void wire_transfer(struct wire *wire, struct transfer *transfer);
 void wire_cancel(struct wire *wire, uint64_t group, uint64_t operation);
+/* A sign of life. */
+void wire_ping(struct wire *wire);
+/* Only on a wire that resumes. The peer then answers at once with an acknowledgement. */
+void wire_announce_pause(struct wire *wire, uint32_t milliseconds);
+/* The last frame. */
+void wire_say_goodbye(struct wire *wire);
+/* Goes on over a new stream, from the offset that the peer has `received`. Returns false, with
+ * `failure` set, if it cannot have that. */
+bool wire_resume(struct wire *wire, uint64_t received);
 
 bool wire_has_output(const struct wire *wire);
 enum wire_result wire_write(struct wire *wire);

@@ -60,22 +60,32 @@ static void on_failure(struct handshake *handshake)
                handshake->answered > OPENING_BYTES ? "it hung up during the handshake" : NULL);
 }
 
+static size_t unanswered(const struct handshake *handshake)
+{
+    const struct listener_protocol *protocol = handshake->listener->protocol;
+    size_t bytes = protocol->answer_bytes;
+    if (handshake->answered >= bytes && protocol->sequel_bytes)
+        bytes += protocol->sequel_bytes(handshake->answer);
+    return bytes - handshake->answered;
+}
+
 static void on_answer(uv_poll_t *poll, int status, int events)
 {
     (void)status; /* the stream finds the error */
     (void)events;
     struct handshake *handshake = container_of(poll->data, struct handshake, connection);
     struct listener *listener = handshake->listener;
-    size_t left = listener->protocol->answer_bytes - handshake->answered;
-    ssize_t got = stream_read(handshake->connection.stream,
-                              &(struct iovec){handshake->answer + handshake->answered, left}, 1);
-    if (got < 0) {
-        on_failure(handshake);
-        return;
+    for (size_t left; (left = unanswered(handshake));) {
+        struct iovec rest = {handshake->answer + handshake->answered, left};
+        ssize_t got = stream_read(handshake->connection.stream, &rest, 1);
+        if (got < 0) {
+            on_failure(handshake);
+            return;
+        }
+        handshake->answered += (size_t)got;
+        if ((size_t)got < left)
+            return;
     }
-    handshake->answered += (size_t)got;
-    if ((size_t)got < left)
-        return;
     const char *objection =
         listener->protocol->check(listener, handshake->greeting, handshake->answer);
     if (!objection) {
@@ -85,6 +95,8 @@ static void on_answer(uv_poll_t *poll, int status, int events)
         stream_write(handshake->connection.stream, &(struct iovec){(char[5]){0}, 5}, 1);
         refuse(handshake, "it uses TLS, and this daemon does not on this port");
     } else {
+        if (listener->protocol->turn_away)
+            listener->protocol->turn_away(handshake->connection.stream, handshake->answer);
         refuse(handshake, objection);
     }
 }

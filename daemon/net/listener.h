@@ -8,7 +8,7 @@
 
 /* Past this many, or fewer if descriptors are short, the one that has waited longest makes room. */
 #define LISTENER_HANDSHAKES_MAX 512
-#define LISTENER_MESSAGE_MAX 64
+#define LISTENER_MESSAGE_MAX 96
 
 struct listener;
 
@@ -21,6 +21,10 @@ struct listener_protocol {
     const char *(*check)(struct listener *listener, const void *greeting, const void *answer);
     /* Takes the stream over. */
     void (*admit)(struct listener *listener, struct stream *stream, const void *answer);
+    /* Optional: how many more bytes follow an answer that begins like this. */
+    size_t (*sequel_bytes)(const void *answer);
+    /* Optional: tells a dialler that it is refused. */
+    void (*turn_away)(struct stream *stream, const void *answer);
 };
 
 struct listener {

@@ -118,16 +118,30 @@ int stream_handshake(struct stream *stream)
     struct address peer;
     if (!address_of_peer(&peer, stream->fd))
         getsockopt(stream->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)});
+    stream->absent = error == ECONNREFUSED;
     if (error && error != ECONNRESET && error != EPIPE)
         return stream_fail(stream, "%s", strerror(error));
     return stream->kind->handshake(stream);
 }
 
-uint64_t stream_round_trip(const struct stream *stream)
+static struct tcp_info tcp_info_of(const struct stream *stream)
 {
     struct tcp_info info = {0};
     getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
+    return info;
+}
+
+uint64_t stream_round_trip(const struct stream *stream)
+{
+    struct tcp_info info = tcp_info_of(stream);
     return info.tcpi_min_rtt == UINT32_MAX ? 0 : info.tcpi_min_rtt * MICROSECOND;
+}
+
+bool stream_is_stalled(const struct stream *stream)
+{
+    enum { SYN_SENT = 2 }; /* the header that names it clashes with <linux/tcp.h> */
+    struct tcp_info info = tcp_info_of(stream);
+    return info.tcpi_state == SYN_SENT || info.tcpi_retransmits || info.tcpi_probes > 1;
 }
 
 void stream_free(struct stream *stream)

@@ -28,6 +28,7 @@ struct stream {
     /* After a failure. */
     bool ended;   /* the peer closed it, and nothing else is wrong */
     bool refused; /* one side does not trust the other, so trying again will not help */
+    bool absent;  /* the host answers, and nothing listens on that port */
     char failure[256];
 };
 
@@ -44,6 +45,9 @@ void stream_free(struct stream *stream);
 int stream_handshake(struct stream *stream);
 /* The shortest that its TCP socket has seen, in nanoseconds. Zero if there is none. */
 uint64_t stream_round_trip(const struct stream *stream);
+/* Whether the other host has yet to accept the connection, or TCP is backing off for want of
+ * acknowledgements. A host whose daemon is only slow or frozen does neither. */
+bool stream_is_stalled(const struct stream *stream);
 
 /* Both return the bytes moved, which fall short only if the socket would block; or -1. */
 static inline ssize_t stream_read(struct stream *stream, const struct iovec *parts, int count)

@@ -1,4 +1,5 @@
-/* The seam between an engine and other daemons. Links open on first use and serve all groups. */
+/* The seam between an engine and other daemons. Links open on first use and serve all groups.
+ * They outlive their connections, so a link is lost only if its peer has died or stays silent. */
 #pragma once
 
 #include <sys/uio.h>
@@ -44,12 +45,14 @@ struct transfer {
     struct map_node by_tag;
     struct list node;
     void *owner;
+    uint64_t offset;
 };
 
 /* Counted on the sockets, framing included. */
 struct link_totals {
     uint32_t links;
     uint64_t bytes_sent, bytes_received;
+    uint64_t resumes;
 };
 
 /* The network calls engine_deliver() and engine_link_lost(), but never from within these. */

@@ -210,16 +210,51 @@ START_TEST(a_daemon_that_stops_cleanly_has_a_rank_named)
 }
 END_TEST
 
-static void cut_link(struct run run, uint64_t event)
+static void lose_link(struct run run, uint64_t event)
 {
-    sim_cut_link(&run.sim->hosts[event % run.sim->host_count], event / 5);
+    sim_lose_link(&run.sim->hosts[event % run.sim->host_count], event / 5);
     sim_run_until_idle(run.sim);
     expect_blame(run, event, COLLD_ERR_LOST, "the link was reset");
 }
 
-START_TEST(a_cut_link_never_leaves_a_rank_waiting)
+START_TEST(a_lost_link_never_leaves_a_rank_waiting)
 {
-    at_every_event(mixed_run, (uint64_t)_i, cut_link, -1);
+    at_every_event(mixed_run, (uint64_t)_i, lose_link, -1);
+}
+END_TEST
+
+/* Cuts a link at one event, and from then on at every `period`th, unless that is zero. Returns how
+ * many links resumed, or -1 if the run was over by then. */
+static int64_t run_with_cuts(uint64_t seed, uint64_t event, uint64_t period)
+{
+    struct run run = mixed_run(seed);
+    bool reached = reach_event(run, event);
+    for (uint64_t step = 0, going = reached; going; step++) {
+        if (period ? step % period == 0 : step == 0)
+            sim_cut_link(&run.sim->hosts[(event + step) % run.sim->host_count], (event + step) / 5);
+        going = sim_step(run.sim) && (!period || step < 20000);
+    }
+    sim_run_until_idle(run.sim);
+    ck_assert_msg(sim_job_succeeded(run.job), "seed %lu: a cut at event %lu failed a call", seed,
+                  event);
+    int64_t resumes = reached ? (int64_t)run.sim->resumes / 2 : -1;
+    run_free(run);
+    return resumes;
+}
+
+START_TEST(a_cut_link_fails_no_call_and_changes_no_result)
+{
+    int64_t once = 0;
+    int64_t repeatedly = 0;
+    for (uint64_t event = 0;; event++) {
+        int64_t resumes = run_with_cuts((uint64_t)_i, event, 0);
+        if (resumes < 0)
+            break;
+        once += resumes;
+        repeatedly += run_with_cuts((uint64_t)_i, event, 7 + event % 30);
+    }
+    ck_assert_int_gt(once, 20);
+    ck_assert_int_gt(repeatedly, 2 * once);
 }
 END_TEST
 
@@ -249,7 +284,7 @@ static void kill_rank_under_nccl(struct run run, uint64_t event)
 START_TEST(no_fault_leaves_a_call_waiting_for_nccl_or_for_its_turn)
 {
     at_every_event(nccl_run, (uint64_t)_i, kill_rank_under_nccl, -1);
-    at_every_event(nccl_run, (uint64_t)_i, cut_link, -1);
+    at_every_event(nccl_run, (uint64_t)_i, lose_link, -1);
 }
 END_TEST
 
@@ -352,7 +387,7 @@ START_TEST(a_link_to_a_host_whose_ranks_have_left_still_matters)
     ck_assert(job->ranks[0].released && job->ranks[2].next == 1 && !job->ranks[2].ended);
     ck_assert_uint_eq(sim_link_count(cut_off), 1);
 
-    sim_cut_link(cut_off, 0);
+    sim_lose_link(cut_off, 0);
     sim_run_until_idle(job->sim);
     ck_assert_int_eq(job->ranks[1].status, COLLD_ERR_LOST);
     ck_assert_int_eq(job->ranks[2].status, COLLD_ERR_LOST);
@@ -507,7 +542,8 @@ SUITE(faults)
     SWEEP(tests, a_killed_rank_is_named_and_fails_nothing_that_it_completed, SEEDS);
     SWEEP(tests, a_killed_daemon_has_its_ranks_named, SEEDS);
     SWEEP(tests, a_daemon_that_stops_cleanly_has_a_rank_named, SEEDS);
-    SWEEP(tests, a_cut_link_never_leaves_a_rank_waiting, SEEDS);
+    SWEEP(tests, a_lost_link_never_leaves_a_rank_waiting, SEEDS);
+    SWEEP(tests, a_cut_link_fails_no_call_and_changes_no_result, SEEDS);
     tcase_add_loop_test(tests, a_link_to_a_host_whose_ranks_have_left_still_matters, 0, 2);
     SWEEP(tests, a_stopped_rank_is_named_by_the_timeout, SEEDS);
     SWEEP(tests, no_fault_leaves_a_call_waiting_for_nccl_or_for_its_turn, 120);

@@ -13,7 +13,9 @@ struct end {
     struct buffer pipe;    /* written by the other end, and not yet read */
     struct buffer batches; /* the sizes of the writes that are still on their way */
     size_t arrived;
-    bool stalled, said_goodbye, reset, closed;
+    uint64_t received_by_peer; /* as of the last cut */
+    bool stalled, reset, closed;
+    bool cut; /* it has no connection for now */
 };
 
 struct cancellation {
@@ -63,7 +65,7 @@ static void on_room(void *subject)
 static void read_arrived(void *subject)
 {
     struct end *end = subject;
-    while (end->arrived && !end->reset && !end->stalled) {
+    while (end->arrived && !end->reset && !end->cut && !end->stalled) {
         if (wire_read(&end->wire) != WIRE_FAILED)
             continue;
         if (!end->wire.heard_goodbye)
@@ -139,10 +141,14 @@ static void finished(struct wire *wire, struct transfer *transfer)
 static struct end *end_new(struct sim_worker *worker, uint32_t index)
 {
     static const struct wire_hooks hooks = {read_pipe, write_pipe, deliver, finished};
+    const struct sim_options *options = &worker->sim->options;
     struct end *end = xcalloc(1, sizeof(*end));
     end->worker = worker;
     end->index = index;
     wire_init(&end->wire, &hooks, index != LINK_INDEX_MESSAGES);
+    end->wire.resumes = options->protocol >= 2;
+    /* No chunk is copied, or some, or all. */
+    end->wire.copy_limit = end->wire.resumes ? options->seed % 3 * options->chunk_bytes / 2 : 0;
     list_push(&worker->ends, &end->node);
     return end;
 }
@@ -242,7 +248,7 @@ void sim_network_fini(struct sim_worker *worker)
 
 static void write_all(struct end *end)
 {
-    while (!end->reset && wire_has_output(&end->wire) && wire_write(&end->wire) == WIRE_MORE)
+    while (!end->reset && !end->cut && wire_write(&end->wire) == WIRE_MORE)
         continue;
 }
 
@@ -251,9 +257,9 @@ void sim_network_flush(struct sim_worker *worker)
     list_each (node, &worker->ends) {
         struct end *end = container_of(node, struct end, node);
         write_all(end);
-        if (worker->closing && !end->reset && !end->said_goodbye && !wire_has_output(&end->wire)) {
-            end->said_goodbye = true;
-            wire_post(&end->wire, FRAME_GOODBYE, NULL, 0);
+        if (worker->closing && !end->reset && !end->wire.said_goodbye &&
+            !wire_has_output(&end->wire)) {
+            wire_say_goodbye(&end->wire);
             write_all(end);
         }
     }
@@ -280,7 +286,42 @@ uint32_t sim_link_count(const struct sim_host *host)
     return count;
 }
 
+static void resume(void *subject)
+{
+    struct end *end = subject;
+    if (end->reset)
+        return;
+    if (!wire_resume(&end->wire, end->received_by_peer))
+        sim_fail(end->worker->sim, "%s", end->wire.failure);
+    end->cut = false;
+    end->worker->sim->resumes++;
+    read_arrived(end);
+}
+
+/* What is on its way to this end is lost. */
+static void cut(struct end *end)
+{
+    struct sim *sim = end->worker->sim;
+    buffer_consume(&end->pipe, buffer_size(&end->pipe));
+    if (buffer_size(&end->batches))
+        memset(buffer_data(&end->batches), 0, buffer_size(&end->batches));
+    end->arrived = 0;
+    end->received_by_peer = end->other->wire.received;
+    end->cut = true;
+    sim_schedule(end->worker, 3 * sim->options.latency, resume, end);
+}
+
 bool sim_cut_link(struct sim_host *host, uint64_t nth)
+{
+    struct end *end = open_end(host, nth % max_u64(1, sim_link_count(host)));
+    if (end && !end->cut && !end->other->cut) {
+        cut(end);
+        cut(end->other);
+    }
+    return end;
+}
+
+bool sim_lose_link(struct sim_host *host, uint64_t nth)
 {
     struct end *end = open_end(host, nth % max_u64(1, sim_link_count(host)));
     if (end)
@@ -291,7 +332,7 @@ bool sim_cut_link(struct sim_host *host, uint64_t nth)
 void sim_isolate(struct sim_host *host)
 {
     host->dead = true;
-    while (sim_cut_link(host, 0))
+    while (sim_lose_link(host, 0))
         continue;
 }
 

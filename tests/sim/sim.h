@@ -80,6 +80,7 @@ struct sim {
     size_t heap_count, heap_capacity;
     uint32_t host_count;
     struct sim_host *hosts;
+    uint64_t resumes;        /* of links */
     uint32_t partition_side; /* a bit for each host */
     uint64_t partition_until;
     struct text context;        /* follows the seed, when a check fails */
@@ -111,8 +112,11 @@ void sim_network_init(struct sim_worker *worker);
 void sim_network_fini(struct sim_worker *worker);
 /* Writes what the engine has posted. */
 void sim_network_flush(struct sim_worker *worker);
-/* Resets a host's `nth` open link, counting round. Returns whether it had one. */
+/* Cuts the connection of a host's `nth` open link, counting round. The link then resumes. Returns
+ * whether the host had one. */
 bool sim_cut_link(struct sim_host *host, uint64_t nth);
+/* The same, but the link is lost, as after peer_timeout. */
+bool sim_lose_link(struct sim_host *host, uint64_t nth);
 /* Resets all its links, and refuses new ones. */
 void sim_isolate(struct sim_host *host);
 /* Whether a partition lies between two hosts now. Links across one are reset, or refused. */

@@ -193,18 +193,17 @@ START_TEST(a_frozen_daemon_is_given_up_by_its_peers_and_its_clients)
 }
 END_TEST
 
-START_TEST(a_link_that_is_reset_or_silent_is_lost_on_both_sides)
+START_TEST(a_link_that_stays_rejected_or_silent_is_lost_on_both_sides)
 {
-    /* A reset must not need the heartbeat. */
-    struct netns_cluster *netns = netns_new(2, _i ? "--peer-timeout 60s" : SHORT_PEER_TIMEOUT);
+    struct netns_cluster *netns = netns_new(2, SHORT_PEER_TIMEOUT);
     struct scenario scenarios[WAYS];
     start_every_way(netns->cluster, scenarios, false);
     struct scenario bystander = bystander_start(netns->cluster, "00");
     netns_set_filter(netns, 1, _i ? FILTER_RESET : FILTER_DROP);
-    expect_end_within(scenarios, _i ? 0 : SHORT_PEER_TIMEOUT_MS);
+    expect_end_within(scenarios, SHORT_PEER_TIMEOUT_MS);
     bystander_stop(&bystander);
-    /* Silence ends each link on its own clock. A reset leaves the ends that wrote nothing open. */
-    for (int daemon = 0; !_i && daemon < 2; daemon++)
+    /* Each link ends on its own clock. */
+    for (int daemon = 0; daemon < 2; daemon++)
         AWAIT(cluster_status(netns->cluster, daemon, "links") == 0);
     netns_set_filter(netns, 1, FILTER_NONE);
     expect_service(netns->cluster);
@@ -312,10 +311,10 @@ SUITE(stalls)
     tcase_add_test(tests, a_long_wait_uses_next_to_no_processor_time);
     const char *obstacle = netns_unavailable();
     if (obstacle) {
-        suite_skip("a_link_that_is_reset_or_silent_is_lost_on_both_sides", obstacle);
+        suite_skip("a_link_that_stays_rejected_or_silent_is_lost_on_both_sides", obstacle);
         suite_skip("in_a_partition_only_the_larger_side_shrinks", obstacle);
         return;
     }
-    tcase_add_loop_test(tests, a_link_that_is_reset_or_silent_is_lost_on_both_sides, 0, 2);
+    tcase_add_loop_test(tests, a_link_that_stays_rejected_or_silent_is_lost_on_both_sides, 0, 2);
     tcase_add_test(tests, in_a_partition_only_the_larger_side_shrinks);
 }

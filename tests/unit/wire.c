@@ -27,8 +27,8 @@ START_TEST(unread_answers_are_bounded)
     struct wire wire;
     wire_init(&wire, &(struct wire_hooks){read_a_question, .deliver = answer_at_length}, false);
     while (wire_read(&wire) != WIRE_FAILED)
-        ck_assert_uint_le(buffer_size(&wire.out), WIRE_BACKLOG_MAX);
-    ck_assert_uint_gt(buffer_size(&wire.out), WIRE_BACKLOG_MAX);
+        ck_assert_uint_le(buffer_size(&wire.out.copied), WIRE_BACKLOG_MAX);
+    ck_assert_uint_gt(buffer_size(&wire.out.copied), WIRE_BACKLOG_MAX);
     ck_assert(strstr(wire.failure, "does not read"));
     wire_fini(&wire);
 }
