@@ -1,22 +1,29 @@
 # make soak       FAULTS=1000 faults among several jobs on three daemons; SEED=n, ONLY=kill-rank, LIMIT=seconds
+# make resets     RESETS=1000 resets of links under a job that checks every result, on each transport
 # make neighbours TURNS=1 turns of greedy jobs beside a steady one, with its times; ONLY=early-sends
 # make sweep      ROUNDS=10 rounds of the simulator with new seeds, from round FROM=1; ONLY=faults
 # make test-tsan  the suites with the most threads in them, under ThreadSanitizer
 
 FAULTS ?= 1000
+RESETS ?= 1000
 TURNS ?= 1
 ROUNDS ?= 10
 FROM ?= 1
 TSAN_BUILD := $(BUILD)/tsan
 TSAN_SUITES := board board_faults safety shrink mismatch soak
 
-.PHONY: soak neighbours sweep test-tsan
+.PHONY: soak resets neighbours sweep test-tsan
 
 soak:
 	@sh tools/packages.sh install build test
 	+@$(SUBMAKE) all $(BUILD)/tests/system
 	SOAK_FAULTS=$(FAULTS) SOAK_SEED=$(SEED) SOAK_ONLY=$(ONLY) SOAK_SECONDS=$(LIMIT) \
 	    CK_RUN_SUITE=soak $(BUILD)/tests/system
+
+resets:
+	@sh tools/packages.sh install build test
+	+@$(SUBMAKE) all $(BUILD)/tests/system
+	RESUME_RESETS=$(RESETS) CK_RUN_SUITE=resume $(BUILD)/tests/system
 
 neighbours:
 	@sh tools/packages.sh install build test

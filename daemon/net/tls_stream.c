@@ -107,6 +107,8 @@ static int interpret(struct tls_stream *tls, int result)
 {
     int system_error = errno;
     int kind = SSL_get_error(tls->session, result);
+    if (kind == SSL_ERROR_WANT_READ && system_error == ENOTCONN)
+        kind = SSL_ERROR_SYSCALL; /* OpenSSL would wait for it to connect, but it has been reset */
     if (kind == SSL_ERROR_WANT_READ)
         return 0;
     unsigned long error = ERR_peek_error();
