@@ -16,6 +16,7 @@
 #define HEARTBEAT_MAX SECOND
 /* An outage may begin a heartbeat after the last word, and end just after a dial that failed. */
 #define HEARTBEATS_OF_GRACE 3
+#define HEARTBEATS_UNHEARD 5
 #define PAUSE_MAX (120 * SECOND)
 /* A chunk is copied if that costs less than to wait for its acknowledgement. */
 #define COPY_LIMIT (64U << 10)
@@ -139,17 +140,20 @@ static bool is_worth_waiting_for(const struct link *link)
 }
 
 /* After an outage, TCP's back-off may leave a connection idle for as long again, so a new one is
- * quicker. What TCP cannot see, such as a proxy that has lost its state, takes longer to suspect.
- */
+ * quicker. What TCP cannot see, such as a fault in a proxy or in UCX, takes longer to suspect. */
 static bool is_stuck(const struct link *link, uint64_t now)
 {
     if (!link->connection.stream || link->peer_protocol == 1)
         return false;
     uint64_t quiet_since = max_u64(link->heard, link->since);
-    uint64_t patience = (link->state >= LINK_OPEN ? 2 : 1) * own_heartbeat(link);
-    return now >= quiet_since + patience && !has_unread(link) &&
-           (stream_is_stalled(link->connection.stream) ||
-            (link->wire.resumes && now >= quiet_since + link->hub->mesh->peer_timeout / 2));
+    bool is_open = link->state >= LINK_OPEN;
+    uint64_t heartbeat = own_heartbeat(link);
+    if (now < quiet_since + (is_open ? 2 : 1) * heartbeat || has_unread(link))
+        return false;
+    uint64_t patience =
+        is_open ? HEARTBEATS_UNHEARD * heartbeat : link->hub->mesh->peer_timeout / 2;
+    return stream_is_stalled(link->connection.stream) ||
+           (link->wire.resumes && now >= quiet_since + patience);
 }
 
 void link_tick(struct link *link, uint64_t now)

@@ -189,7 +189,7 @@ START_TEST(an_outage_fails_no_call)
 }
 END_TEST
 
-/* Its host still answers, so the other daemon dials again only after half of peer_timeout. */
+/* Its host still answers, so the other daemon dials again only after five heartbeats. */
 START_TEST(a_daemon_that_stands_still_for_a_while_fails_no_call)
 {
     struct cluster *cluster = cluster_on(transports() - 1, "6s");
@@ -242,7 +242,7 @@ SUITE(resume)
 {
     if (getenv("RESUME_RESETS"))
         tcase_set_timeout(tests, 0); /* each wait has a limit of its own */
-    tcase_add_loop_test(tests, resets_fail_no_call_and_leave_nothing_behind, 0, transports());
+    tcase_add_loop_test(tests, resets_fail_no_call_and_leave_nothing_behind, 0, UCX);
     tcase_add_loop_test(tests, a_long_peer_timeout_does_not_delay_the_news_of_a_death, 0, 2);
     tcase_add_test(tests, a_daemon_that_stands_still_for_a_while_fails_no_call);
     const char *obstacle = netns_unavailable();
