@@ -3,18 +3,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "daemon/base/util.h"
 #include "daemon/config/print.h"
 #include "daemon/loop/log_writer.h"
 #include "daemon/process/check.h"
 #include "daemon/process/daemon.h"
+#include "daemon/process/successor.h"
 #include "proto/rpc/log.h"
-#include "proto/support/clock.h"
 #include "proto/support/descriptor.h"
 #include "proto/support/sibling.h"
 #include "proto/version.h"
-
-#define PAUSE_COUNTED_MAX (500 * MILLISECOND)
 
 static void print_help(void)
 {
@@ -60,47 +57,63 @@ static int refuse(const char *why)
     return EXIT_USAGE;
 }
 
-static int serve(struct loaded_config *loaded)
+static int serve(struct loaded_config *loaded, struct inheritance *inheritance)
 {
     log_set_level(loaded->config.log_level);
     rpc_log_errors_only();
-    int error = clock_skip_pauses(min_u64(loaded->config.peer_timeout / 4, PAUSE_COUNTED_MAX))
-                    ?: log_writer_start();
+    int error = log_writer_start();
     if (error) {
+        inheritance_refuse(inheritance, "cannot start a thread");
         log_error("cannot start a thread: %s", strerror(error));
         return EXIT_FAILURE;
     }
     rpc_log_to(log_for_grpc);
-    int status = daemon_run(loaded);
+    int status = daemon_run(loaded, inheritance);
     log_flush();
     return status;
 }
 
-static int run(const char *path, const struct setting_flags *flags, bool only_checks)
+static int run_trial(const char *path, const struct setting_flags *flags)
+{
+    struct text why;
+    if (!inheritance_try(path, flags, &why))
+        return refuse(why.chars);
+    fputs(TRIAL_PASSED, stdout);
+    return finish_printing();
+}
+
+static int run(char **argv, const char *path, const struct setting_flags *flags, bool only_checks)
 {
     struct loaded_config loaded;
     struct text why;
     int status;
-    if (!config_load(&loaded, path, flags, &why) || !settings_check(&loaded, only_checks, &why)) {
+    struct inheritance inheritance;
+    inheritance_find(&inheritance, argv);
+    /* In an upgrade, the trial run has checked them. */
+    if (!inheritance_load_settings(&inheritance, &loaded, path, flags, &why) ||
+        (!inheritance.state && !settings_check(&loaded, only_checks, &why))) {
+        inheritance_refuse(&inheritance, why.chars);
         status = refuse(why.chars);
     } else if (only_checks) {
         config_print_values(&loaded);
         status = finish_printing();
     } else {
-        status = serve(&loaded);
+        status = serve(&loaded, &inheritance);
     }
     config_unload(&loaded);
+    inheritance_fini(&inheritance);
     return status;
 }
 
 int main(int argc, char **argv)
 {
-    enum { HELP, VERSION, DEFAULTS, CHECK, CONFIG };
+    enum { HELP, VERSION, DEFAULTS, CHECK, CONFIG, TRIAL };
     struct flag own[] = {{"help"},
                          {"version"},
                          {"defaults", optional_argument},
                          {"check"},
                          {"config", required_argument},
+                         {TRIAL_FLAG},
                          {NULL}};
     struct setting_flags flags;
     struct text why;
@@ -121,7 +134,9 @@ int main(int argc, char **argv)
         return refuse("--defaults takes roff, or nothing");
     else if (!valid || own[CONFIG].given > 1)
         return refuse(valid ? "--config takes one file" : why.chars);
+    else if (own[TRIAL].given)
+        return run_trial(own[CONFIG].value, &flags);
     else
-        return run(own[CONFIG].value, &flags, own[CHECK].given);
+        return run(argv, own[CONFIG].value, &flags, own[CHECK].given);
     return finish_printing();
 }

@@ -6,6 +6,8 @@
 #define CLIENT_PROTOCOL 2
 /* A group speaks the lowest version among its daemons. */
 #define PEER_PROTOCOL 2
+/* Of handover.proto. A daemon reads this format and every older one. */
+#define HANDOVER_FORMAT 1
 
 #define DEFAULT_PORT 7470
 #define SYSTEM_SOCKET "/run/colld/colld.sock"

@@ -10,6 +10,8 @@ struct api {
     struct clients *clients;
     /* Starts to drain, if it has not, and returns when that will end at the latest. */
     uint64_t (*drain)(struct api *api, const char *cause);
+    /* Answers an UpgradeRequest from someone who may ask. */
+    void (*upgrade)(struct api *api, struct rpc_incoming *call, const void *request);
 
     const struct rpc_method *methods;
     struct list health_watches, grpc_ranks, errands, drain_waiters;

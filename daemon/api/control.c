@@ -67,6 +67,7 @@ static const struct rpc_method control_methods[] = {
     {"/colld.v1.Control/Cordon", &colld__v1__cordon_request__descriptor, maintenance_on_cordon},
     {"/colld.v1.Control/Uncordon", &colld__v1__uncordon_request__descriptor,
      maintenance_on_uncordon},
+    {"/colld.v1.Control/Upgrade", &colld__v1__upgrade_request__descriptor, maintenance_on_upgrade},
     {"/colld.v1.Control/Metrics", &colld__v1__metrics_request__descriptor, metrics_on_request},
     {"/colld.v1.Control/Groups", &colld__v1__groups_request__descriptor, diagnose_on_groups},
     {"/colld.v1.Control/Why", &colld__v1__why_request__descriptor, diagnose_on_why},

@@ -136,3 +136,10 @@ bool maintenance_report_drained(struct api *api)
     }
     return awaited;
 }
+
+void maintenance_on_upgrade(void *owner, struct rpc_incoming *call, const void *request)
+{
+    struct api *api = owner;
+    if (is_operators(call, "upgrade"))
+        api->upgrade(api, call, request);
+}

@@ -1,10 +1,11 @@
-/* The methods that take a host out of service: Cordon, Uncordon and Drain. */
+/* The methods for a host's maintenance: Cordon, Uncordon, Drain and Upgrade. */
 #pragma once
 
 #include "daemon/api/api.h"
 #include "proto/control.pb-c.h"
 
-api_method maintenance_on_cordon, maintenance_on_uncordon, maintenance_on_drain;
+api_method maintenance_on_cordon, maintenance_on_uncordon, maintenance_on_drain,
+    maintenance_on_upgrade;
 
 /* The daemon's state, and the groups and ranks that keep it in service. */
 void maintenance_fill_status(const struct context *context, Colld__V1__StatusReply *reply);

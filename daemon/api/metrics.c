@@ -66,6 +66,8 @@ static void print_totals(FILE *out, const struct api *api)
          api->context->phase != PHASE_SERVING},
         {"cordoned", "1 while the host takes no new jobs, and lets running ones go on.",
          api->context->cordon.note.length != 0},
+        {"upgrades_total", "Times that a new binary has taken over.",
+         (double)api->context->upgrades},
         {"workers", "Threads that run collectives.", api->context->self->workers},
         {"workers_stuck", "Those that have not moved for two seconds.", stuck},
         {"clients", "Connections from libcolld.", api->clients->session_count},

@@ -52,6 +52,15 @@ void map_remove(struct map *map, struct map_node *node)
     map->count--;
 }
 
+struct map_node *map_next(const struct map *map, const struct map_node *node)
+{
+    struct map_node *next = node ? node->next : NULL;
+    for (size_t i = node ? (node->hash & map->mask) + 1 : 0; !next && map->count && i <= map->mask;
+         i++)
+        next = map->buckets[i];
+    return next;
+}
+
 void map_clear(struct map *map, void (*drop)(struct map_node *node))
 {
     for (size_t i = 0; map->count; i++) {

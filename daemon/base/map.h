@@ -18,6 +18,8 @@ struct map {
 void map_fini(struct map *map);
 void map_insert(struct map *map, struct map_node *node, uint64_t hash);
 void map_remove(struct map *map, struct map_node *node);
+/* The one after `node`, or with NULL the first, in no particular order. NULL after the last. */
+struct map_node *map_next(const struct map *map, const struct map_node *node);
 /* Takes out every node and hands it to `drop`. */
 void map_clear(struct map *map, void (*drop)(struct map_node *node));
 

@@ -7,15 +7,35 @@
 /* More than libcolld's page of slots. */
 #define PINNED_MAX_BYTES (1U << 20)
 
+/* Returns NULL and the reason, or sets `kept` and a copy of that for the client. */
+static void *map_and_lend(struct context *context, const char *name, uint64_t bytes, int *kept,
+                          int *lent, struct text *why)
+{
+    void *base = shared_map(context, name, bytes, kept, why);
+    if (!base)
+        return NULL;
+    *lent = shared_lend(context, *kept, why);
+    if (*lent >= 0)
+        return base;
+    shared_unmap(context, base, bytes, *kept);
+    return NULL;
+}
+
 struct client_memory *client_memory_new(struct context *context, _Atomic uint64_t *total,
                                         int *bell_fd, struct text *why)
 {
-    struct bell *bell = shared_map(context, "colld-bell", sizeof(*bell), bell_fd, why);
-    if (!bell)
-        return NULL;
+    int kept;
+    struct bell *bell = map_and_lend(context, "colld-bell", sizeof(*bell), &kept, bell_fd, why);
+    return bell ? client_memory_around(context, total, bell, kept) : NULL;
+}
+
+struct client_memory *client_memory_around(struct context *context, _Atomic uint64_t *total,
+                                           struct bell *bell, int bell_fd)
+{
     struct client_memory *memory = xcalloc(1, sizeof(*memory));
     memory->references = 1;
     memory->bell = bell;
+    memory->bell_fd = bell_fd;
     memory->context = context;
     memory->total = total;
     memory->last_id = REGION_FIRST_ID - 1;
@@ -41,7 +61,7 @@ void client_memory_release(struct client_memory *memory)
     map_clear(&memory->regions, drop_region);
     map_fini(&memory->regions);
     pthread_mutex_destroy(&memory->lock);
-    shared_unmap(memory->context, memory->bell, sizeof(*memory->bell));
+    shared_unmap(memory->context, memory->bell, sizeof(*memory->bell), memory->bell_fd);
     free(memory);
 }
 
@@ -54,7 +74,7 @@ static struct region *find_locked(struct client_memory *memory, uint32_t id)
 
 static void free_host_region(struct region *region)
 {
-    shared_unmap(region->context, region->base, region->bytes);
+    shared_unmap(region->context, region->base, region->bytes, region->fd);
     *region->total -= region->bytes;
     quota_return(&region->charge);
     free(region);
@@ -97,21 +117,29 @@ bool region_pin(struct region *region, struct gpus *gpus, uint8_t place)
 uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd,
                     struct text *why)
 {
-    char *base = shared_map(memory->context, "colld-memory", bytes, fd, why);
+    int kept;
+    char *base = map_and_lend(memory->context, "colld-memory", bytes, &kept, fd, why);
     if (!base) {
         quota_return(&charge);
         return 0;
     }
+    return region_insert(memory, region_around(memory, base, bytes, kept, charge));
+}
+
+struct region *region_around(struct client_memory *memory, char *base, uint64_t bytes, int fd,
+                             struct charge charge)
+{
     struct region *region = xmalloc(sizeof(*region));
     *region = (struct region){.references = 1,
                               .base = base,
                               .bytes = bytes,
+                              .fd = fd,
                               .context = memory->context,
                               .total = memory->total,
                               .charge = charge,
                               .drop = drop_host_region};
     *region->total += bytes;
-    return region_insert(memory, region);
+    return region;
 }
 
 uint32_t region_insert(struct client_memory *memory, struct region *region)

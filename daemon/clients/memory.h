@@ -13,6 +13,7 @@ struct region {
     _Atomic uint32_t references;
     char *base;
     uint64_t bytes;
+    int fd; /* -1 for GPU memory that the client has made */
     struct context *context;
     _Atomic uint64_t *total; /* of the daemon's regions */
     struct charge charge;
@@ -29,6 +30,7 @@ struct region {
 struct client_memory {
     _Atomic uint32_t references;
     struct bell *bell;
+    int bell_fd;
     struct context *context;
     _Atomic uint64_t *total;
     pthread_mutex_t lock;
@@ -39,6 +41,9 @@ struct client_memory {
 /* The caller passes `bell_fd` on and closes it. Returns NULL and the reason. */
 struct client_memory *client_memory_new(struct context *context, _Atomic uint64_t *total,
                                         int *bell_fd, struct text *why);
+/* For a bell that is mapped already. */
+struct client_memory *client_memory_around(struct context *context, _Atomic uint64_t *total,
+                                           struct bell *bell, int bell_fd);
 struct client_memory *client_memory_hold(struct client_memory *memory);
 void client_memory_release(struct client_memory *memory);
 
@@ -46,7 +51,10 @@ void client_memory_release(struct client_memory *memory);
  * it. */
 uint32_t region_add(struct client_memory *memory, uint64_t bytes, struct charge charge, int *fd,
                     struct text *why);
-/* Takes the reference over, and returns the id. */
+/* For host memory that is mapped already. */
+struct region *region_around(struct client_memory *memory, char *base, uint64_t bytes, int fd,
+                             struct charge charge);
+/* Takes the reference over, and returns the id, which is the first free one after `last_id`. */
 uint32_t region_insert(struct client_memory *memory, struct region *region);
 /* Calls that use the region keep it mapped until they end. */
 bool region_remove(struct client_memory *memory, uint32_t id);

@@ -5,24 +5,12 @@
 #include <sys/sysinfo.h>
 
 #include "daemon/clients/gpu_requests.h"
-#include "daemon/clients/queue/queue.h"
-#include "daemon/clients/session.h"
-#include "daemon/forming/join.h"
+#include "daemon/clients/membership.h"
 #include "daemon/forming/parent.h"
 #include "proto/support/clock.h"
 #include "proto/support/this_host.h"
 
 typedef Colld__Client__Reply Reply;
-
-/* A session's rank in a group, from the request to join until it leaves. */
-struct membership {
-    struct list node;
-    struct session *session;
-    uint64_t id; /* of that request */
-    struct join *join;
-    uint64_t since;
-    bool knows_board;
-};
 
 static Reply reply_to(uint64_t id)
 {
@@ -56,7 +44,8 @@ static const char *on_hello(struct session *session, uint64_t id, const Colld__C
     welcome.protocol = (uint32_t)min_u64(hello->protocol, CLIENT_PROTOCOL);
     welcome.address = (char *)context->self->address;
     welcome.network = namespace_id("net");
-    welcome.silence_ms = (uint32_t)(context->config->peer_timeout / MILLISECOND);
+    session->silence = context->config->peer_timeout;
+    welcome.silence_ms = (uint32_t)(session->silence / MILLISECOND);
     Reply reply = reply_to(id);
     reply.body_case = COLLD__CLIENT__REPLY__BODY_WELCOME;
     reply.welcome = &welcome;
@@ -109,17 +98,12 @@ static struct membership *find_membership(struct session *session, uint64_t id)
     return NULL;
 }
 
-static struct queue *queue_of(const struct join *join)
-{
-    return container_of(join->attachment, struct queue, attachment);
-}
-
 static void count_board_calls(const struct membership *membership)
 {
     struct clients *clients = membership->session->clients;
     if (membership->join->formed)
-        clients->board_calls +=
-            board_count_calls(&queue_of(membership->join)->board, clock_now() - membership->since);
+        clients->board_calls += board_count_calls(&queue_of_join(membership->join)->board,
+                                                  clock_now() - membership->since);
 }
 
 uint64_t clients_count_calls(struct clients *clients)
@@ -149,6 +133,12 @@ static void on_violation(void *owner, const char *how)
     session_drop(owner, how);
 }
 
+void membership_own_queue(const struct membership *membership, struct queue *queue)
+{
+    queue->violated = on_violation;
+    queue->owner = membership->session;
+}
+
 static struct attachment *make_attachment(struct join *join, const struct roster *roster,
                                           struct text *why)
 {
@@ -157,15 +147,14 @@ static struct attachment *make_attachment(struct join *join, const struct roster
     struct queue *queue = queue_new(session->context, roster, session->memory, why);
     if (!queue)
         return NULL;
-    queue->violated = on_violation;
-    queue->owner = session;
+    membership_own_queue(membership, queue);
     queue->board.known = membership->knows_board;
     return &queue->attachment;
 }
 
 static void lose_attachment(struct join *join)
 {
-    queue_of(join)->owner = NULL;
+    queue_of_join(join)->owner = NULL;
 }
 
 static void on_join_finished(struct join *join, colld_status status, const char *error)
@@ -177,7 +166,7 @@ static void on_join_finished(struct join *join, colld_status status, const char 
         leave(membership, DEPARTURE_DROPPED);
         return;
     }
-    struct queue *queue = queue_of(join);
+    struct queue *queue = queue_of_join(join);
     int fds[QUEUE_FDS];
     queue_take_fds(queue, fds);
     Reply reply = reply_to(membership->id);
@@ -190,6 +179,8 @@ static void on_join_finished(struct join *join, colld_status status, const char 
     reply.joined = &joined;
     session_reply(session, &reply, fds, joined.board ? QUEUE_FDS : QUEUE_FDS - 1);
 }
+
+const struct join_owner membership_owner = {make_attachment, lose_attachment, on_join_finished};
 
 static colld_status inherit(struct session *session, const Colld__Client__Join *message,
                             struct join_request *request, struct text *why)
@@ -208,7 +199,6 @@ static colld_status inherit(struct session *session, const Colld__Client__Join *
 
 static void on_join(struct session *session, uint64_t id, const Colld__Client__Join *message)
 {
-    static const struct join_owner owner = {make_attachment, lose_attachment, on_join_finished};
     struct join_request request = {.name = message->name,
                                    .coordinator = message->coordinator,
                                    .uid = session->uid,
@@ -231,8 +221,8 @@ static void on_join(struct session *session, uint64_t id, const Colld__Client__J
     struct membership *membership = xmalloc(sizeof(*membership));
     *membership = (struct membership){
         .session = session, .id = id, .since = clock_now(), .knows_board = message->knows_board};
-    membership->join =
-        join_start(&session->context->forming, &request, &owner, membership, &status, &why);
+    membership->join = join_start(&session->context->forming, &request, &membership_owner,
+                                  membership, &status, &why);
     if (membership->join) {
         list_push(&session->memberships, &membership->node);
     } else {

@@ -14,13 +14,6 @@
 /* Past this many unsent replies, the session's requests wait unread. */
 #define OUT_HIGH_WATER 64
 
-struct outgoing {
-    struct list node;
-    int fds[SESSION_FDS_MAX];
-    size_t fd_count, bytes, sent;
-    uint8_t data[];
-};
-
 static void close_fds(struct outgoing *message)
 {
     while (message->fd_count)
@@ -74,10 +67,17 @@ void session_drop(struct session *session, const char *reason)
     session_close(session, DEPARTURE_DROPPED);
 }
 
-static void pulse(struct session *session)
+void clients_beat(struct clients *clients)
 {
-    if (session->memory)
-        atomic_fetch_add_explicit(&session->memory->bell->pulse, 1, memory_order_relaxed);
+    list_each (node, &clients->sessions) {
+        struct client_memory *memory = container_of(node, struct session, node)->memory;
+        if (memory)
+            atomic_fetch_add_explicit(&memory->bell->pulse, 1, memory_order_relaxed);
+    }
+}
+
+static void check_clogging(struct session *session)
+{
     bool clogged = session->out_count >= OUT_HIGH_WATER &&
                    (buffer_size(&session->in) ||
                     recv(session->fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0);
@@ -89,8 +89,9 @@ static void pulse(struct session *session)
 
 void clients_pulse(struct clients *clients)
 {
+    clients_beat(clients);
     list_each (node, &clients->sessions)
-        pulse(container_of(node, struct session, node));
+        check_clogging(container_of(node, struct session, node));
 }
 
 void clients_drop_ranks(struct clients *clients, const char *reason)
@@ -235,6 +236,11 @@ static void on_event(uv_poll_t *poll, int status, int events)
     receive(session, events & UV_DISCONNECT);
 }
 
+void session_resume(struct session *session)
+{
+    on_event(&session->poll, 0, UV_WRITABLE);
+}
+
 /* A forked child may keep the socket open, so the process itself is watched too. */
 static void on_death(uv_poll_t *poll, int status, int events)
 {
@@ -281,6 +287,13 @@ void session_open(struct clients *clients, int fd)
         turn_away(fd, &why);
         return;
     }
+    session_new(clients, fd, open_pidfd(fd, client.pid), client, charge);
+}
+
+struct session *session_new(struct clients *clients, int fd, int pidfd, struct ucred client,
+                            struct charge charge)
+{
+    struct context *context = clients->context;
     struct session *session = xcalloc(1, sizeof(*session));
     session->clients = clients;
     session->context = context;
@@ -297,11 +310,12 @@ void session_open(struct clients *clients, int fd)
     session->open_handles = 1;
     flush(session);
 
-    session->pidfd = open_pidfd(fd, client.pid);
+    session->pidfd = pidfd;
     if (session->pidfd < 0)
-        return;
+        return session;
     uv_poll_init(context->loop, &session->death, session->pidfd);
     session->death.data = session;
     session->open_handles++;
     uv_poll_start(&session->death, UV_READABLE, on_death);
+    return session;
 }

@@ -135,6 +135,14 @@ static bool on_entry(void *user, const char *key, const char *value, unsigned li
                      why);
 }
 
+bool config_set(struct loaded_config *loaded, const char *key, const char *value, struct text *why)
+{
+    struct loading loading = {loaded, ""};
+    bool valid = on_entry(&loading, key, value, 0, why);
+    free(loading.lines);
+    return valid;
+}
+
 static bool read_file(void *loaded, const char *path, struct text *why)
 {
     struct loading loading = {loaded, path};

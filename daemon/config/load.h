@@ -18,6 +18,8 @@ struct loaded_config {
 bool config_load(struct loaded_config *loaded, const char *path, const struct setting_flags *flags,
                  struct text *why);
 void config_unload(struct loaded_config *loaded);
+/* Overrides whatever the file and the flags said. */
+bool config_set(struct loaded_config *loaded, const char *key, const char *value, struct text *why);
 
 /* Reads the files again. Applies and logs the changes that a running daemon can take, and warns of
  * the others. On an error nothing changes. */

@@ -34,6 +34,7 @@ struct context {
     uint64_t started;
     _Atomic enum phase phase; /* workers may read it */
     uint32_t holds;
+    uint64_t upgrades;
     uint64_t stuck_since[WORKERS_MAX]; /* zero for a worker that moves; see each_worker.h */
     struct task trim;
     _Atomic bool trim_due;

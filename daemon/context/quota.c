@@ -65,7 +65,7 @@ static bool has_room(struct account *account, enum quota quota, uint64_t amount,
     struct rule rule = rules[quota];
     uint64_t limit = account->limits[quota];
     uint64_t used = account->used[quota];
-    if (amount <= limit && used <= limit - amount)
+    if ((amount <= limit && used <= limit - amount) || quotas->reserve->restoring)
         return quota != QUOTA_CALL_MEMORY ||
                reserve_take(quotas->reserve, (struct need){.heap = amount}, why);
     text_set(why,

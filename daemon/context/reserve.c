@@ -107,7 +107,7 @@ bool reserve_take(struct reserve *reserve, struct need need, struct text *why)
     reserve->mappings += need.mappings;
     reserve->promised += need.promised;
     reserve->heap += need.heap;
-    if (has_room(reserve, need, why))
+    if (reserve->restoring || has_room(reserve, need, why))
         return true;
     reserve_return(reserve, need);
     return false;
@@ -122,7 +122,7 @@ void reserve_return(struct reserve *reserve, struct need need)
 
 bool reserve_has_heap(struct reserve *reserve, uint64_t bytes, struct text *why)
 {
-    return has_room(reserve, (struct need){.mapped = bytes}, why);
+    return reserve->restoring || has_room(reserve, (struct need){.mapped = bytes}, why);
 }
 
 bool reserve_allows_descriptor(const struct reserve *reserve, int fd, enum descriptor_use use,

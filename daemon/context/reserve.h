@@ -15,6 +15,7 @@ struct reserve {
     uint64_t memory;       /* of the host, or of the daemon's cgroup */
     uint64_t mappings_max; /* the kernel's limit */
     _Atomic uint64_t mappings, promised, heap;
+    bool restoring; /* what the last binary had granted, which no limit or quota refuses */
 };
 
 /* What something takes. Zero takes nothing. */

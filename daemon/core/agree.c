@@ -4,13 +4,6 @@
 
 #include "daemon/core/mismatch.h"
 
-/* A MESSAGE_AGREE, taken apart. One that has to wait owns what it points to. */
-struct stage_input {
-    struct message_agree fields;
-    struct site site;
-    const char *counts, *payload;
-};
-
 struct message_name message_name_of(struct op_name name)
 {
     return (struct message_name){name.sequence, name.key != NULL, name.key_bytes};
@@ -254,8 +247,8 @@ bool agree_advance(struct op *op)
     return !op->agreement.balance;
 }
 
-static struct stage_input *keep_input(struct op *op, const struct stage_input *input,
-                                      size_t counts_bytes)
+struct stage_input *agree_keep_input(struct op *op, const struct stage_input *input,
+                                     size_t counts_bytes)
 {
     size_t bytes = counts_bytes + input->fields.payload_bytes;
     struct stage_input *kept = xmalloc(sizeof(*kept) + bytes);
@@ -330,7 +323,7 @@ bool agree_receive(struct group *group, uint32_t from, struct reader *reader, st
     if (may_advance(op) && op->agreement.stage == stage && op->agreement.sent)
         absorb(op, &input);
     else
-        op->agreement.inbox[stage] = keep_input(op, &input, counts_bytes);
+        op->agreement.inbox[stage] = agree_keep_input(op, &input, counts_bytes);
     *moved = op;
     return true;
 }

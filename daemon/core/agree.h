@@ -4,6 +4,13 @@
 
 #include "daemon/core/op.h"
 
+/* A MESSAGE_AGREE, taken apart. One that has to wait owns what it points to. */
+struct stage_input {
+    struct message_agree fields;
+    struct site site;
+    const char *counts, *payload;
+};
+
 /* For a matched operation. Makes room for the payload, if it has one. */
 void agree_begin(struct op *op, bool with_payload);
 /* Goes as far as the messages in hand allow. Returns true once the operation is agreed. */
@@ -20,6 +27,10 @@ uint64_t agree_digest(const struct op *op);
 /* Each returns false if the message is malformed. `*moved` is set to what may advance now. */
 bool agree_receive(struct group *group, uint32_t from, struct reader *reader, struct op **moved);
 bool agree_on_counts(struct group *group, uint32_t from, struct reader *reader);
+
+/* A copy for the inbox. The payload follows the counts. */
+struct stage_input *agree_keep_input(struct op *op, const struct stage_input *input,
+                                     size_t counts_bytes);
 
 struct message_name message_name_of(struct op_name name);
 /* Takes the key that follows a message. */

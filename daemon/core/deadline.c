@@ -20,19 +20,22 @@ static void wake_at(struct group *group, uint64_t time)
     group->engine->next_deadline = min_u64(group->engine->next_deadline, time);
 }
 
+void deadline_set(struct call *call, uint64_t deadline)
+{
+    call->deadline = deadline;
+    wake_at(call->member->group, deadline);
+}
+
 void deadline_arm(struct call *call)
 {
-    call->deadline = NEVER;
-    if (call->timeout_ms >= 0)
-        call->deadline = call->submitted + (uint64_t)call->timeout_ms * MILLISECOND;
-    wake_at(call->member->group, call->deadline);
+    uint64_t timeout = (uint64_t)call->timeout_ms * MILLISECOND;
+    deadline_set(call, call->timeout_ms < 0 ? NEVER : call->submitted + timeout);
 }
 
 void member_expire(struct call *call)
 {
     call->in_turn = false;
-    call->deadline = call->member->group->engine->now;
-    wake_at(call->member->group, call->deadline);
+    deadline_set(call, call->member->group->engine->now);
 }
 
 /* When the call's timeout began. */

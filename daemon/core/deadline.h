@@ -6,6 +6,7 @@
 #include "daemon/core/group.h"
 
 void deadline_arm(struct call *call);
+void deadline_set(struct call *call, uint64_t deadline);
 /* Once `group->next_deadline` has passed. Sets the next. */
 void deadline_check(struct group *group);
 

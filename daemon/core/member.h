@@ -1,6 +1,8 @@
 /* A rank on this host, and its calls: the seam between the core and whatever serves a client. */
 #pragma once
 
+#include "daemon/base/buffer.h"
+#include "daemon/core/reader.h"
 #include "daemon/exec/executor.h"
 #include "proto/queue.h"
 
@@ -54,6 +56,12 @@ struct member_ops {
     void (*broken)(struct member_ops *ops, colld_status status, const char *cause);
     /* After member_depart(), once the last call has completed. The member is gone. */
     void (*released)(struct member_ops *ops);
+
+    /* For an upgrade. The first appends the call as it was submitted. The second makes it from that
+     * again, as for member_submit(), or returns NULL and the reason. */
+    void (*save)(struct member_ops *ops, const struct call *call, struct buffer *entry);
+    struct call *(*restore)(struct member_ops *ops, struct reader entry, bool stream_busy,
+                            struct text *why);
 };
 
 /* What a rank did last, for telling others. */

@@ -72,9 +72,17 @@ static void run_done(struct run *run)
     ran(container_of(run, struct op, run), run->failed);
 }
 
-static void start_run(struct op *op, enum op_state state, enum plan_part part)
+static bool rides_agreement(const struct op *op)
+{
+    return op->choice.algorithm == ALGORITHM_DOUBLING;
+}
+
+void op_start_run(struct op *op, enum op_state state)
 {
     struct group *group = op->group;
+    enum plan_part part = PART_WHOLE;
+    if (rides_agreement(op) && group_layout(group)->hosts > 1)
+        part = state == OP_PACKING ? PART_PACK : PART_UNPACK;
     struct call_spec spec = call_spec_of(op->first);
     struct run *run = &op->run;
     op->state = state;
@@ -97,19 +105,14 @@ static void start_whole(struct op *op)
     if (op->offloaded && !op->agreement.declined)
         offload_start(op, offload_done);
     else
-        start_run(op, OP_RUNNING, PART_WHOLE);
-}
-
-static bool rides_agreement(const struct op *op)
-{
-    return op->choice.algorithm == ALGORITHM_DOUBLING;
+        op_start_run(op, OP_RUNNING);
 }
 
 static void pack(struct op *op)
 {
     agree_begin(op, true);
     op->group->rendezvous.packed_bytes += op->name.key ? 0 : op->payload_bytes;
-    start_run(op, OP_PACKING, PART_PACK);
+    op_start_run(op, OP_PACKING);
 }
 
 static void pack_waiting(struct group *group)
@@ -159,7 +162,7 @@ static void agreed(struct op *op)
     struct group *group = op->group;
     mark_agreed(op);
     if (rides_agreement(op)) {
-        start_run(op, OP_RUNNING, PART_UNPACK);
+        op_start_run(op, OP_RUNNING);
     } else if (op->announced) {
         op->state = OP_AWAITING_TURN;
         rendezvous_file(op, &group->rendezvous.by_ticket, op->agreement.ticket);
@@ -170,6 +173,8 @@ static void agreed(struct op *op)
     } else if (op->state == OP_RUNNING_AHEAD) {
         op->state = OP_RUNNING;
         op->run.ends_calls = true;
+        if (group->engine->executor.hold)
+            workspace_resume(&group->workspace);
     } else {
         finish(op);
     }
@@ -209,7 +214,7 @@ bool op_on_announce(struct group *group, uint32_t from, struct reader *reader)
     return true;
 }
 
-static void list_parties(struct op *op)
+void op_list_parties(struct op *op)
 {
     uint32_t count = op->group->member_count;
     if (!op->parties)
@@ -231,7 +236,7 @@ static void matched(struct op *op)
         op->state = OP_DISPUTED;
         return;
     }
-    list_parties(op);
+    op_list_parties(op);
     op->choice = cost_choose(&spec, &roster->layout, &roster->tuning);
     op->announced = offload_vote(op) || op->name.key;
     if (op->state == OP_DISPUTED)
@@ -254,7 +259,7 @@ static void matched(struct op *op)
     agree_begin(op, false);
     op->state = OP_AGREEING;
     if (!op->announced)
-        start_run(op, OP_RUNNING_AHEAD, PART_WHOLE);
+        op_start_run(op, OP_RUNNING_AHEAD);
     advance(op);
 }
 

@@ -111,6 +111,10 @@ bool op_on_announce(struct group *group, uint32_t from, struct reader *reader);
 /* Fails what the group's fault does not spare. Returns how many are spared. */
 uint64_t op_sweep(struct group *group);
 void op_free_all(struct group *group);
+/* For a matched operation. */
+void op_list_parties(struct op *op);
+/* Enters a state in which a plan runs, and starts that. */
+void op_start_run(struct op *op, enum op_state state);
 
 /* rendezvous.c */
 /* The oldest operation of this name that is in flight (if keyed, not yet agreed), or NULL. */

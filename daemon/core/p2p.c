@@ -5,6 +5,7 @@
 #include "daemon/core/describe.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/mismatch.h"
+#include "daemon/core/posting.h"
 
 #define OFFER_PAYLOAD_MAX 8192
 /* The payloads of a group's unmatched eager sends from one host, or to one. Each other host has an
@@ -12,31 +13,6 @@
 #define EAGER_BYTES_MAX (16U << 20)
 
 static const struct choice direct = {.algorithm = ALGORITHM_DIRECT, .channels = 1, .steps = 1};
-
-/* A send, a receive, or the two once they have met. */
-struct posting {
-    struct group *group;
-    struct list node;
-    /* A receive waits in the queue for the sender that it names. A send waits in the queue for its
-     * sender, and in that for any sender. */
-    struct match_entry {
-        struct list node;
-        struct match_queue *queue;
-    } named, any;
-    struct list outbox_node;
-    struct map_node by_transfer;
-    bool offered, matched, failing;
-    bool eager, arrived; /* the second: it is another host's send */
-
-    struct call *send, *receive; /* those on this host */
-    uint64_t turn;               /* among the receives */
-    struct message_offer offer;  /* describes the send */
-    struct site site;            /* of another host's send */
-    char *payload;
-    uint64_t matched_at;
-    struct run_party parties[2];
-    struct run run;
-};
 
 /* What waits for one receiver under one tag, from one sender or from COLLD_ANY_RANK. */
 struct match_queue {
@@ -72,7 +48,7 @@ static struct side sender_of(const struct posting *posting)
                          &posting->offer.shape};
 }
 
-static struct posting *posting_new(struct group *group)
+struct posting *posting_new(struct group *group)
 {
     struct posting *posting = xcalloc(1, sizeof(*posting));
     posting->group = group;
@@ -83,17 +59,17 @@ static struct posting *posting_new(struct group *group)
     return posting;
 }
 
-static void payload_new(struct posting *posting)
+void posting_add_payload(struct posting *posting)
 {
     posting->eager = true;
-    posting->payload = xmalloc(payload_bytes(&posting->offer.shape));
-    posting->group->charged += payload_bytes(&posting->offer.shape);
+    posting->payload = xmalloc(posting_bytes(posting));
+    posting->group->charged += posting_bytes(posting);
 }
 
 static void payload_free(struct posting *posting)
 {
     if (posting->payload)
-        posting->group->charged -= payload_bytes(&posting->offer.shape);
+        posting->group->charged -= posting_bytes(posting);
     free(posting->payload);
     posting->payload = NULL;
 }
@@ -126,6 +102,28 @@ static void enqueue(struct posting *posting, struct match_entry *entry,
     }
     entry->queue = queue;
     list_push(posting->receive ? &queue->receives : &queue->sends, &entry->node);
+}
+
+void posting_await_match(struct posting *posting)
+{
+    const struct call *call = posting->receive;
+    const struct message_offer *offer = &posting->offer;
+    if (call) {
+        enqueue(posting, &posting->named,
+                (struct match_address){call->tag, (int32_t)call->member->rank, call->shape.root});
+        return;
+    }
+    enqueue(posting, &posting->named,
+            (struct match_address){offer->tag, offer->shape.root, (int32_t)offer->sender});
+    enqueue(posting, &posting->any,
+            (struct match_address){offer->tag, offer->shape.root, COLLD_ANY_RANK});
+}
+
+void posting_await_acceptance(struct posting *posting)
+{
+    posting->offered = true;
+    map_insert(&posting->group->postings.offered, &posting->by_transfer,
+               hash_mix(0, posting->offer.transfer));
 }
 
 static void dequeue(struct group *group, struct match_entry *entry)
@@ -218,8 +216,14 @@ static void finish(struct posting *posting)
 
 static void run_done(struct run *run);
 
-static void start_run(struct posting *posting, enum plan_part part, enum lane_id lane)
+void posting_start_run(struct posting *posting)
 {
+    enum plan_part part = PART_WHOLE;
+    enum lane_id lane = LANE_LOCAL;
+    if (posting->eager)
+        part = posting->matched ? PART_UNPACK : PART_PACK;
+    else if (!posting->send || !posting->receive)
+        lane = posting->send ? LANE_SEND : LANE_RECV;
     struct call_spec spec = call_spec_of(posting->send ? posting->send : posting->receive);
     spec.shape = posting->offer.shape;
     uint32_t count = 0;
@@ -274,8 +278,7 @@ static void send_offer(struct posting *posting)
                COUNT_OF(parts));
     payload_free(posting);
     list_remove(&posting->outbox_node);
-    posting->offered = true;
-    map_insert(&group->postings.offered, &posting->by_transfer, hash_mix(0, offer->transfer));
+    posting_await_acceptance(posting);
 }
 
 /* Offers leave in order, and only the first is ever being packed. */
@@ -284,9 +287,9 @@ static void flush_outbox(struct member *member)
     while (!list_empty(&member->outbox)) {
         struct posting *posting = list_first(&member->outbox, struct posting, outbox_node);
         if (!posting->eager && may_be_eager(posting)) {
-            receiving_peer(posting)->eager_bytes += (uint32_t)payload_bytes(&posting->offer.shape);
-            payload_new(posting);
-            start_run(posting, PART_PACK, LANE_LOCAL);
+            receiving_peer(posting)->eager_bytes += (uint32_t)posting_bytes(posting);
+            posting_add_payload(posting);
+            posting_start_run(posting);
         }
         if (posting->run.active)
             return;
@@ -322,12 +325,7 @@ static void join(struct posting *posting, struct call *receive)
     if (!mismatch_check_send(receive, sender_of(posting)))
         return;
     mark_matched(posting);
-    if (posting->send)
-        start_run(posting, PART_WHOLE, LANE_LOCAL);
-    else if (posting->eager)
-        start_run(posting, PART_UNPACK, LANE_LOCAL);
-    else
-        start_run(posting, PART_WHOLE, LANE_RECV);
+    posting_start_run(posting);
 }
 
 /* For a send to a rank on this host. */
@@ -345,8 +343,7 @@ static void post_send(struct posting *posting)
         posting_free(receive);
         join(posting, call);
     } else {
-        enqueue(posting, &posting->named, named);
-        enqueue(posting, &posting->any, any);
+        posting_await_match(posting);
     }
 }
 
@@ -362,7 +359,7 @@ static void post_receive(struct call *call)
     posting = posting_new(group);
     posting->receive = call;
     posting->turn = group->postings.receives++;
-    enqueue(posting, &posting->named, address);
+    posting_await_match(posting);
 }
 
 bool p2p_has_sent_to_itself(const struct member *member, uint64_t tag)
@@ -433,7 +430,7 @@ bool p2p_on_offer(struct group *group, uint32_t from, struct reader *reader)
     posting->arrived = group->peers[from].exchanged = true;
     group->ranks[offer.shape.root].awaited++;
     if (eager) {
-        payload_new(posting);
+        posting_add_payload(posting);
         memcpy(posting->payload, reader->at, reader->left);
     }
     check_receiver(posting);
@@ -454,10 +451,10 @@ bool p2p_on_accept(struct group *group, uint32_t from, struct reader *reader)
         return false;
     mark_matched(posting);
     if (posting->eager) {
-        receiving_peer(posting)->eager_bytes -= (uint32_t)payload_bytes(&posting->offer.shape);
+        receiving_peer(posting)->eager_bytes -= (uint32_t)posting_bytes(posting);
         finish(posting);
     } else {
-        start_run(posting, PART_WHOLE, LANE_SEND);
+        posting_start_run(posting);
     }
     return true;
 }

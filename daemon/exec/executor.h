@@ -17,6 +17,9 @@ struct executor_limits {
     uint32_t gpu_chunk_bytes;
 };
 
+/* Which runs wait in their lanes and do not begin, before an upgrade. */
+enum hold { HOLD_NONE, HOLD_UNAGREED, HOLD_ALL };
+
 struct executor {
     struct network *network;
     struct device *devices[PLACES_MAX];
@@ -24,6 +27,8 @@ struct executor {
     struct task_queue tasks; /* its owner runs them */
     struct list spare_work;
     uint32_t spare_count;
+    enum hold hold;
+    uint64_t runs_started;
 };
 
 /* Why a run failed: the link to `host`, or else a device that worked for `call`. */

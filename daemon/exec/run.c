@@ -124,6 +124,18 @@ static bool is_collective(const struct run *run)
     return run->lane == LANE_ORDERED || run->lane == LANE_KEYED;
 }
 
+bool run_has_begun(const struct run *run)
+{
+    return run->active && (run->begun || run->next_batch || run->live || list_empty(&run->node));
+}
+
+static bool is_held(const struct run *run)
+{
+    enum hold hold = run->workspace->executor->hold;
+    return hold && !run->begun && !run->next_batch &&
+           (hold == HOLD_ALL || (is_collective(run) && !run->ends_calls));
+}
+
 static void report(struct task *task)
 {
     struct run *run = container_of(task, struct run, task);
@@ -267,7 +279,7 @@ static struct run *run_to_download(struct lane *lane)
 {
     list_each (node, &lane->runs) {
         struct run *run = container_of(node, struct run, node);
-        if (!run->cached || !run->cached->plan->batch_slices || run->failed)
+        if (!run->cached || !run->cached->plan->batch_slices || run->failed || is_held(run))
             break;
         if (run->next_batch < run->cached->plan->download->slices)
             return run;
@@ -326,6 +338,8 @@ static void slice_ended(struct slice *slice)
 
 static bool start_slice(struct run *run, struct lane *lane)
 {
+    if (is_held(run))
+        return false;
     const struct plan *plan = run->cached->plan;
     size_t missing = plan->on_gpus && !run->begun ? missing_scratch(run) : PLACES_MAX;
     if (missing < PLACES_MAX) {
@@ -407,6 +421,7 @@ void run_start(struct run *run, const struct call_spec *spec, enum plan_part par
     run->part = part;
     run->choice = choice;
     run->active = true;
+    run->place_in_lane = ++run->workspace->executor->runs_started;
     run->next_slice = run->next_batch = run->begun = run->footprint = 0;
     run->next_strand = run->live = 0;
     list_init(&run->node);
@@ -414,7 +429,7 @@ void run_start(struct run *run, const struct call_spec *spec, enum plan_part par
         run->footprint += run->parties[party].bytes;
     if ((!is_collective(run) || run->workspace->planned < PLANNED_MAX) && !make_plan(run))
         return;
-    if (run->cached && holds_nothing(run->cached->plan)) {
+    if (run->cached && holds_nothing(run->cached->plan) && !is_held(run)) {
         start_slice(run, NULL); /* it need not queue */
     } else {
         list_push(&lane_of(run)->runs, &run->node);

@@ -29,6 +29,7 @@ struct run {
     void (*done)(struct run *run);
 
     bool active, failed;
+    uint64_t place_in_lane;              /* higher than that of any run before it */
     uint64_t bytes_sent, bytes_received; /* over every plan that this has run */
 
     /* The executor's. */
@@ -45,10 +46,12 @@ struct run {
 
 void run_start(struct run *run, const struct call_spec *spec, enum plan_part part,
                struct choice choice);
+/* False if it is not active, or only waits in its lane, so that it could as well start again. */
+bool run_has_begun(const struct run *run);
 /* Starts no more steps. Harmless on a run that is not active. */
 void run_cancel(struct run *run);
 
-/* After cancelling, starts what queued behind the cancelled runs. */
+/* Starts what queued behind cancelled runs, or was held. */
 void workspace_resume(struct workspace *workspace);
 /* Frees its plans and its scratch. No run may be active. Repeatable. */
 void workspace_clear(struct workspace *workspace);

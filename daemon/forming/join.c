@@ -90,15 +90,20 @@ static void conclude(struct join *join, colld_status status, const char *error)
 
 static void claim(struct join *join);
 
+static void take_ticket(struct join *join)
+{
+    if (join->ticket)
+        map_remove(&join->forming->joins_by_ticket, &join->by_ticket);
+    join->ticket = ++join->forming->tickets;
+    map_insert(&join->forming->joins_by_ticket, &join->by_ticket, join->ticket);
+}
+
 /* The last claim may still stand at the coordinator, and a roster that answers it may be on
  * its way. Under a new ticket, neither is taken for this one's. */
 static void claim_anew(struct timer *timer)
 {
     struct join *join = container_of(timer, struct join, timer);
-    if (join->ticket)
-        map_remove(&join->forming->joins_by_ticket, &join->by_ticket);
-    join->ticket = ++join->forming->tickets;
-    map_insert(&join->forming->joins_by_ticket, &join->by_ticket, join->ticket);
+    take_ticket(join);
     claim(join);
 }
 
@@ -232,6 +237,23 @@ static colld_status check_request(const struct forming *forming, const struct jo
     return COLLD_ERR_INVALID;
 }
 
+static struct join *join_new(struct forming *forming, const struct join_request *request,
+                             const char *coordinator, const struct join_owner *owner, void *user,
+                             struct charge *charge)
+{
+    struct join *join = xcalloc(1, sizeof(*join));
+    join->started = forming_now(forming);
+    join->charge = charge;
+    join->owner = owner;
+    join->user = user;
+    join->forming = forming;
+    join->request = *request;
+    join->request.name = xstrdup(request->name);
+    join->request.coordinator = xstrdup(coordinator);
+    list_push(&forming->joins, &join->node);
+    return join;
+}
+
 struct join *join_start(struct forming *forming, const struct join_request *request,
                         const struct join_owner *owner, void *user, colld_status *status,
                         struct text *why)
@@ -245,17 +267,23 @@ struct join *join_start(struct forming *forming, const struct join_request *requ
         parent_free(request->parent);
         return NULL;
     }
-    struct join *join = xcalloc(1, sizeof(*join));
-    join->started = forming_now(forming);
-    join->charge = charge;
-    join->owner = owner;
-    join->user = user;
-    join->forming = forming;
-    join->request = *request;
-    join->request.name = xstrdup(request->name);
-    join->request.coordinator = xstrdup(coordinator);
-    list_push(&forming->joins, &join->node);
+    struct join *join = join_new(forming, request, coordinator, owner, user, charge);
     begin_attempt(join);
+    return join;
+}
+
+struct join *join_restore(struct forming *forming, const struct join_request *request,
+                          const struct join_owner *owner, void *user, struct roster *roster,
+                          struct attachment *attachment, struct text *why)
+{
+    struct charge *charge;
+    if (forming->io->admit(forming, request, &charge, why))
+        return NULL;
+    struct join *join = join_new(forming, request, "", owner, user, charge);
+    take_ticket(join);
+    join->roster = roster_hold(roster);
+    join->attachment = attachment;
+    join->formed = true;
     return join;
 }
 

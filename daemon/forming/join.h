@@ -55,6 +55,10 @@ struct join {
 struct join *join_start(struct forming *forming, const struct join_request *request,
                         const struct join_owner *owner, void *user, colld_status *status,
                         struct text *why);
+/* A join that had formed in the last binary. NULL and the reason if it cannot be admitted. */
+struct join *join_restore(struct forming *forming, const struct join_request *request,
+                          const struct join_owner *owner, void *user, struct roster *roster,
+                          struct attachment *attachment, struct text *why);
 /* Withdraws, or leaves the group. The owner's last use of the join. */
 void join_close(struct join *join, enum departure how);
 

@@ -30,11 +30,12 @@ struct network *mesh_network(struct mesh *mesh, uint32_t worker)
     return &mesh->hubs[worker].network;
 }
 
-bool mesh_listen(struct mesh *mesh, struct address *address, struct tls *tls, struct text *why)
+bool mesh_listen(struct mesh *mesh, int fd, struct address *address, struct tls *tls,
+                 struct text *why)
 {
     mesh->listener =
         (struct listener){&link_listener_protocol, tls, mesh->peer_timeout / MILLISECOND};
-    return listener_open(&mesh->listener, mesh->control->wake.loop, address, why);
+    return listener_open(&mesh->listener, mesh->control->wake.loop, fd, address, why);
 }
 
 void mesh_probe(struct mesh *mesh)

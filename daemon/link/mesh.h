@@ -29,8 +29,9 @@ void mesh_fini(struct mesh *mesh);
 struct network *mesh_network(struct mesh *mesh, uint32_t worker);
 
 /* The rest run on the control thread. */
-/* A NULL `tls` means plain TCP. A port of zero in `address` gets filled in. */
-bool mesh_listen(struct mesh *mesh, struct address *address, struct tls *tls, struct text *why);
+/* A NULL `tls` means plain TCP. `fd` and `address` are as for listener_open(). */
+bool mesh_listen(struct mesh *mesh, int fd, struct address *address, struct tls *tls,
+                 struct text *why);
 /* Pings every idle link, and dials every one that is cut. One that the other end has given up then
  * fails at once, and not under a group that is about to form. */
 void mesh_probe(struct mesh *mesh);

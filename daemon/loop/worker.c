@@ -222,6 +222,7 @@ int worker_start(struct worker *worker, const struct worker *previous, const cpu
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
+    worker->stopping = false;
     worker->affinity = (struct affinity){previous ? &previous->affinity : NULL, AFFINITY_ASLEEP};
     int error = CPU_COUNT(cpus) ? affinity_pin(&attributes, worker->index, cpus) : 0;
     if (!error)
@@ -244,6 +245,14 @@ void worker_stop(struct worker *worker)
 {
     mailbox_post(&worker->mailbox, &worker->stop, on_stop);
     pthread_join(worker->thread, NULL);
+}
+
+bool worker_catch_up(struct worker *worker)
+{
+    worker->engine.now = clock_now();
+    bool busy = mailbox_drain(&worker->mailbox);
+    busy |= run_tasks(worker);
+    return engine_run(&worker->engine, worker->engine.now) || busy;
 }
 
 void worker_fini(struct worker *worker)

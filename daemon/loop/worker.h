@@ -69,8 +69,10 @@ int worker_init(struct worker *worker, uint32_t index, uint64_t spin);
 /* `previous` is the worker started before it, if any. Pins it to one of `cpus`, by its index,
  * unless that is empty. Returns an errno. */
 int worker_start(struct worker *worker, const struct worker *previous, const cpu_set_t *cpus);
-/* Stop every worker before freeing any, since they post to each other. */
+/* Stop every worker before freeing any, since they post to each other. It may be started again. */
 void worker_stop(struct worker *worker);
+/* For one that is stopped: runs its tasks on this thread. Returns whether it had any. */
+bool worker_catch_up(struct worker *worker);
 void worker_fini(struct worker *worker);
 
 /* From `self`'s thread: runs the task on `to`'s, in a later turn. */

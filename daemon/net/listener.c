@@ -149,10 +149,11 @@ static void on_accepted(struct acceptor *acceptor, int fd)
     timer_start_until(&handshake->timer, on_timeout, handshake->deadline);
 }
 
-bool listener_open(struct listener *listener, uv_loop_t *loop, struct address *address,
+bool listener_open(struct listener *listener, uv_loop_t *loop, int fd, struct address *address,
                    struct text *why)
 {
-    int fd = stream_listen(address);
+    if (fd < 0)
+        fd = stream_listen(address);
     if (fd < 0) {
         const char *reason =
             errno == EADDRNOTAVAIL ? "that is not an address of this host" : strerror(errno);

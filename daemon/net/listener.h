@@ -37,8 +37,9 @@ struct listener {
     uint32_t handshake_count;
 };
 
-/* The caller fills in the fields above `acceptor`. A port of zero in `address` gets filled in. */
-bool listener_open(struct listener *listener, uv_loop_t *loop, struct address *address,
+/* The caller fills in the fields above `acceptor`. `fd` is a socket that listens already, or -1.
+ * A port of zero in `address` gets filled in. */
+bool listener_open(struct listener *listener, uv_loop_t *loop, int fd, struct address *address,
                    struct text *why);
 /* Harmless on one that is zeroed. Its memory must last until the loop has run again. */
 void listener_close(struct listener *listener);

@@ -319,7 +319,7 @@ static void admit(struct listener *listener, struct stream *stream, const void *
 }
 
 bool tunnels_open(struct tunnels *tunnels, uv_loop_t *loop, struct rpc *rpc,
-                  struct rpc_service service, struct tls *tls, uint64_t patience_ms,
+                  struct rpc_service service, struct tls *tls, uint64_t patience_ms, int fd,
                   struct address *address, struct text *why)
 {
     static const struct listener_protocol protocol = {
@@ -332,7 +332,7 @@ bool tunnels_open(struct tunnels *tunnels, uv_loop_t *loop, struct rpc *rpc,
     list_init(&tunnels->all);
     resolver_open(&tunnels->resolver, loop, address->any.sa_family);
     rpc_set_dialer(rpc, &tunnels->dialer);
-    bool opened = listener_open(&tunnels->listener, loop, address, why);
+    bool opened = listener_open(&tunnels->listener, loop, fd, address, why);
     tunnels->own = *address;
     return opened;
 }

@@ -20,9 +20,10 @@ struct tunnels {
     uint32_t accepted, dialled; /* of those */
 };
 
-/* Serves `service` at `address`, and carries `rpc`'s calls to other daemons from now on. */
+/* Serves `service` at `address`, and carries `rpc`'s calls to other daemons from now on. `fd` is as
+ * for listener_open(). */
 bool tunnels_open(struct tunnels *tunnels, uv_loop_t *loop, struct rpc *rpc,
-                  struct rpc_service service, struct tls *tls, uint64_t patience_ms,
+                  struct rpc_service service, struct tls *tls, uint64_t patience_ms, int fd,
                   struct address *address, struct text *why);
 /* Harmless on one that is zeroed. */
 void tunnels_close(struct tunnels *tunnels);

@@ -16,10 +16,15 @@
 #include "daemon/process/limits.h"
 #include "daemon/process/ports.h"
 #include "daemon/process/sockets.h"
+#include "daemon/process/upgrade.h"
 #include "daemon/process/watchdog.h"
+#include "proto/support/clock.h"
+
+#define PAUSE_COUNTED_MAX (500 * MILLISECOND)
 
 struct daemon {
     const struct config *config;
+    struct inheritance *inheritance;
     struct host self;
     uv_loop_t loop;
     struct mailbox mailbox;
@@ -38,15 +43,21 @@ struct daemon {
     struct sockets sockets;
     struct drain drain;
     struct watchdog watchdog;
+    struct upgrade upgrade;
 };
 
-static void identify(struct host *self, const struct config *config)
+static void identify(struct host *self, const struct config *config,
+                     const Handover__State *inherited)
 {
-    random_bytes(&self->id, sizeof(self->id));
-    random_bytes(self->link_key, sizeof(self->link_key));
+    if (inherited) {
+        peer_host_copy(self, inherited->self);
+    } else {
+        random_bytes(&self->id, sizeof(self->id));
+        random_bytes(self->link_key, sizeof(self->link_key));
+        gethostname(self->name, sizeof(self->name) - 1);
+        text_clean(self->name);
+    }
     self->workers = config->workers;
-    gethostname(self->name, sizeof(self->name) - 1);
-    text_clean(self->name);
 }
 
 static kernel_fn *choose_kernel(const struct config *config)
@@ -58,13 +69,21 @@ static kernel_fn *choose_kernel(const struct config *config)
     return levels[level].run;
 }
 
-static void must(int error, const char *what)
+static void give_up(struct daemon *daemon, const char *why, int status)
+{
+    inheritance_refuse(daemon->inheritance, why);
+    log_error("%s", why);
+    log_flush();
+    _exit(status);
+}
+
+static void must(struct daemon *daemon, int error, const char *what)
 {
     if (!error)
         return;
-    log_error("cannot %s: %s", what, strerror(error));
-    log_flush();
-    _exit(EXIT_FAILURE);
+    struct text why;
+    text_set(&why, "cannot %s: %s", what, strerror(error));
+    give_up(daemon, why.chars, EXIT_FAILURE);
 }
 
 static void start_workers(struct daemon *daemon)
@@ -78,7 +97,7 @@ static void start_workers(struct daemon *daemon)
                                      .gpu_chunk_bytes = config->gpu_chunk_bytes};
     daemon->workers = xcalloc_aligned(count * sizeof(struct worker));
     for (uint32_t i = 0; i < count; i++)
-        must(worker_init(&daemon->workers[i], i, config->spin), "set a worker up");
+        must(daemon, worker_init(&daemon->workers[i], i, config->spin), "set a worker up");
     daemon->host =
         host_device_new(daemon->workers, count, choose_kernel(config), &daemon->background);
     mesh_init(&daemon->mesh, &daemon->self, config->peer_timeout, &daemon->mailbox, daemon->workers,
@@ -98,12 +117,9 @@ static void start_workers(struct daemon *daemon)
     for (uint32_t i = 0; i < count; i++) {
         int error = worker_start(&daemon->workers[i], i ? &daemon->workers[i - 1] : NULL,
                                  &config->affinity);
-        if (error == EINVAL && CPU_COUNT(&config->affinity)) {
-            log_error("affinity names a CPU that the daemon may not use");
-            log_flush();
-            _exit(EXIT_USAGE);
-        }
-        must(error, "start a worker");
+        if (error == EINVAL && CPU_COUNT(&config->affinity))
+            give_up(daemon, "affinity names a CPU that the daemon may not use", EXIT_USAGE);
+        must(daemon, error, "start a worker");
     }
 }
 
@@ -125,6 +141,7 @@ static void on_context_stopped(struct context *context)
 static void stop(struct daemon *daemon)
 {
     daemon->context.phase = PHASE_STOPPING;
+    upgrade_close(&daemon->upgrade);
     lifecycle_close(&daemon->lifecycle);
     sockets_close(&daemon->sockets);
     watchdog_ping(&daemon->watchdog);
@@ -153,6 +170,11 @@ static uint64_t on_drain_request(struct api *api, const char *cause)
     return drain->deadline;
 }
 
+static void on_upgrade_request(struct api *api, struct rpc_incoming *call, const void *request)
+{
+    upgrade_request(&container_of(api, struct daemon, api)->upgrade, call, request);
+}
+
 static void on_pulse(struct watchdog *watchdog)
 {
     struct daemon *daemon = container_of(watchdog, struct daemon, watchdog);
@@ -165,8 +187,8 @@ static void on_pulse(struct watchdog *watchdog)
 static void start_control_plane(struct daemon *daemon)
 {
     struct context *context = &daemon->context;
-    must(task_thread_start(&daemon->background, "colld-slow"), "start a thread");
-    must(task_thread_start(&daemon->inspector, "colld-inspect"), "start a thread");
+    must(daemon, task_thread_start(&daemon->background, "colld-slow"), "start a thread");
+    must(daemon, task_thread_start(&daemon->inspector, "colld-inspect"), "start a thread");
     *context = (struct context){.loop = &daemon->loop,
                                 .mailbox = &daemon->mailbox,
                                 .rpc = rpc_open(&daemon->loop),
@@ -182,13 +204,17 @@ static void start_control_plane(struct daemon *daemon)
     forming_io_init(context);
     clients_init(&daemon->clients, context);
     stall_watch_open(&daemon->stall_watch, context);
-    daemon->api = (struct api){context, &daemon->clients, on_drain_request};
+    daemon->api = (struct api){context, &daemon->clients, on_drain_request, on_upgrade_request};
     api_init(&daemon->api);
     daemon->sockets = (struct sockets){&daemon->clients, &daemon->api, .lock = -1};
     daemon->drain = (struct drain){&daemon->api, on_drained};
     drain_open(&daemon->drain);
     daemon->watchdog = (struct watchdog){&daemon->clients, &daemon->api, on_pulse};
     watchdog_open(&daemon->watchdog);
+    daemon->upgrade = (struct upgrade){
+        {daemon->lifecycle.settings, &daemon->api, &daemon->sockets, &daemon->ports},
+        daemon->inheritance};
+    upgrade_open(&daemon->upgrade);
 }
 
 static void reload(struct lifecycle *lifecycle)
@@ -214,17 +240,39 @@ static void daemon_fini(struct daemon *daemon)
     task_thread_stop(&daemon->inspector);
     task_thread_stop(&daemon->background);
     context_fini(&daemon->context);
+    upgrade_fini(&daemon->upgrade);
     sockets_unlock(&daemon->sockets);
     uv_loop_close(&daemon->loop);
 }
 
-int daemon_run(struct loaded_config *settings)
+static bool open_doors(struct daemon *daemon, struct text *why)
+{
+    struct config *config = &daemon->lifecycle.settings->config;
+    struct activation passed;
+    return activation_take(&passed, config->socket, why) &&
+           ports_open(&daemon->ports, &daemon->context, &daemon->self, why) &&
+           api_open(&daemon->api, why) && sockets_open(&daemon->sockets, passed, why);
+}
+
+/* Returns only if it succeeds: to stop in good order would close what the old binary needs. */
+static void take_over(struct daemon *daemon)
+{
+    const Handover__Listeners *listeners = daemon->inheritance->state->listeners;
+    struct text why;
+    sockets_inherit(&daemon->sockets, listeners);
+    if (!ports_inherit(&daemon->ports, &daemon->context, listeners, &why) ||
+        !api_open(&daemon->api, &why) || !upgrade_complete(&daemon->upgrade, &why))
+        give_up(daemon, why.chars, EXIT_FAILURE);
+    watchdog_suit_clients(&daemon->watchdog);
+}
+
+int daemon_run(struct loaded_config *settings, struct inheritance *inheritance)
 {
     const struct config *config = &settings->config;
-    struct daemon daemon = {.config = config};
+    struct daemon daemon = {config, inheritance};
     limits_prepare();
-    identify(&daemon.self, config);
-    must(-uv_loop_init(&daemon.loop), "make a loop");
+    identify(&daemon.self, config, inheritance->state);
+    must(&daemon, -uv_loop_init(&daemon.loop), "make a loop");
     mailbox_open(&daemon.mailbox, &daemon.loop);
     daemon.lifecycle =
         (struct lifecycle){&daemon.context, &daemon.drain, settings, reload, on_interrupted};
@@ -232,11 +280,12 @@ int daemon_run(struct loaded_config *settings)
     start_workers(&daemon);
     start_control_plane(&daemon);
 
-    struct activation passed;
     struct text why;
-    bool ready = activation_take(&passed, settings->config.socket, &why) &&
-                 ports_open(&daemon.ports, &daemon.context, &daemon.self, &why) &&
-                 api_open(&daemon.api, &why) && sockets_open(&daemon.sockets, passed, &why);
+    bool ready = inheritance->state || open_doors(&daemon, &why);
+    if (inheritance->state)
+        take_over(&daemon);
+    must(&daemon, clock_skip_pauses(min_u64(config->peer_timeout / 4, PAUSE_COUNTED_MAX)),
+         "start a thread");
     if (ready) {
         log_info("ready on %s%s%s, with %u workers and %s kernels", config->socket,
                  *daemon.self.address ? " and " : "", daemon.self.address, config->workers,

@@ -2,7 +2,7 @@
  * runs on the control thread. */
 #pragma once
 
-#include "daemon/config/load.h"
+#include "daemon/process/inheritance.h"
 
 /* Returns the exit status. */
-int daemon_run(struct loaded_config *settings);
+int daemon_run(struct loaded_config *settings, struct inheritance *inheritance);

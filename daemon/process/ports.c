@@ -139,29 +139,62 @@ static void publish(struct host *self, struct address control, struct address da
     address_format(&data, self->data_address);
 }
 
-bool ports_open(struct ports *ports, struct context *context, struct host *self, struct text *why)
+/* A socket that listens already, or -1 and the address for a new one. */
+struct port {
+    int fd;
+    struct address address;
+};
+
+static bool listen_on(struct ports *ports, struct context *context, struct port *control,
+                      struct port *data, struct text *why)
 {
     const struct config *config = context->config;
     struct mesh *mesh = context->mesh;
-    struct address control;
+    if (!is_safe(config, &control->address, why) || !load_tls(config, &ports->tls, why))
+        return false;
+    mesh->ucx = ports->ucx = wants_ucx(config) ? ucx_open(why) : NULL;
+    return (ports->ucx || !wants_ucx(config)) &&
+           tunnels_open(&ports->tunnels, context->loop, context->rpc, api_for_peers(context),
+                        ports->tls, config->peer_timeout / MILLISECOND, control->fd,
+                        &control->address, why) &&
+           mesh_listen(mesh, data->fd, &data->address, config->encrypt_data ? ports->tls : NULL,
+                       why);
+}
+
+bool ports_open(struct ports *ports, struct context *context, struct host *self, struct text *why)
+{
+    const struct config *config = context->config;
+    struct port control = {-1};
     struct address advertised;
     if (!*config->listen)
         return true;
-    if (!resolve("listen", config->listen, DEFAULT_PORT, &control, why) ||
-        (*config->advertise && !find_advertised(config, &advertised, why)) ||
-        !is_safe(config, &control, why) || !load_tls(config, &ports->tls, why))
+    if (!resolve("listen", config->listen, DEFAULT_PORT, &control.address, why) ||
+        (*config->advertise && !find_advertised(config, &advertised, why)))
         return false;
-    mesh->ucx = ports->ucx = wants_ucx(config) ? ucx_open(why) : NULL;
-    if (wants_ucx(config) && !ports->ucx)
+    struct port data = control;
+    uint16_t port = address_port(&control.address);
+    address_set_port(&data.address, port ? port + 1 : 0);
+    if (!listen_on(ports, context, &control, &data, why))
         return false;
-    struct address data = control;
-    address_set_port(&data, address_port(&control) ? address_port(&control) + 1 : 0);
-    if (!tunnels_open(&ports->tunnels, context->loop, context->rpc, api_for_peers(context),
-                      ports->tls, config->peer_timeout / MILLISECOND, &control, why) ||
-        !mesh_listen(mesh, &data, config->encrypt_data ? ports->tls : NULL, why))
-        return false;
-    publish(self, control, data, *config->advertise ? &advertised : NULL);
+    publish(self, control.address, data.address, *config->advertise ? &advertised : NULL);
     return true;
+}
+
+static struct port inherited_port(int fd)
+{
+    struct port port = {fd, {.length = sizeof(struct sockaddr_in6)}};
+    getsockname(fd, &port.address.any, &port.address.length);
+    return port;
+}
+
+bool ports_inherit(struct ports *ports, struct context *context,
+                   const Handover__Listeners *listeners, struct text *why)
+{
+    if (listeners->control_port < 0)
+        return true;
+    struct port control = inherited_port(listeners->control_port);
+    struct port data = inherited_port(listeners->data_port);
+    return listen_on(ports, context, &control, &data, why);
 }
 
 bool ports_reload(struct ports *ports, const struct config *config, struct text *why)

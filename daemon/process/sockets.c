@@ -39,6 +39,14 @@ bool sockets_open(struct sockets *sockets, struct activation passed, struct text
     return fd >= 0;
 }
 
+void sockets_inherit(struct sockets *sockets, const Handover__Listeners *listeners)
+{
+    uv_loop_t *loop = sockets->api->context->loop;
+    sockets->lock = listeners->lock;
+    acceptor_open(&sockets->for_control, loop, listeners->control, on_control);
+    acceptor_open(&sockets->for_clients, loop, listeners->clients, on_client);
+}
+
 void sockets_close(struct sockets *sockets)
 {
     if (sockets->lock >= 0 && sockets->for_clients.accepted)

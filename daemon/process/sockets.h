@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/api/api.h"
+#include "daemon/base/handover.h"
 #include "daemon/loop/acceptor.h"
 
 struct activation {
@@ -19,6 +20,8 @@ struct sockets {
 bool activation_take(struct activation *activation, char path[SOCKET_PATH_MAX], struct text *why);
 /* Creates those that were not passed, which tells clients that the daemon is ready. */
 bool sockets_open(struct sockets *sockets, struct activation passed, struct text *why);
+/* In place of that, in an upgrade. */
+void sockets_inherit(struct sockets *sockets, const Handover__Listeners *listeners);
 void sockets_close(struct sockets *sockets);
 /* The daemon's last act. */
 void sockets_unlock(struct sockets *sockets);

@@ -69,6 +69,17 @@ void watchdog_open(struct watchdog *watchdog)
     uv_timer_start(&watchdog->timer, on_pulse, period_ms, period_ms);
 }
 
+void watchdog_suit_clients(struct watchdog *watchdog)
+{
+    uint64_t period_ms = uv_timer_get_repeat(&watchdog->timer);
+    list_each (node, &watchdog->clients->sessions) {
+        uint64_t silence = container_of(node, struct session, node)->silence;
+        if (silence)
+            period_ms = min_u64(period_ms, silence / PULSES_PER_TIMEOUT / MILLISECOND);
+    }
+    uv_timer_start(&watchdog->timer, on_pulse, 0, period_ms);
+}
+
 void watchdog_close(struct watchdog *watchdog)
 {
     uv_close((uv_handle_t *)&watchdog->timer, NULL);

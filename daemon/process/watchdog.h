@@ -20,6 +20,8 @@ struct watchdog {
 
 /* The caller fills in the fields above `timer`. */
 void watchdog_open(struct watchdog *watchdog);
+/* Clients of the last binary may have been told a shorter peer_timeout. */
+void watchdog_suit_clients(struct watchdog *watchdog);
 /* Looks at the workers now. The context is held until they have all answered. */
 void watchdog_ping(struct watchdog *watchdog);
 /* Once the context has stopped. */

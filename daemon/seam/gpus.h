@@ -45,6 +45,9 @@ struct gpus {
     /* Zeroed memory. The caller passes `fd` on and closes it. */
     colld_status (*allocate)(struct gpus *gpus, struct gpu_uuid uuid, uint64_t bytes,
                              struct gpu_memory *memory, int *fd, struct text *why);
+    /* Maps what `allocate` made in the last binary. */
+    colld_status (*adopt)(struct gpus *gpus, struct gpu_uuid uuid, uint64_t bytes,
+                          struct gpu_memory *memory, int fd, struct text *why);
     /* The whole allocation behind an IPC handle. COLLD_ERR_UNSUPPORTED if it cannot be shared. */
     colld_status (*import)(struct gpus *gpus, struct gpu_uuid uuid, const void *handle,
                            struct gpu_memory *memory, struct text *why);
@@ -57,4 +60,5 @@ struct gpus {
 
     /* After an error that only a new process recovers from. Any thread may read it. */
     _Atomic bool failed;
+    _Atomic uint64_t opening_ns; /* how long the driver and the GPUs in use took to open */
 };

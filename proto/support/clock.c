@@ -33,3 +33,9 @@ int clock_skip_pauses(uint64_t most)
     headroom = most;
     return thread_start_detached("colld-clock", keep_time, NULL);
 }
+
+void clock_stand_at(uint64_t now)
+{
+    clock_pauses.skipped = clock_monotonic() - now;
+    clock_pauses.ceiling = now;
+}

@@ -32,3 +32,5 @@ static inline uint64_t clock_now(void)
 /* From now on, clock_now() gains at most `most` while the whole process stands still, as under
  * SIGSTOP or in a paused virtual machine. Call it once. Returns an errno. */
 int clock_skip_pauses(uint64_t most);
+/* Before that: makes clock_now() stand at `now`, and later go on from there. */
+void clock_stand_at(uint64_t now);

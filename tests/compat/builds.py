@@ -58,12 +58,13 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def daemon(age: str, *flags: Word) -> Iterator[Daemon]:
+def daemon(age: str, *flags: Word, program: Path | None = None) -> Iterator[Daemon]:
     """It has to stop cleanly afterwards."""
     # pytest's own folders are too long for a socket's path.
     with tempfile.TemporaryDirectory(prefix="colld-") as folder:
         socket = Path(folder, "socket")
-        command = [BUILDS[age] / "bin/colld", "--socket", socket, "--listen", "127.0.0.1:0"]
+        program = program or BUILDS[age] / "bin/colld"
+        command = [program, "--socket", socket, "--listen", "127.0.0.1:0"]
         # A busy machine must not look like a dead host.
         with started([*command, "--peer-timeout", "60s", *flags]) as process:
             wait_until(lambda: socket.exists() or process.poll() is not None)

@@ -122,11 +122,35 @@ static void on_released(struct member_ops *ops)
         sim_close_links(rank->host);
 }
 
+static void on_save(struct member_ops *ops, const struct call *call, struct buffer *entry)
+{
+    size_t index = (size_t)(container_of(call, struct sim_call, call) - rank_of(ops)->script);
+    buffer_append(entry, &index, sizeof(index));
+}
+
+/* What the core had written in it is gone, as it would be in a new binary. */
+static struct call *on_restore(struct member_ops *ops, struct reader entry, bool stream_busy,
+                               struct text *why)
+{
+    (void)why;
+    size_t index = 0;
+    reader_take(&entry, &index, sizeof(index));
+    struct call *call = &rank_of(ops)->script[index].call;
+    memset((char *)call + offsetof(struct call, outcome), 0,
+           sizeof(*call) - offsetof(struct call, outcome));
+    call->stream_busy = stream_busy;
+    return call;
+}
+
 void sim_rank_attach(struct sim_rank *rank, struct member *member)
 {
     size_t bytes = member_window_bytes(&rank->worker->engine, &rank->job->roster->tuning);
-    rank->ops = (struct member_ops){
-        .complete = on_complete, .copy = on_copy, .broken = on_broken, .released = on_released};
+    rank->ops = (struct member_ops){.complete = on_complete,
+                                    .copy = on_copy,
+                                    .broken = on_broken,
+                                    .released = on_released,
+                                    .save = on_save,
+                                    .restore = on_restore};
     rank->member = member;
     rank->host->ranks++;
     rank->windows = memset(xmalloc(bytes), 0xee, bytes);

@@ -20,7 +20,8 @@ static void spawn_daemon(struct cluster *cluster, struct test_daemon *daemon)
 {
     struct text command;
     text_set(&command, "exec '%s' --socket %s --listen 127.0.0.1:0 %s 2>>%s",
-             build_path("bin/colld").chars, daemon->socket, cluster->flags, daemon->log);
+             cluster->program ?: build_path("bin/colld").chars, daemon->socket, cluster->flags,
+             daemon->log);
     daemon->pid = fork_bound();
     if (daemon->pid == 0) {
         execl("/bin/sh", "sh", "-c", command.chars, (char *)NULL);
@@ -74,6 +75,18 @@ void cluster_restart_daemon(struct cluster *cluster, int daemon)
 {
     spawn_daemon(cluster, &cluster->daemons[daemon]);
     AWAIT(is_ready(&cluster->daemons[daemon]));
+}
+
+double cluster_upgrade(const struct cluster *cluster, int daemon)
+{
+    static const char key[] = "\"pause_us\":";
+    struct output output =
+        shell("collctl --socket %s upgrade --json", cluster->daemons[daemon].socket);
+    const char *pause = strstr(output.text, key);
+    EXPECT_MSG(!output.status && pause, "daemon %d was not upgraded: %s", daemon, output.text);
+    double milliseconds = strtod(pause + strlen(key), NULL) / 1000;
+    free(output.text);
+    return milliseconds;
 }
 
 void cluster_free(struct cluster *cluster)

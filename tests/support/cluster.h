@@ -20,6 +20,7 @@ struct test_daemon {
 struct cluster {
     char folder[64];
     const char *flags;
+    const char *program; /* of the daemons that start from now on; NULL is the build's colld */
     int count;
     struct test_daemon daemons[CLUSTER_MAX];
 };
@@ -32,6 +33,8 @@ void cluster_free(struct cluster *cluster);
 int cluster_end_daemon(struct cluster *cluster, int daemon, int signal);
 /* On the same socket, and a new port. */
 void cluster_restart_daemon(struct cluster *cluster, int daemon);
+/* Fails unless `collctl upgrade` succeeds. Returns the pause that it reports, in milliseconds. */
+double cluster_upgrade(const struct cluster *cluster, int daemon);
 /* With every line that the daemon has logged so far. The caller frees it. */
 char *daemon_log(const struct test_daemon *daemon);
 /* A number from `collctl status --json`. */

@@ -223,6 +223,10 @@ START_TEST(the_service_manager_hears_of_every_stage)
     kill(manager.daemon->pid, SIGHUP);
     await_notification(&manager, "RELOADING=1");
     await_notification(&manager, "READY=1");
+    cluster_upgrade(manager.cluster, 0);
+    await_notification(&manager, "RELOADING=1");
+    await_notification(&manager, "READY=1");
+    await_notification(&manager, "WATCHDOG=1");
     kill(manager.daemon->pid, SIGTERM);
     await_notification(&manager, "STOPPING=1");
     expect_exit(manager.daemon);
@@ -250,6 +254,8 @@ START_TEST(the_first_client_starts_the_daemon_on_the_managers_sockets)
     await_notification(&manager, "READY=1");
     EXPECT_OUTPUT(shell("colld --socket %s", daemon->socket), 1, "another daemon");
     ck_assert_int_eq(cluster_status(manager.cluster, 0, "groups"), 1);
+    cluster_upgrade(manager.cluster, 0);
+    EXPECT_OK(colld_barrier(group, NULL));
     colld_disconnect(client);
     ck_assert_int_eq(cluster_end_daemon(manager.cluster, 0, SIGTERM), 0);
     EXPECT_OUTPUT(shell("test -S %s && ls %s.grpc", daemon->socket, daemon->socket), 0, ".grpc");

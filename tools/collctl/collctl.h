@@ -6,7 +6,9 @@
 #include <stdint.h>
 
 #include "proto/cluster.pb-c.h"
+#include "proto/rpc/types.h"
 #include "proto/support/sibling.h"
+#include "proto/support/text.h"
 #include "tools/collctl/host_list.h"
 
 #define EXIT_USAGE 2
@@ -24,6 +26,7 @@ int command_metrics(const struct globals *globals, int argc, char **argv);
 int command_cordon(const struct globals *globals, int argc, char **argv);
 int command_uncordon(const struct globals *globals, int argc, char **argv);
 int command_drain(const struct globals *globals, int argc, char **argv);
+int command_upgrade(const struct globals *globals, int argc, char **argv);
 int command_groups(const struct globals *globals, int argc, char **argv);
 int command_why(const struct globals *globals, int argc, char **argv);
 int command_ops(const struct globals *globals, int argc, char **argv);
@@ -53,6 +56,13 @@ void *control_call_within(const struct globals *globals, const char *method, con
                           int64_t timeout_ms);
 /* The same for colld.v1.Cluster. */
 void *cluster_call(const struct globals *globals, const char *method, const void *request);
+/* As control_call(), with a timeout of its own, and without complaining. */
+struct control_failure {
+    enum rpc_code code;
+    struct text why;
+};
+void *control_try(const struct globals *globals, const char *method, const void *request,
+                  int64_t timeout_ms, struct control_failure *failure);
 void control_free(void *reply);
 
 /* A command that calls one method and prints the reply. Its operands are the request's strings. */

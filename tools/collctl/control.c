@@ -17,6 +17,7 @@
 struct exchange {
     struct rpc *rpc;
     const char *socket;
+    struct control_failure *failure;
     ProtobufCMessage *reply;
 };
 
@@ -32,18 +33,20 @@ static ProtobufCMessage *duplicate(const ProtobufCMessage *message)
 static void on_done(void *user, const struct rpc_result *result)
 {
     struct exchange *exchange = user;
+    struct text *why = &exchange->failure->why;
+    exchange->failure->code = result->code;
     if (result->reply)
         exchange->reply = duplicate(result->reply);
     else if (result->code == RPC_UNAVAILABLE || result->code == RPC_DEADLINE_EXCEEDED)
-        complain(0, "the daemon at %s does not answer: %s%s", exchange->socket, result->error,
+        text_set(why, "the daemon at %s does not answer: %s%s", exchange->socket, result->error,
                  strcmp(exchange->socket, SYSTEM_SOCKET) == 0
                      ? "; check `systemctl status colld` and `journalctl -u colld`"
                      : "");
     else if (result->code == RPC_UNIMPLEMENTED)
-        complain(0, "the daemon at %s is of an older release, which cannot do this",
+        text_set(why, "the daemon at %s is of an older release, which cannot do this",
                  exchange->socket);
     else
-        complain(0, "%s", result->error);
+        text_set(why, "%s", result->error);
     rpc_close(exchange->rpc);
 }
 
@@ -59,23 +62,22 @@ static int connect_to_control(const char *wanted, char socket[SOCKET_PATH_MAX], 
     return socket_connect(control.chars, (char[SOCKET_PATH_MAX]){0}, why);
 }
 
-static void *call(const struct globals *globals, const ProtobufCServiceDescriptor *service,
-                  const char *method, const void *request, int64_t timeout_ms)
+static void *try_call(const struct globals *globals, const ProtobufCServiceDescriptor *service,
+                      const char *method, const void *request, int64_t timeout_ms,
+                      struct control_failure *failure)
 {
     char socket[SOCKET_PATH_MAX];
-    struct text why;
     struct text path;
-    int fd = connect_to_control(globals->socket, socket, &why);
-    if (fd < 0) {
-        complain(0, "%s", why.chars);
+    failure->code = RPC_UNAVAILABLE;
+    int fd = connect_to_control(globals->socket, socket, &failure->why);
+    if (fd < 0)
         return NULL;
-    }
     text_set(&path, "/%s/%s", service->name, method);
 
     uv_loop_t loop;
     uv_loop_init(&loop);
     rpc_log_errors_only();
-    struct exchange exchange = {rpc_open(&loop), socket, NULL};
+    struct exchange exchange = {rpc_open(&loop), socket, failure};
     rpc_adopt_connection(exchange.rpc, fd);
     rpc_call(exchange.rpc,
              &(struct rpc_request){
@@ -86,6 +88,22 @@ static void *call(const struct globals *globals, const ProtobufCServiceDescripto
     rpc_free(exchange.rpc);
     uv_loop_close(&loop);
     return exchange.reply;
+}
+
+void *control_try(const struct globals *globals, const char *method, const void *request,
+                  int64_t timeout_ms, struct control_failure *failure)
+{
+    return try_call(globals, &colld__v1__control__descriptor, method, request, timeout_ms, failure);
+}
+
+static void *call(const struct globals *globals, const ProtobufCServiceDescriptor *service,
+                  const char *method, const void *request, int64_t timeout_ms)
+{
+    struct control_failure failure;
+    void *reply = try_call(globals, service, method, request, timeout_ms, &failure);
+    if (!reply)
+        complain(0, "%s", failure.why.chars);
+    return reply;
 }
 
 void *control_call(const struct globals *globals, const char *method, const void *request)

@@ -28,6 +28,8 @@ static const struct command {
     {"drain", command_drain, "Lets the calls in flight or whole jobs finish, and stops the daemon.",
      "sudo collctl drain\n"
      "sudo collctl drain --jobs"},
+    {"upgrade", command_upgrade, "Replaces the daemon's binary under its running jobs.",
+     "sudo collctl upgrade --timeout 5m"},
     {"groups", command_groups, "Lists the groups on this host, or on others.",
      "collctl groups --all\n"
      "collctl groups --hosts @hosts.txt"},

@@ -1,7 +1,6 @@
 /* Making a group's board (proto/board.h). The daemon touches nothing in it but the bell. */
 #include "proto/board.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 
 #include "daemon/clients/queue/queue.h"
@@ -15,12 +14,6 @@
 #define MAPPED_CALL_BYTES (256U << 10)
 
 _Static_assert(CELL_BYTES >= BOARD_CELL_MIN_BYTES, "or a call could have too many rounds");
-
-struct board_memory {
-    uint32_t queues; /* that have yet to be freed */
-    size_t bytes;
-    struct board_header *header;
-};
 
 static struct queue *queue_at(struct attachment *const *attachments, uint32_t slot)
 {
@@ -44,14 +37,11 @@ static void ring(struct journal_reader *reader)
     bell_ring(&container_of(reader, struct queue_board, reader)->memory->header->bell);
 }
 
-static void give(struct queue *queue, struct board_memory *memory, uint32_t limit)
+void board_enter(struct queue *queue, struct board_memory *memory)
 {
     struct queue_board *board = &queue->board;
+    memory->queues++;
     board->memory = memory;
-    board->layout.cell_bytes = CELL_BYTES;
-    board->layout.whole_bytes = WHOLE_READ_BYTES / memory->queues;
-    board->layout.call_bytes = limit;
-    board->layout.mapped_call_bytes = (uint32_t)min_u64(limit, MAPPED_CALL_BYTES);
     board->reader = (struct journal_reader){
         .journal = (struct journal *)(queue->base + board->layout.journal_offset),
         .lag = &clock_pauses.skipped,
@@ -59,17 +49,24 @@ static void give(struct queue *queue, struct board_memory *memory, uint32_t limi
     queue->layout.board = &board->layout;
 }
 
-/* A descriptor for each rank but the first, which has `fd` itself. If one fails, none is left. */
+static void lay_out(Colld__Client__Board *layout, uint32_t size, uint32_t limit)
+{
+    layout->cell_bytes = CELL_BYTES;
+    layout->whole_bytes = WHOLE_READ_BYTES / size;
+    layout->call_bytes = limit;
+    layout->mapped_call_bytes = (uint32_t)min_u64(limit, MAPPED_CALL_BYTES);
+}
+
+/* A descriptor for each rank. If one fails, none is left. */
 static bool share(struct attachment *const *attachments, uint32_t size, int fd)
 {
     struct text why;
-    queue_at(attachments, 0)->fds[2] = fd;
-    for (uint32_t slot = 1; slot < size; slot++) {
-        int copy = queue_at(attachments, slot)->fds[2] = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-        if (reserve_allows_descriptor(&attachments[0]->context->reserve, copy, DESCRIPTOR_FOR_JOB,
-                                      &why))
+    for (uint32_t slot = 0; slot < size; slot++) {
+        int copy = queue_at(attachments, slot)->fds[2] =
+            shared_lend(attachments[0]->context, fd, &why);
+        if (copy >= 0)
             continue;
-        for (slot += copy >= 0; slot--; queue_at(attachments, slot)->fds[2] = -1)
+        for (; slot--; queue_at(attachments, slot)->fds[2] = -1)
             close(queue_at(attachments, slot)->fds[2]);
         return false;
     }
@@ -83,19 +80,20 @@ void board_make(const struct roster *roster, struct attachment *const *attachmen
     if (!context->config->board_limit || !suits(roster, attachments))
         return;
     uint32_t size = roster->layout.size;
-    struct board_memory made = {size, board_cell_offset(CELL_BYTES, size, 0)};
+    struct board_memory made = {.bytes = board_cell_offset(CELL_BYTES, size, 0)};
     struct text why;
-    int fd;
-    made.header = shared_map(context, "colld-board", made.bytes, &fd, &why);
+    made.header = shared_map(context, "colld-board", made.bytes, &made.fd, &why);
     if (!made.header)
         return;
-    if (!share(attachments, size, fd)) {
-        shared_unmap(context, made.header, made.bytes);
+    if (!share(attachments, size, made.fd)) {
+        shared_unmap(context, made.header, made.bytes, made.fd);
         return;
     }
     struct board_memory *memory = xmemdup(&made, sizeof(made));
-    for (uint32_t slot = 0; slot < size; slot++)
-        give(queue_at(attachments, slot), memory, context->config->board_limit);
+    for (uint32_t slot = 0; slot < size; slot++) {
+        lay_out(&queue_at(attachments, slot)->board.layout, size, context->config->board_limit);
+        board_enter(queue_at(attachments, slot), memory);
+    }
 }
 
 void board_leave(struct queue *queue)
@@ -103,7 +101,7 @@ void board_leave(struct queue *queue)
     struct board_memory *memory = queue->board.memory;
     if (!memory || --memory->queues)
         return;
-    shared_unmap(queue->attachment.context, memory->header, memory->bytes);
+    shared_unmap(queue->attachment.context, memory->header, memory->bytes, memory->fd);
     free(memory);
 }
 

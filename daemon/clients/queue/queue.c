@@ -1,9 +1,9 @@
 #include "daemon/clients/queue/queue.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "daemon/clients/queue/handover.h"
 #include "daemon/context/shared_memory.h"
 
 #define PAGE_BYTES 4096
@@ -295,6 +295,7 @@ static const char *take_entry(struct queue *queue)
 
     struct queue_call *call = call_take(queue);
     size_t tail_bytes = counts_bytes + entry.key_bytes + entry.site_bytes;
+    call->entry = entry;
     call->tail = xreserve(call->tail, &call->tail_capacity, tail_bytes + 1, 1);
     ring_read(ring, ring_bytes, queue->submit_head + (uint32_t)sizeof(entry), call->tail,
               tail_bytes);
@@ -315,7 +316,7 @@ static const char *take_entry(struct queue *queue)
             unpark_group(queue);
         queue->just_woken = false;
         if (call->slot)
-            ready_watch(queue, call);
+            ready_watch(queue, call, false);
         heap_take(queue, call);
         attachment_submit(&queue->attachment, &call->call);
         return NULL;
@@ -389,7 +390,7 @@ static void queue_free(struct attachment *attachment)
     heap_fini(queue);
     board_leave(queue);
     if (queue->base)
-        shared_unmap(attachment->context, queue->base, queue->layout.bytes);
+        shared_unmap(attachment->context, queue->base, queue->layout.bytes, queue->fd);
     const int fds[] = {queue->fds[0], queue->fds[1], queue->fds[2], queue->doorbell.fd};
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         if (fds[i] >= 0)
@@ -426,24 +427,26 @@ static bool acquire(struct queue *queue, uint32_t uid, struct text *why)
     queue->doorbell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (!reserve_allows_descriptor(&context->reserve, queue->doorbell.fd, DESCRIPTOR_FOR_JOB, why))
         return false;
-    queue->fds[1] = fcntl(queue->doorbell.fd, F_DUPFD_CLOEXEC, 0);
-    if (reserve_allows_descriptor(&context->reserve, queue->fds[1], DESCRIPTOR_FOR_JOB, why) &&
-        heap_init(queue, uid, why))
-        queue->base = shared_map(context, "colld-queue", queue->layout.bytes, &queue->fds[0], why);
-    return queue->base;
+    queue->fds[1] = shared_lend(context, queue->doorbell.fd, why);
+    if (queue->fds[1] >= 0 && heap_init(queue, uid, why))
+        queue->base = shared_map(context, "colld-queue", queue->layout.bytes, &queue->fd, why);
+    if (queue->base)
+        queue->fds[0] = shared_lend(context, queue->fd, why);
+    return queue->fds[0] >= 0;
 }
 
-struct queue *queue_new(struct context *context, const struct roster *roster,
-                        struct client_memory *memory, struct text *why)
+static struct queue *blank_queue(struct context *context, const struct roster *roster,
+                                 struct client_memory *memory, struct text *why)
 {
     static const struct attachment_ops ops = {attach, detach, queue_free, board_make};
     struct queue *queue = xmalloc(sizeof(*queue));
-    *queue = (struct queue){.fds = {-1, -1, -1},
-                            .doorbell = {-1, on_doorbell},
-                            .ops = {on_complete, on_copy, on_broken, on_released},
-                            .poller = {.poll = poll_queue, .park = park, .needs_cpu = needs_cpu},
-                            .ringer = {.poll = ring},
-                            .backlog_max = CALLS_IN_FLIGHT_MAX * sizeof(struct queue_event)};
+    *queue = (struct queue){
+        .fds = {-1, -1, -1},
+        .doorbell = {-1, on_doorbell},
+        .ops = {on_complete, on_copy, on_broken, on_released, queue_save_call, queue_restore_call},
+        .poller = {.poll = poll_queue, .park = park, .needs_cpu = needs_cpu},
+        .ringer = {.poll = ring},
+        .backlog_max = CALLS_IN_FLIGHT_MAX * sizeof(struct queue_event)};
     if (!attachment_init(&queue->attachment, &ops, context, roster, why)) {
         free(queue);
         return NULL;
@@ -453,6 +456,15 @@ struct queue *queue_new(struct context *context, const struct roster *roster,
     list_init(&queue->poller.node);
     list_init(&queue->spare_calls);
     ready_init(queue);
+    return queue;
+}
+
+struct queue *queue_new(struct context *context, const struct roster *roster,
+                        struct client_memory *memory, struct text *why)
+{
+    struct queue *queue = blank_queue(context, roster, memory, why);
+    if (!queue)
+        return NULL;
     lay_out(queue, context, roster);
     if (!acquire(queue, roster->uid, why)) {
         attachment_discard(&queue->attachment);
@@ -461,6 +473,29 @@ struct queue *queue_new(struct context *context, const struct roster *roster,
     queue->header = (struct queue_header *)queue->base;
     queue->header->parked = 1;
     return queue;
+}
+
+struct queue *queue_adopt(struct context *context, const struct roster *roster,
+                          struct client_memory *memory, const Colld__Client__Joined *layout, int fd,
+                          int doorbell, struct text *why)
+{
+    uint64_t windows = layout->bytes - layout->arena_offset - layout->arena_bytes;
+    if (layout->event_count != EVENT_COUNT ||
+        windows < member_window_bytes(&context->workers->engine, &roster->tuning)) {
+        text_set(why, "the ranks' queues are laid out in a way that it cannot use");
+        return NULL;
+    }
+    struct queue *queue = blank_queue(context, roster, memory, why);
+    if (!queue || !heap_init(queue, roster->uid, why))
+        return NULL;
+    queue->layout = *layout;
+    queue->layout.base = (ProtobufCMessage){layout->base.descriptor}; /* it borrows nothing */
+    queue->layout.board = NULL;
+    queue->fd = fd;
+    queue->doorbell.fd = doorbell;
+    queue->base = shared_map_again(context, fd, layout->bytes, why);
+    queue->header = (struct queue_header *)queue->base;
+    return queue->base ? queue : NULL;
 }
 
 void queue_take_fds(struct queue *queue, int fds[QUEUE_FDS])

@@ -10,6 +10,13 @@
 
 #define QUEUE_FDS 3 /* the memory's, the doorbell's and any board's */
 
+struct board_memory {
+    uint32_t queues; /* that have yet to be freed */
+    size_t bytes;
+    struct board_header *header;
+    int fd;
+};
+
 /* A rank's part in its group's board. */
 struct queue_board {
     bool known;                  /* to its libcolld */
@@ -26,7 +33,8 @@ struct queue {
     Colld__Client__Joined layout;
     char *base;
     struct queue_header *header;
-    int fds[QUEUE_FDS]; /* until the client has them */
+    int fd;             /* of `base` */
+    int fds[QUEUE_FDS]; /* copies, until the client has them */
     struct doorbell doorbell;
     struct queue_board board;
 
@@ -56,12 +64,17 @@ struct queue {
 /* On the control thread. Returns NULL and the reason. */
 struct queue *queue_new(struct context *context, const struct roster *roster,
                         struct client_memory *memory, struct text *why);
+/* The same for one that the last binary made. It takes `fd` and `doorbell` over. */
+struct queue *queue_adopt(struct context *context, const struct roster *roster,
+                          struct client_memory *memory, const Colld__Client__Joined *layout, int fd,
+                          int doorbell, struct text *why);
 /* The caller passes them to the client. */
 void queue_take_fds(struct queue *queue, int fds[QUEUE_FDS]);
 
 /* A call, as the daemon has copied it out of the queue. */
 struct queue_call {
     struct call call;
+    struct queue_entry entry;
     uint64_t cookie;
     struct region *regions[3]; /* of the input, the output and the slot */
     char *tail;                /* its counts, key and site */
@@ -88,8 +101,9 @@ void heap_fini(struct queue *queue);
 
 /* ready.c, for calls that have a slot. */
 void ready_init(struct queue *queue);
-/* Before member_submit(): holds the call until its `ready` fires. */
-void ready_watch(struct queue *queue, struct queue_call *call);
+/* Before member_submit(): holds the call until its `ready` fires. If it `was_busy` for the last
+ * binary, that is left for the next turn to find. */
+void ready_watch(struct queue *queue, struct queue_call *call, bool was_busy);
 /* Before its EVENT_DONE. Returns whether `done` is still the daemon's to store. If a GPU has stored
  * it, the client may give the slot to another call as soon as it sees that event. */
 bool ready_finish(struct queue_call *call);
@@ -98,6 +112,8 @@ void ready_stop(struct queue *queue);
 /* board.c, on the control thread. */
 /* Gives the group a board, if every rank can use one. The first attachment is a queue's. */
 void board_make(const struct roster *roster, struct attachment *const *attachments);
+/* The queue's `board.layout` is set. */
+void board_enter(struct queue *queue, struct board_memory *memory);
 void board_leave(struct queue *queue);
 /* The calls that have ended there since this last counted. The queue is at most `age` old. */
 uint64_t board_count_calls(struct queue_board *board, uint64_t age);

@@ -43,13 +43,13 @@ void ready_init(struct queue *queue)
     list_init(&queue->unready);
 }
 
-void ready_watch(struct queue *queue, struct queue_call *call)
+void ready_watch(struct queue *queue, struct queue_call *call, bool was_busy)
 {
     list_init(&call->unready);
     uint8_t place = call->call.party.place;
     if (place != PLACE_HOST && region_pin(call->regions[2], queue->attachment.context->gpus, place))
         call->call.done = (struct stream_word){&call->slot->done, call->ticket};
-    call->call.stream_busy = !is_ready(call);
+    call->call.stream_busy = was_busy || !is_ready(call);
     if (!call->call.stream_busy)
         return;
     list_push(&queue->unready, &call->unready);

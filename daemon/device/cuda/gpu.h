@@ -98,6 +98,8 @@ static inline bool gpus_are_peers(const struct gpu *a, const struct gpu *b)
 /* memory.c */
 colld_status gpu_allocate(struct gpus *gpus, struct gpu_uuid uuid, uint64_t bytes,
                           struct gpu_memory *memory, int *fd, struct text *why);
+colld_status gpu_adopt(struct gpus *gpus, struct gpu_uuid uuid, uint64_t bytes,
+                       struct gpu_memory *memory, int fd, struct text *why);
 colld_status gpu_import(struct gpus *gpus, struct gpu_uuid uuid, const void *handle,
                         struct gpu_memory *memory, struct text *why);
 void gpu_release(struct gpus *gpus, const struct gpu_memory *memory);

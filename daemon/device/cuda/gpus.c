@@ -4,6 +4,7 @@
 #include "daemon/base/log.h"
 #include "daemon/base/util.h"
 #include "daemon/device/cuda/runner.h"
+#include "proto/support/clock.h"
 
 /* After one of these, every call in the process fails. */
 static bool is_sticky(CUresult result)
@@ -82,13 +83,21 @@ static bool list_gpus(struct gpu_set *set, struct text *why)
     return true;
 }
 
+static bool open_timed(struct gpu *gpu, uint64_t since, struct text *why)
+{
+    if (gpu_open(gpu, why))
+        gpu->set->seam.opening_ns += clock_now() - since;
+    return gpu->open;
+}
+
 struct gpu *gpu_find(struct gpu_set *set, struct gpu_uuid uuid, struct text *why)
 {
+    uint64_t start = clock_now();
     if (!is_usable(set, why) || !list_gpus(set, why))
         return NULL;
     for (struct gpu *gpu = set->gpus; gpu < set->gpus + set->count; gpu++)
         if (memcmp(&gpu->uuid, &uuid, sizeof(uuid)) == 0)
-            return (gpu->open || gpu_open(gpu, why)) && gpu_enter(gpu, why) ? gpu : NULL;
+            return (gpu->open || open_timed(gpu, start, why)) && gpu_enter(gpu, why) ? gpu : NULL;
     text_set(why, "it cannot see that GPU; `collctl devices` lists the %u that it can", set->count);
     return NULL;
 }
@@ -145,7 +154,7 @@ static void close_all(struct task *task)
 struct gpus *gpus_new(struct gpus_setup setup)
 {
     struct gpu_set *set = xcalloc(1, sizeof(*set));
-    set->seam = (struct gpus){defer,       device_of, gpu_allocate, gpu_import,
+    set->seam = (struct gpus){defer,       device_of, gpu_allocate, gpu_adopt, gpu_import,
                               gpu_release, gpu_pin,   gpu_unpin,    report};
     set->setup = setup;
     pthread_mutex_init(&set->lock, NULL);

@@ -183,6 +183,30 @@ colld_status gpu_allocate(struct gpus *gpus, struct gpu_uuid uuid, uint64_t byte
     return COLLD_OK;
 }
 
+colld_status gpu_adopt(struct gpus *gpus, struct gpu_uuid uuid, uint64_t bytes,
+                       struct gpu_memory *memory, int fd, struct text *why)
+{
+    struct gpu *gpu = gpu_find(gpu_set_of(gpus), uuid, why);
+    if (!gpu)
+        return COLLD_ERR_DEVICE;
+    const struct cuda_driver *cuda = gpu->set->cuda;
+    CUmemGenericAllocationHandle handle;
+    CUdeviceptr base;
+    if (!gpu_check(gpu,
+                   cuda->MemImportFromShareableHandle(&handle, (void *)(intptr_t)fd,
+                                                      CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR),
+                   "cuMemImportFromShareableHandle", why))
+        return COLLD_ERR_DEVICE;
+    bool mapped = cuda_map(cuda, handle, gpu->device, bytes, &base, why) &&
+                  mapping_add((struct mapping){.gpu = gpu, .base = base, .bytes = bytes}, why);
+    cuda->MemRelease(handle);
+    if (!mapped)
+        return COLLD_ERR_DEVICE;
+    *memory = (struct gpu_memory){(uint8_t)(1 + gpu->index), false, (char *)(uintptr_t)base, bytes};
+    gpu->allocated_bytes += bytes;
+    return COLLD_OK;
+}
+
 static void *pinned_new(struct gpu *gpu, size_t bytes, struct text *why)
 {
     void *base;

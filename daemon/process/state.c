@@ -1,0 +1,96 @@
+#include "daemon/process/state.h"
+
+#include "daemon/clients/handover.h"
+#include "daemon/context/handover.h"
+#include "proto/support/clock.h"
+
+void state_find_worker_obstacle(const struct context *context, const struct engine *engine,
+                                struct obstacle *obstacle)
+{
+    (void)context;
+    engine_find_obstacle(engine, obstacle);
+    list_each (node, &engine->groups) {
+        const struct roster *roster = container_of(node, struct group, node)->roster;
+        if (roster->layout.hosts > 1 && obstacle_raise(obstacle, OBSTACLE_LASTING))
+            text_set(&obstacle->what, "group \"%s\" spans hosts, and its links would break",
+                     roster->name);
+    }
+}
+
+void state_find_obstacle(const struct subsystems *parts, struct obstacle *obstacle)
+{
+    const struct api *api = parts->api;
+    const struct tunnels *tunnels = &parts->ports->tunnels;
+    if (!list_empty(&api->grpc_ranks) && obstacle_raise(obstacle, OBSTACLE_LASTING))
+        text_set(&obstacle->what, "a rank takes part over gRPC, and its stream would end");
+    context_find_obstacle(api->context, obstacle);
+    clients_find_obstacle(api->clients, obstacle);
+    /* Its caller would take this daemon for dead. Those who come later wait to be accepted. */
+    if ((tunnels->accepted || tunnels->listener.handshake_count) &&
+        obstacle_raise(obstacle, OBSTACLE_WAITING))
+        text_set(&obstacle->what,
+                 "another daemon has a request open here, as while a group is split or shrunk");
+}
+
+static void save_setting(struct saving *saving, const char *key, char *value)
+{
+    Handover__Setting *saved = SAVING_NEW(saving, setting);
+    saved->key = (char *)key;
+    saved->value = value;
+    SAVING_ADD(saving, saving->state, settings) = saved;
+}
+
+void state_save_settings(struct saving *saving, const struct subsystems *parts)
+{
+    Handover__State *state = saving->state = SAVING_NEW(saving, state);
+    const struct config *config = &parts->settings->config;
+    size_t count;
+    const struct setting *settings = config_settings(&count);
+    state->format = HANDOVER_FORMAT;
+    for (size_t i = 0; i < count; i++)
+        save_setting(saving, settings[i].key, parts->settings->values[i]);
+    for (size_t i = 0; i < config->named_quota_count; i++)
+        save_setting(saving, config->named_quotas[i].key, config->named_quotas[i].value);
+    state->socket = (char *)config->socket;
+    state->self = arena_alloc(&saving->arena, 1, sizeof(PeerHost));
+    *state->self = peer_host_from(parts->api->context->self);
+}
+
+static int save_acceptor(struct saving *saving, const struct acceptor *acceptor)
+{
+    return saving_descriptor(saving, acceptor->accepted ? acceptor->fd : -1);
+}
+
+void state_save(struct saving *saving, const struct subsystems *parts)
+{
+    struct context *context = parts->api->context;
+    Handover__State *state = saving->state;
+    Handover__Listeners *listeners = state->listeners = SAVING_NEW(saving, listeners);
+    listeners->clients = save_acceptor(saving, &parts->sockets->for_clients);
+    listeners->control = save_acceptor(saving, &parts->sockets->for_control);
+    listeners->lock = saving_descriptor(saving, parts->sockets->lock);
+    listeners->control_port = save_acceptor(saving, &parts->ports->tunnels.listener.acceptor);
+    listeners->data_port = save_acceptor(saving, &context->mesh->listener.acceptor);
+    state->now = clock_now();
+    state->counters = SAVING_NEW(saving, counters);
+    context_save(saving, context);
+    clients_save(saving, parts->api->clients);
+}
+
+bool state_restore(const struct subsystems *parts, const Handover__State *state, struct text *why)
+{
+    struct context *context = parts->api->context;
+    return context_restore(context, state, why) &&
+           clients_restore(parts->api->clients, state, why) &&
+           context_restore_calls(context, state, why);
+}
+
+void state_resume(const struct subsystems *parts, const Handover__State *state)
+{
+    struct context *context = parts->api->context;
+    for (uint32_t i = 0; i < context->self->workers; i++) {
+        engine_read_journals(&context->workers[i].engine);
+        engine_hold(&context->workers[i].engine, HOLD_NONE);
+    }
+    clients_resume(parts->api->clients, state);
+}
