@@ -80,7 +80,7 @@ static void bad_options(const struct rank *rank)
     INVALID(colld_barrier(group, &(colld_call){.channels = 17}), "channels is 17");
     INVALID(colld_barrier(group, &(colld_call){.channels = -1}), "channels is -1");
     INVALID(colld_barrier(group, &(colld_call){.flags = 1U << 30}), "flags");
-    INVALID(colld_barrier(group, &(colld_call){.reserved[6] = 1}), "reserved");
+    INVALID(colld_barrier(group, &(colld_call){.reserved[5] = 1}), "reserved");
     INVALID(colld_barrier(group, &(colld_call){.algorithm = "star", .request = &request}), "star");
     EXPECT(!request);
     INVALID(colld_send(group, in, 1, COLLD_F32, 1, 0, &(colld_call){.key = "k"}), "no key");
