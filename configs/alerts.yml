@@ -41,6 +41,12 @@ groups:
         annotations:
           summary: "A call on {{ $labels.instance }} has waited for five minutes; run `collctl why`"
 
+      - alert: ColldJobNotForming
+        expr: colld_oldest_forming_seconds > 300
+        labels: {severity: warning}
+        annotations:
+          summary: "A group on {{ $labels.instance }} has lacked ranks for five minutes; run `collctl why`"
+
       # Mismatches, aborts and lost ranks are mostly a job's own doing. These causes are the host's.
       - alert: ColldGroupsBreaking
         expr: increase(colld_groups_broken_total{cause=~"device|internal"}[15m]) > 0

@@ -1,5 +1,6 @@
 #include "daemon/config/named_quota.h"
 
+#include <ctype.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,6 +21,17 @@ bool setting_is_quota(const struct setting *setting)
     return offset_in_limits(setting) < sizeof(struct user_limits);
 }
 
+static bool find_login(const char *name, uint32_t *uid)
+{
+    struct passwd entry;
+    struct passwd *found = NULL;
+    char strings[PASSWD_BYTES_MAX];
+    getpwnam_r(name, &entry, strings, sizeof(strings), &found);
+    if (found)
+        *uid = found->pw_uid;
+    return found;
+}
+
 bool user_find(const char *user, uint32_t *uid)
 {
     uint64_t number;
@@ -27,13 +39,12 @@ bool user_find(const char *user, uint32_t *uid)
         *uid = (uint32_t)number;
         return number < UINT32_MAX;
     }
-    struct passwd entry;
-    struct passwd *found = NULL;
-    char strings[PASSWD_BYTES_MAX];
-    getpwnam_r(user, &entry, strings, sizeof(strings), &found);
-    if (found)
-        *uid = found->pw_uid;
-    return found;
+    /* The name is part of a key, and keys may be in capitals. */
+    struct text lower;
+    text_set(&lower, "%s", user);
+    for (char *at = lower.chars; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return find_login(user, uid) || find_login(lower.chars, uid);
 }
 
 struct named_quota *named_quota_find(const struct config *config, const struct setting *setting,

@@ -26,6 +26,17 @@ static void count_bytes(_Atomic uint64_t *counter, ssize_t bytes)
     atomic_store_explicit(counter, before + (uint64_t)bytes, memory_order_relaxed);
 }
 
+/* The time from now on goes to the user whose chunk it is, if there is one. */
+static void serve(struct link *link, const struct transfer *transfer)
+{
+    struct worker *worker = link->hub->worker;
+    if (!transfer || transfer->error)
+        return;
+    if (!worker->meter.since)
+        worker_stir(worker);
+    worker_serve(worker, transfer->share.uid);
+}
+
 static ssize_t stream_failed(struct link *link)
 {
     const struct stream *stream = link->connection.stream;
@@ -39,6 +50,7 @@ static ssize_t stream_failed(struct link *link)
 static ssize_t read_socket(struct wire *wire, const struct iovec *parts, int count)
 {
     struct link *link = link_of(wire);
+    serve(link, wire->receiving);
     ssize_t got = stream_read(link->connection.stream, parts, count);
     if (got <= 0)
         return got ? stream_failed(link) : 0;
@@ -51,6 +63,7 @@ static ssize_t read_socket(struct wire *wire, const struct iovec *parts, int cou
 static ssize_t write_socket(struct wire *wire, const struct iovec *parts, int count)
 {
     struct link *link = link_of(wire);
+    serve(link, wire->out.sending);
     ssize_t written = stream_write(link->connection.stream, parts, count);
     if (written <= 0)
         return written ? stream_failed(link) : 0;
@@ -67,6 +80,7 @@ static bool deliver(struct wire *wire, const void *message, size_t bytes)
 
 static void finished(struct wire *wire, struct transfer *transfer)
 {
+    serve(link_of(wire), transfer);
     transfer->round_trip = link_of(wire)->round_trip;
     hub_transfer_finished(link_of(wire)->hub, transfer);
 }

@@ -48,7 +48,8 @@ void link_cut(struct link *link)
 {
     const struct wire *wire = &link->wire;
     bool all_said = wire->said_goodbye && wire->confirmed == wire->out.end;
-    if (link->peer_protocol == 1 || all_said) {
+    bool distrusted = link->connection.stream && link->connection.stream->refused;
+    if (link->peer_protocol == 1 || all_said || distrusted) {
         link_fail(link);
         return;
     }

@@ -148,6 +148,8 @@ void stream_free(struct stream *stream)
 {
     if (!stream)
         return;
-    close(stream->fd);
+    /* Until it is freed, a revocation may shut the descriptor down from another thread. */
+    int fd = stream->fd;
     stream->kind->free(stream);
+    close(fd);
 }

@@ -8,14 +8,15 @@
 
 #include "daemon/base/log.h"
 #include "daemon/base/util.h"
+#include "daemon/net/tls_audit.h"
 
 /* AES-128 first: it is the fastest wherever the processor has AES instructions. */
 #define CIPHERS "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
-#define EXPIRY_NOTICE_DAYS 30
 
 struct tls {
     pthread_mutex_t lock;
     SSL_CTX *context;
+    struct revocation revocation;
 };
 
 /* Stock gRPC clients insist on being told that the port speaks HTTP/2. */
@@ -30,8 +31,22 @@ static int choose_protocol(SSL *session, const unsigned char **chosen, unsigned 
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_NOACK;
 }
 
-static void configure(SSL_CTX *context)
+static int verify(X509_STORE_CTX *check, void *revocation)
 {
+    SSL *session = X509_STORE_CTX_get_ex_data(check, SSL_get_ex_data_X509_STORE_CTX_idx());
+    if (X509_verify_cert(check) != 1)
+        return false;
+    if (revocation_admit(revocation, SSL_get_app_data(session), X509_STORE_CTX_get0_chain(check)))
+        return true;
+    X509_STORE_CTX_set_error(check, X509_V_ERR_CERT_REVOKED);
+    return false;
+}
+
+static void configure(SSL_CTX *context, struct revocation *revocation)
+{
+    /* Trust may end at an intermediate authority, so that its root's other children stay out. */
+    X509_STORE_set_flags(SSL_CTX_get_cert_store(context), X509_V_FLAG_PARTIAL_CHAIN);
+    SSL_CTX_set_cert_verify_callback(context, verify, revocation);
     SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
     SSL_CTX_set_ciphersuites(context, CIPHERS);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
@@ -70,39 +85,31 @@ static bool load(SSL_CTX *context, struct tls_files files, struct text *why)
     return true;
 }
 
-/* Only warnings, since groups on this host alone work all the same. */
-static void warn_if_doubtful(SSL_CTX *context, const char *path)
+static bool reload_revoked(struct tls *tls, const char *path, struct text *why)
 {
-    X509 *own = SSL_CTX_get0_certificate(context);
-    STACK_OF(X509) *chain = NULL;
-    SSL_CTX_get0_chain_certs(context, &chain);
-    X509_STORE_CTX *check = X509_STORE_CTX_new();
-    int days;
-    int seconds;
-    if (check && X509_STORE_CTX_init(check, SSL_CTX_get_cert_store(context), own, chain) &&
-        X509_verify_cert(check) != 1)
-        log_warning("peers with the same tls_ca will refuse tls_cert %s: %s", path,
-                    X509_verify_cert_error_string(X509_STORE_CTX_get_error(check)));
-    else if (ASN1_TIME_diff(&days, &seconds, NULL, X509_get0_notAfter(own)) &&
-             days < EXPIRY_NOTICE_DAYS)
-        log_warning("tls_cert %s expires within %d days", path, days + 1);
-    X509_STORE_CTX_free(check);
     ERR_clear_error();
+    STACK_OF(X509_CRL) *lists = *path ? revocation_read(path) : NULL;
+    if (*path && !lists)
+        return unusable(why, "tls_crl", path, "revocation lists in PEM form, or one in DER");
+    size_t cut = revocation_set(&tls->revocation, lists);
+    if (cut)
+        log_warning("closed %zu %s with revoked certificates", cut,
+                    cut == 1 ? "connection" : "connections");
+    return true;
 }
 
-bool tls_reload(struct tls *tls, struct tls_files files, struct text *why)
+static bool reload_context(struct tls *tls, struct tls_files files, struct text *why)
 {
     SSL_CTX *fresh = SSL_CTX_new(TLS_method());
     if (!fresh) {
         text_set(why, "cannot set OpenSSL up");
         return false;
     }
-    configure(fresh);
+    configure(fresh, &tls->revocation);
     if (!load(fresh, files, why)) {
         SSL_CTX_free(fresh);
         return false;
     }
-    warn_if_doubtful(fresh, files.cert);
     pthread_mutex_lock(&tls->lock);
     SSL_CTX_free(tls->context); /* its sessions hold references */
     tls->context = fresh;
@@ -110,10 +117,22 @@ bool tls_reload(struct tls *tls, struct tls_files files, struct text *why)
     return true;
 }
 
+bool tls_reload(struct tls *tls, struct tls_files files, struct text *why)
+{
+    bool revoked = reload_revoked(tls, files.crl, why);
+    return reload_context(tls, files, why) && revoked;
+}
+
+struct tls_audit tls_audit(struct tls *tls, struct tls_files files)
+{
+    return tls_audit_run(tls->context, &tls->revocation, files);
+}
+
 struct tls *tls_new(struct tls_files files, struct text *why)
 {
     struct tls *tls = xcalloc(1, sizeof(*tls));
     pthread_mutex_init(&tls->lock, NULL);
+    revocation_init(&tls->revocation);
     if (tls_reload(tls, files, why))
         return tls;
     tls_free(tls);
@@ -125,14 +144,17 @@ void tls_free(struct tls *tls)
     if (!tls)
         return;
     SSL_CTX_free(tls->context);
+    revocation_fini(&tls->revocation);
     pthread_mutex_destroy(&tls->lock);
     free(tls);
 }
 
-SSL *tls_session_new(struct tls *tls)
+SSL *tls_session_new(struct tls *tls, struct tls_peer *peer)
 {
     pthread_mutex_lock(&tls->lock);
     SSL *session = SSL_new(tls->context);
     pthread_mutex_unlock(&tls->lock);
+    if (session)
+        SSL_set_app_data(session, peer);
     return session;
 }

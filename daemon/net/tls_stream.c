@@ -12,6 +12,7 @@
 #include "daemon/base/list.h"
 #include "daemon/base/log.h"
 #include "daemon/base/util.h"
+#include "daemon/net/revocation.h"
 #include "daemon/net/tls.h"
 
 #define BATCH_BYTES (128U << 10)
@@ -22,6 +23,7 @@
 struct tls_stream {
     struct stream stream;
     SSL *session;
+    struct tls_peer peer;
     bool heard;  /* the dialler's first byte has been looked at */
     bool broken; /* the session must not be used again */
     struct buffer records;
@@ -76,6 +78,18 @@ static const char plain_peer[] =
     "it does not use TLS on this port, and this daemon does; the tls_ settings and encrypt_data "
     "must agree";
 
+static const char revoked_peer[] = "its certificate has been revoked";
+
+/* Fails the stream if so. What such a peer has sent already is not read. */
+static bool is_revoked(struct tls_stream *tls)
+{
+    if (!tls->peer.revoked)
+        return false;
+    tls->broken = tls->stream.refused = true;
+    stream_fail(&tls->stream, "%s", revoked_peer);
+    return true;
+}
+
 static void explain_refusal(struct tls_stream *tls, int reason, const char *words)
 {
     struct stream *stream = &tls->stream;
@@ -84,6 +98,10 @@ static void explain_refusal(struct tls_stream *tls, int reason, const char *word
     if (verdict == X509_V_ERR_CERT_HAS_EXPIRED || verdict == X509_V_ERR_CERT_NOT_YET_VALID)
         stream_fail(stream, "its %s; renew it, or check the clocks",
                     X509_verify_cert_error_string(verdict));
+    else if (verdict == X509_V_ERR_CERT_REVOKED)
+        stream_fail(stream, "%s", revoked_peer);
+    else if (verdict == X509_V_ERR_INVALID_PURPOSE)
+        stream_fail(stream, "its certificate is not for both serverAuth and clientAuth");
     else if (verdict != X509_V_OK)
         stream_fail(stream, "its certificate is not from this daemon's tls_ca (%s)",
                     X509_verify_cert_error_string(verdict));
@@ -93,6 +111,12 @@ static void explain_refusal(struct tls_stream *tls, int reason, const char *word
         stream_fail(stream, "it has no certificate");
     else if (reason == SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED)
         stream_fail(stream, "it finds this daemon's certificate expired; renew it");
+    else if (reason == SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED)
+        stream_fail(stream, "it finds this daemon's certificate revoked");
+    else if (reason == SSL_R_SSLV3_ALERT_UNSUPPORTED_CERTIFICATE)
+        stream_fail(
+            stream,
+            "it finds that this daemon's certificate is not for both serverAuth and clientAuth");
     else if (reason >= SSL_AD_REASON_OFFSET)
         stream_fail(stream,
                     "it refused this daemon's certificate, which is probably not from its tls_ca "
@@ -117,6 +141,8 @@ static int interpret(struct tls_stream *tls, int result)
     ERR_clear_error();
     tls->broken = true;
     send_records(tls); /* the alert that tells the peer why */
+    if (is_revoked(tls))
+        return -1;
     if (kind == SSL_ERROR_ZERO_RETURN || (kind == SSL_ERROR_SYSCALL && !system_error))
         return stream_end(&tls->stream);
     if (kind == SSL_ERROR_SYSCALL)
@@ -166,7 +192,7 @@ static ssize_t tls_read(struct stream *stream, const struct iovec *parts, int co
     struct tls_stream *tls = tls_of(stream);
     ssize_t total = 0;
     stream->holds_input = false;
-    if (tls->broken)
+    if (is_revoked(tls) || tls->broken)
         return -1;
     ERR_clear_error();
     for (const struct iovec *part = parts; part < parts + count; part++) {
@@ -205,7 +231,7 @@ static ssize_t tls_write(struct stream *stream, const struct iovec *parts, int c
 {
     struct tls_stream *tls = tls_of(stream);
     size_t total = 0;
-    if (tls->broken)
+    if (is_revoked(tls) || tls->broken)
         return -1;
     do {
         if (!send_records(tls))
@@ -223,6 +249,7 @@ static ssize_t tls_write(struct stream *stream, const struct iovec *parts, int c
 static void tls_stream_free(struct stream *stream)
 {
     struct tls_stream *tls = tls_of(stream);
+    revocation_forget(&tls->peer);
     SSL_free(tls->session);
     buffer_fini(&tls->records);
     free(tls);
@@ -233,13 +260,14 @@ struct stream *tls_stream_new(struct tls *tls, int fd, bool dialled)
     static const struct stream_kind kind = {tls_handshake, tls_read, tls_write, tls_stream_free};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_sink_method);
-    SSL *session = tls_session_new(tls);
+    struct tls_stream *made = xmalloc(sizeof(*made));
+    SSL *session = tls_session_new(tls, &made->peer);
     BIO *source = BIO_new_socket(fd, BIO_NOCLOSE);
     BIO *sink = sink_method ? BIO_new(sink_method) : NULL;
     if (!session || !source || !sink)
         log_fatal("out of memory");
-    struct tls_stream *made = xmalloc(sizeof(*made));
-    *made = (struct tls_stream){.stream = {.kind = &kind, .fd = fd}, .session = session};
+    *made =
+        (struct tls_stream){.stream = {.kind = &kind, .fd = fd}, .session = session, .peer.fd = fd};
     BIO_set_data(sink, &made->records);
     BIO_set_init(sink, 1);
     SSL_set_bio(session, source, sink);

@@ -41,5 +41,6 @@ bool settings_check(const struct loaded_config *loaded, bool strict, struct text
     return check_socket(config->socket, why) &&
            (!*config->state_dir || check_folder("state_dir", config->state_dir, why)) &&
            (!config->tuning.prefers_nccl || nccl_engine_check(why)) &&
-           ((!strict && !*config->listen) || ports_check(config, why));
+           ((!strict && !*config->listen) ||
+            (ports_check(config, why) && certificates_check(config, strict, why)));
 }

@@ -4,33 +4,11 @@
 
 #include "daemon/api/api.h"
 #include "daemon/net/interface.h"
-#include "daemon/net/tls.h"
 #include "daemon/net/ucx.h"
-
-static bool wants_tls(const struct config *config)
-{
-    return *config->tls_ca || *config->tls_cert || *config->tls_key;
-}
-
-static bool find_files(const struct config *config, struct tls_files *files, struct text *why)
-{
-    *files = (struct tls_files){config->tls_ca, config->tls_cert, config->tls_key};
-    if (*files->ca && *files->cert && *files->key)
-        return true;
-    text_set(why, "TLS needs all of tls_ca, tls_cert and tls_key; `collctl certs` makes them");
-    return false;
-}
-
-static bool load_tls(const struct config *config, struct tls **tls, struct text *why)
-{
-    struct tls_files files;
-    *tls = wants_tls(config) && find_files(config, &files, why) ? tls_new(files, why) : NULL;
-    return *tls || !wants_tls(config);
-}
 
 static bool is_safe(const struct config *config, const struct address *listen, struct text *why)
 {
-    if (address_is_loopback(listen) || wants_tls(config) || config->insecure)
+    if (address_is_loopback(listen) || certificates_wanted(config) || config->insecure)
         return true;
     text_set(why,
              "listening on %s would trust anyone who can reach it; set tls_ca, tls_cert and "
@@ -56,7 +34,7 @@ static bool wants_ucx(const struct config *config)
 
 static bool settings_fit(const struct config *config, struct text *why)
 {
-    if (wants_ucx(config) && wants_tls(config) && config->encrypt_data) {
+    if (wants_ucx(config) && certificates_wanted(config) && config->encrypt_data) {
         text_set(why, "UCX cannot encrypt, so with TLS, transport = ucx needs encrypt_data = no");
         return false;
     }
@@ -77,7 +55,7 @@ static bool listens_safely(const struct config *config, struct text *why)
 {
     struct endpoint endpoint;
     struct address address;
-    return !*config->listen || wants_tls(config) || config->insecure ||
+    return !*config->listen || certificates_wanted(config) || config->insecure ||
            !endpoint_parse(&endpoint, config->listen) ||
            !address_resolve(&address, &endpoint, false, why) || is_safe(config, &address, why);
 }
@@ -85,14 +63,10 @@ static bool listens_safely(const struct config *config, struct text *why)
 bool ports_check(const struct config *config, struct text *why)
 {
     struct address advertised;
-    struct tls *tls;
-    if (!settings_fit(config, why) || !listens_safely(config, why) ||
-        (address_parse(&advertised, config->advertise) &&
-         !can_be_dialled(config, &advertised, why)) ||
-        (wants_ucx(config) && !ucx_check(why)) || !load_tls(config, &tls, why))
-        return false;
-    tls_free(tls);
-    return true;
+    return settings_fit(config, why) && listens_safely(config, why) &&
+           (!address_parse(&advertised, config->advertise) ||
+            can_be_dialled(config, &advertised, why)) &&
+           (!wants_ucx(config) || ucx_check(why));
 }
 
 /* This may block, but the daemon is not serving yet. A port of zero means that none was given. */
@@ -150,15 +124,16 @@ static bool listen_on(struct ports *ports, struct context *context, struct port 
 {
     const struct config *config = context->config;
     struct mesh *mesh = context->mesh;
-    if (!is_safe(config, &control->address, why) || !load_tls(config, &ports->tls, why))
+    if (!is_safe(config, &control->address, why) ||
+        !certificates_open(&ports->certificates, context, why))
         return false;
     mesh->ucx = ports->ucx = wants_ucx(config) ? ucx_open(why) : NULL;
     return (ports->ucx || !wants_ucx(config)) &&
            tunnels_open(&ports->tunnels, context->loop, context->rpc, api_for_peers(context),
-                        ports->tls, config->peer_timeout / MILLISECOND, control->fd,
+                        ports->certificates.tls, config->peer_timeout / MILLISECOND, control->fd,
                         &control->address, why) &&
-           mesh_listen(mesh, data->fd, &data->address, config->encrypt_data ? ports->tls : NULL,
-                       why);
+           mesh_listen(mesh, data->fd, &data->address,
+                       config->encrypt_data ? ports->certificates.tls : NULL, why);
 }
 
 bool ports_open(struct ports *ports, struct context *context, struct host *self, struct text *why)
@@ -199,21 +174,21 @@ bool ports_inherit(struct ports *ports, struct context *context,
 
 bool ports_reload(struct ports *ports, const struct config *config, struct text *why)
 {
-    struct tls_files files;
-    if (ports->tunnels.rpc && wants_tls(config) != (ports->tls != NULL)) {
+    if (ports->tunnels.rpc && certificates_wanted(config) != (ports->certificates.tls != NULL)) {
         text_set(why, "turning TLS on or off takes a restart");
         return false;
     }
-    return !ports->tls || (find_files(config, &files, why) && tls_reload(ports->tls, files, why));
+    return certificates_reload(&ports->certificates, why);
 }
 
 void ports_close(struct ports *ports)
 {
+    certificates_close(&ports->certificates);
     tunnels_close(&ports->tunnels);
 }
 
 void ports_fini(struct ports *ports)
 {
-    tls_free(ports->tls);
+    certificates_fini(&ports->certificates);
     ucx_close(ports->ucx);
 }

@@ -5,22 +5,23 @@
 #include "daemon/context/context.h"
 #include "daemon/link/mesh.h"
 #include "daemon/net/tunnel.h"
+#include "daemon/process/certificates.h"
 
 /* Zero is a daemon with no ports. */
 struct ports {
-    struct tls *tls;
+    struct certificates certificates;
     struct ucx *ucx;
     struct tunnels tunnels;
 };
 
-/* Whether the settings fit together, and the certificates load. Opens nothing. */
+/* Whether the settings fit together. Opens nothing. */
 bool ports_check(const struct config *config, struct text *why);
 /* After that. Opens what `listen` asks for, if anything, and fills in the addresses of `self`. */
 bool ports_open(struct ports *ports, struct context *context, struct host *self, struct text *why);
 /* In place of that, in an upgrade. */
 bool ports_inherit(struct ports *ports, struct context *context,
                    const Handover__Listeners *listeners, struct text *why);
-/* Reads the certificates again, for new connections. On failure the old ones stay in use. */
+/* Reads the certificates again, as tls_reload() does. */
 bool ports_reload(struct ports *ports, const struct config *config, struct text *why);
 /* Closes the control port. The data port closes with the mesh. */
 void ports_close(struct ports *ports);

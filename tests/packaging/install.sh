@@ -53,7 +53,7 @@ completes drain _collctl collctl --socket x dra
 completes --daemons _collctl collctl run --daemon
 completes --peer-timeout _colld colld --peer-t
 "$prefix/bin/colld" --check --config "$prefix/share/colld/cluster.conf" \
-    --insecure --tls-ca= --tls-cert= --tls-key= | grep -q '^drain_timeout = 1m' ||
+    --insecure --tls-ca= --tls-cert= --tls-key= --tls-crl= | grep -q '^drain_timeout = 1m' ||
     fail "the cluster example is not valid"
 protoc --c_out="$work" -I "$prefix/share/colld" proto/control.proto proto/collective.proto
 

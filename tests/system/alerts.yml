@@ -42,6 +42,8 @@ tests:
     input_series:
       - {series: 'colld_oldest_call_seconds{instance="bad"}', values: 0+60x30}
       - {series: 'colld_oldest_call_seconds{instance="good"}', values: 290x30}
+      - {series: 'colld_oldest_forming_seconds{instance="bad"}', values: 0+60x30}
+      - {series: 'colld_oldest_forming_seconds{instance="good"}', values: 0x15 0+60x15}
       - {series: 'colld_groups_broken_total{instance="bad", cause="device"}', values: 0x15 1x15}
       - {series: 'colld_groups_broken_total{instance="good", cause="device"}', values: 1x30}
       - {series: 'colld_groups_broken_total{instance="good", cause="mismatch"}', values: 0+1x30}
@@ -52,6 +54,7 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="ColldJobStuck", instance="bad"}', value: 1}
+          - {labels: '{alertname="ColldJobNotForming", instance="bad"}', value: 1}
           - {labels: '{alertname="ColldGroupsBreaking", instance="bad"}', value: 1}
           - {labels: '{alertname="ColldQuotaRefusing", instance="bad"}', value: 1}
     alert_rule_test:

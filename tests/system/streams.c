@@ -26,7 +26,7 @@ static struct tls *make_tls(void)
     text_set(&ca, "%s/ours/ca.pem", cluster->folder);
     text_set(&cert, "%s/ours/host.pem", cluster->folder);
     text_set(&key, "%s/ours/host.key", cluster->folder);
-    struct tls *tls = tls_new((struct tls_files){ca.chars, cert.chars, key.chars}, &why);
+    struct tls *tls = tls_new((struct tls_files){ca.chars, cert.chars, key.chars, ""}, &why);
     ck_assert_msg(tls, "%s", why.chars);
     cluster_free(cluster);
     return tls;

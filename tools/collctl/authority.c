@@ -5,6 +5,7 @@
 #include <openssl/x509v3.h>
 #include <stdbool.h>
 
+#include "proto/revocation.h"
 #include "proto/support/text.h"
 
 #define COMMON_NAME_MAX 64
@@ -84,5 +85,48 @@ X509 *authority_certify(struct identity authority, const char *host, EVP_PKEY *k
         X509_sign(made, authority.key, EVP_sha256()))
         return made;
     X509_free(made);
+    return NULL;
+}
+
+static bool add_entry(X509_CRL *list, ASN1_INTEGER *serial, ASN1_TIME *now)
+{
+    X509_REVOKED *entry = X509_REVOKED_new();
+    if (entry && serial && X509_REVOKED_set_serialNumber(entry, serial) &&
+        X509_REVOKED_set_revocationDate(entry, now) && X509_CRL_add0_revoked(list, entry))
+        return true;
+    X509_REVOKED_free(entry);
+    return false;
+}
+
+static bool set_number(X509_CRL *list)
+{
+    ASN1_INTEGER *number = X509_CRL_get_ext_d2i(list, NID_crl_number, NULL, NULL);
+    long last = number ? ASN1_INTEGER_get(number) : 0;
+    number = number ?: ASN1_INTEGER_new();
+    bool done = number && ASN1_INTEGER_set(number, last + 1) &&
+                X509_CRL_add1_ext_i2d(list, NID_crl_number, number, false, X509V3_ADD_REPLACE) == 1;
+    ASN1_INTEGER_free(number);
+    return done;
+}
+
+/* It lasts as long as the authority, so nobody has to renew it. */
+X509_CRL *authority_revoke(struct identity authority, const X509_CRL *old, X509 *revoked)
+{
+    X509_CRL *list = old ? X509_CRL_dup(old) : X509_CRL_new();
+    ASN1_TIME *now = X509_gmtime_adj(NULL, 0);
+    ASN1_INTEGER *key = revoked ? revocation_key_serial(revoked) : NULL;
+    bool done =
+        list && now && X509_CRL_set_version(list, X509_CRL_VERSION_2) &&
+        X509_CRL_set_issuer_name(list, X509_get_subject_name(authority.certificate)) &&
+        X509_CRL_set1_lastUpdate(list, now) &&
+        X509_CRL_set1_nextUpdate(list, X509_get0_notAfter(authority.certificate)) &&
+        (!revoked ||
+         (add_entry(list, X509_get_serialNumber(revoked), now) && add_entry(list, key, now))) &&
+        set_number(list) && X509_CRL_sort(list) && X509_CRL_sign(list, authority.key, EVP_sha256());
+    ASN1_INTEGER_free(key);
+    ASN1_TIME_free(now);
+    if (done)
+        return list;
+    X509_CRL_free(list);
     return NULL;
 }

@@ -56,8 +56,9 @@ static const struct command {
      "srun collctl bench                        # across hosts"},
     {"selftest", command_selftest, "Checks and times colld on this host's GPUs.",
      "collctl selftest --quick"},
-    {"certs", command_certs, "Makes a cluster's certificate authority and its hosts' certificates.",
-     "collctl certs certs node1 node2"},
+    {"certs", command_certs, "Makes and revokes the certificates of a cluster's hosts.",
+     "collctl certs certs node1 node2\n"
+     "collctl certs --revoke certs node2"},
     {"plan", command_plan, "Shows how a call would run on a given layout.",
      "collctl plan all_reduce --size 64M --hosts 3"},
 };

@@ -30,7 +30,7 @@ static void print_certificate(time_t expiry)
         printf("tls       the certificate EXPIRED at %s\n", when);
     else
         printf("tls       the certificate expires at %s, in %jd days\n", when,
-               (intmax_t)((expiry - time(NULL)) / day));
+               (intmax_t)((expiry - time(NULL) + day / 2) / day));
 }
 
 static void print_status(const void *reply)
