@@ -70,6 +70,8 @@ colld_status colld_subgroup(colld_group *group, const int *ranks, int count,
         status = group_new(group->client, group, options, &made);
     if (made) {
         made->rank = own;
+        if (!options->global_rank)
+            made->own_global_rank = colld_global_rank(group, group->rank);
         made->size = count;
         begin(group, made, ranks, options->coordinator);
     }

@@ -61,6 +61,7 @@ forbid 'uv\.h|grpc/|cuda|nccl|ucp/|openssl/|proto/cuda/|proto/rpc/rpc\.h|proto/s
     daemon/algo daemon/forming daemon/seam daemon/exec daemon/core daemon/diagnosis
 forbid 'uv\.h|proto/rpc/' client daemon/base
 forbid 'daemon/' client proto
+forbid 'client/([a-z_]*\.h|board/|cuda/)' client/nccl
 layer tools 'base|algo|config'
 forbid 'client/|tools/|tests/' daemon proto
 forbid 'tests/' client tools

@@ -39,12 +39,16 @@ static ncclResult_t run_tasks(void)
 ncclResult_t batch_end(ncclResult_t result)
 {
     batch.error = result_merge(batch.error, result);
-    if (--batch.depth)
+    if (batch.depth > 1) {
+        batch.depth--;
         return result;
+    }
     if (batch.error)
         calls_drop(&batch.calls);
     result = result_merge(batch.error, calls_run(&batch.calls));
-    return result_merge(result, run_tasks());
+    result = result_merge(result, run_tasks()); /* within the batch, since a task may add another */
+    batch.depth = 0;
+    return result;
 }
 
 ncclResult_t batch_add_call(const struct call *call)

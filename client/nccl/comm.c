@@ -39,7 +39,7 @@ void comm_free(struct comm *comm)
 {
     colld_leave(comm->group);
     colld_release(comm->join);
-    colld_release(comm->abstention);
+    colld_release(comm->side_call);
     registrations_drop(comm);
     connection_release(comm->connection);
     free(comm->scalars);
@@ -101,7 +101,7 @@ bool comm_is_forming(const struct comm *comm)
     TAILQ_FOREACH (each, &comms, node)
         if ((each == comm || each->parent == comm->handle) && is_pending(each->join))
             return true;
-    return is_pending(comm->abstention);
+    return is_pending(comm->side_call);
 }
 
 bool comm_settle(const struct comm *comm)
@@ -120,6 +120,18 @@ void comms_settle(void)
     TAILQ_FOREACH (comm, &comms, node)
         comm_settle(comm);
     pthread_mutex_unlock(&comms_lock);
+}
+
+/* A stream passes a call a moment before the daemon counts it as finished. To exit in that moment
+ * would fail the call for ranks that are still in it. The limit is for a forked child, whose lock
+ * may be held for good. */
+__attribute__((destructor)) static void settle_at_exit(void)
+{
+    struct timespec limit = {.tv_sec = time(NULL) + 2};
+    if (pthread_mutex_timedlock(&comms_lock, &limit))
+        return;
+    pthread_mutex_unlock(&comms_lock);
+    comms_settle();
 }
 
 /* ---- Questions ---- */

@@ -16,6 +16,7 @@ extern pthread_cond_t comms_changed;
 
 struct settings {
     bool blocking;
+    char name[64];
     int timeout_ms; /* negative: none */
     uint64_t grace; /* zero: none */
 };
@@ -33,6 +34,13 @@ struct scalar {
     uint64_t bits;
 };
 
+/* What a rank knows of a larger communicator while it waits to learn the id. */
+struct growth {
+    ncclUniqueId id;
+    int size;
+    struct settings settings;
+};
+
 struct comm {
     TAILQ_ENTRY(comm) node;
     ncclComm_t handle, parent;
@@ -41,10 +49,12 @@ struct comm {
     struct settings settings;
     colld_group *group;
     colld_request *join;
+    ncclUniqueId next_id; /* from ncclCommGetUniqueId(), until a growth uses it; else zeros */
+    struct growth growth;
 
     unsigned users;
     TAILQ_HEAD(, flight) flights;
-    colld_request *abstention; /* its last split without a color */
+    colld_request *side_call; /* for its last split without a color, or its last growth */
     struct scalar *scalars;
     size_t scalar_count;
     bool finalized;
@@ -82,6 +92,7 @@ ncclResult_t comm_fail(struct comm *comm, colld_status status, const char *sente
 void comm_start_grace(struct comm *comm);
 /* Ends its calls, and lets its streams go on. The caller is a user. */
 void comm_stop(struct comm *comm, const char *reason);
+ncclResult_t comm_abort(ncclComm_t handle);
 
 /* settings.c */
 /* From the environment and the config, which may be NULL. `parent` may be NULL too. */

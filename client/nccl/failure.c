@@ -164,12 +164,17 @@ static ncclResult_t stop(const char *function, ncclComm_t handle)
 }
 
 /* In a group all stop before any is freed, which may wait for a stream that another one holds. */
-EXPORT(ncclResult_t, ncclCommAbort, ncclComm_t handle)
+ncclResult_t comm_abort(ncclComm_t handle)
 {
     if (!handle)
         return ncclSuccess;
-    ncclResult_t result = stop(__func__, handle);
-    return result ? result : batch_add_task(__func__, destroy, handle, NULL);
+    ncclResult_t result = stop("ncclCommAbort", handle);
+    return result ? result : batch_add_task("ncclCommAbort", destroy, handle, NULL);
+}
+
+EXPORT(ncclResult_t, ncclCommAbort, ncclComm_t handle)
+{
+    return comm_abort(handle);
 }
 
 EXPORT(ncclResult_t, ncclCommRevoke, ncclComm_t handle, int flags)

@@ -1,9 +1,8 @@
 /* New communicators. Every join starts at once, and a blocking one is awaited when its batch ends,
  * so one thread can act as several ranks. */
-#include <stdlib.h>
+#include "client/nccl/init.h"
 
-#include "client/nccl/batch.h"
-#include "client/nccl/id.h"
+#include "proto/support/launcher.h"
 
 /* An abort cannot interrupt the first half of a split, so a thread that waits looks for one. */
 #define WATCH_MS 100
@@ -16,7 +15,7 @@ static bool is_stopped(const struct comm *comm)
     return stopped;
 }
 
-static ncclResult_t await_request(struct comm *comm, colld_request *request)
+ncclResult_t init_await(struct comm *comm, colld_request *request)
 {
     colld_status status;
     while ((status = colld_wait(request, WATCH_MS)) == COLLD_PENDING)
@@ -27,8 +26,7 @@ static ncclResult_t await_request(struct comm *comm, colld_request *request)
 
 static ncclResult_t await_join(struct comm *comm, ncclComm_t *out)
 {
-    ncclResult_t result =
-        comm->settings.blocking ? await_request(comm, comm->join) : ncclInProgress;
+    ncclResult_t result = comm->settings.blocking ? init_await(comm, comm->join) : ncclInProgress;
     /* One that another thread has aborted is that thread's to free. */
     if (result && result != ncclInProgress && !is_stopped(comm)) {
         *out = NULL;
@@ -39,26 +37,16 @@ static ncclResult_t await_join(struct comm *comm, ncclComm_t *out)
     return result;
 }
 
-static ncclResult_t await_abstention(struct comm *comm, ncclComm_t *unused)
+colld_join_options init_options(struct comm *comm)
 {
-    (void)unused;
-    ncclResult_t result =
-        comm->settings.blocking ? await_request(comm, comm->abstention) : ncclInProgress;
-    comm_exit(comm);
-    return result;
-}
-
-static colld_join_options options_of(struct comm *comm, const struct comm_config *config)
-{
-    (void)config;
     return (colld_join_options){.timeout_ms = comm->settings.timeout_ms,
                                 .flags = COLLD_TIMEOUT_IN_TURN,
-                                .request = &comm->join};
+                                .request = &comm->join,
+                                .description = comm->settings.name};
 }
 
-/* `status` is that of starting its join. */
-static ncclResult_t deliver(const char *function, struct comm *comm, colld_status status,
-                            ncclComm_t *out)
+ncclResult_t init_deliver(const char *function, struct comm *comm, colld_status status,
+                          ncclComm_t *out)
 {
     if (status) {
         ncclResult_t result = report_status(status);
@@ -70,13 +58,21 @@ static ncclResult_t deliver(const char *function, struct comm *comm, colld_statu
     return batch_add_task(function, await_join, handle, out);
 }
 
-struct identity {
-    const ncclUniqueId *id;
-    int rank, size, device;
-};
+ncclResult_t init_join(const char *function, struct comm *comm, const struct meeting *meeting,
+                       struct identity identity, ncclComm_t *out)
+{
+    colld_join_options options = init_options(comm);
+    options.coordinator = meeting->coordinator;
+    /* NCCL does not know a rank's number in the job, but the launcher of a rank's process does. */
+    int global_rank = identity.device == CURRENT_DEVICE ? launcher_rank() : -1;
+    options.global_rank = global_rank < 0 ? NULL : &global_rank;
+    colld_status status = colld_join(comm->connection->client, meeting->name, identity.rank,
+                                     identity.size, &options, &comm->group);
+    return init_deliver(function, comm, status, out);
+}
 
-static ncclResult_t init(const char *function, ncclComm_t *out, struct identity identity,
-                         const struct comm_config *config)
+ncclResult_t init_rank(const char *function, ncclComm_t *out, struct identity identity,
+                       const struct comm_config *config)
 {
     if (!out || !identity.id)
         return report_null(function);
@@ -95,24 +91,18 @@ static ncclResult_t init(const char *function, ncclComm_t *out, struct identity 
         return result;
     }
     struct comm *comm = comm_new(connection, gpu, settings);
-    if (!comm)
-        return report_no_memory();
-    colld_join_options options = options_of(comm, config);
-    options.coordinator = meeting.coordinator;
-    colld_status status = colld_join(connection->client, meeting.name, identity.rank, identity.size,
-                                     &options, &comm->group);
-    return deliver(function, comm, status, out);
+    return comm ? init_join(function, comm, &meeting, identity, out) : report_no_memory();
 }
 
 EXPORT(ncclResult_t, ncclCommInitRank, ncclComm_t *out, int size, ncclUniqueId id, int rank)
 {
-    return init(__func__, out, (struct identity){&id, rank, size, CURRENT_DEVICE}, NULL);
+    return init_rank(__func__, out, (struct identity){&id, rank, size, CURRENT_DEVICE}, NULL);
 }
 
 EXPORT(ncclResult_t, ncclCommInitRankConfig, ncclComm_t *out, int size, ncclUniqueId id, int rank,
        const struct comm_config *config)
 {
-    return init(__func__, out, (struct identity){&id, rank, size, CURRENT_DEVICE}, config);
+    return init_rank(__func__, out, (struct identity){&id, rank, size, CURRENT_DEVICE}, config);
 }
 
 /* One coordinator is enough for any size. */
@@ -121,10 +111,8 @@ EXPORT(ncclResult_t, ncclCommInitRankScalable, ncclComm_t *out, int size, int ra
 {
     if (id_count < 1)
         return report(ncclInvalidArgument, "%s: it needs an id, and got %d", __func__, id_count);
-    return init(__func__, out, (struct identity){ids, rank, size, CURRENT_DEVICE}, config);
+    return init_rank(__func__, out, (struct identity){ids, rank, size, CURRENT_DEVICE}, config);
 }
-
-ncclResult_t ncclCommAbort(ncclComm_t handle);
 
 EXPORT(ncclResult_t, ncclCommInitAll, ncclComm_t *out, int size, const int *devices)
 {
@@ -140,128 +128,12 @@ EXPORT(ncclResult_t, ncclCommInitAll, ncclComm_t *out, int size, const int *devi
     int rank = 0;
     batch_begin();
     for (; !result && rank < size; rank++)
-        result = init(__func__, &out[rank],
+        result =
+            init_rank(__func__, &out[rank],
                       (struct identity){&id, rank, size, devices ? devices[rank] : rank}, NULL);
     while (result && rank--) {
-        ncclCommAbort(out[rank]);
+        comm_abort(out[rank]);
         out[rank] = NULL;
     }
-    return batch_end(result);
-}
-
-/* ---- From a parent ---- */
-
-static ncclResult_t child_new(const struct comm *parent, const struct comm_config *config,
-                              struct comm **child)
-{
-    struct settings settings;
-    ncclResult_t result = settings_read(config, &parent->settings, &settings);
-    if (result)
-        return result;
-    *child = comm_new(connection_hold(parent->connection), parent->gpu, settings);
-    if (!*child)
-        return report_no_memory();
-    (*child)->parent = parent->handle;
-    return ncclSuccess;
-}
-
-/* A rank without a color gets no communicator, so the parent keeps its part in the split. */
-static ncclResult_t abstain(struct comm *parent, struct comm *child)
-{
-    pthread_mutex_lock(&comms_lock);
-    colld_release(parent->abstention);
-    parent->abstention = child->join;
-    pthread_mutex_unlock(&comms_lock);
-    child->join = NULL;
-    comm_free(child);
-    return batch_add_task("ncclCommSplit", await_abstention, parent->handle, NULL);
-}
-
-static ncclResult_t split(struct comm *parent, int color, int key, ncclComm_t *out,
-                          const struct comm_config *config)
-{
-    struct comm *child = NULL;
-    if (color < SPLIT_NO_COLOR)
-        return report(ncclInvalidArgument, "ncclCommSplit: the color is %d", color);
-    ncclResult_t result = child_new(parent, config, &child);
-    if (!child)
-        return result;
-    colld_join_options options = options_of(child, config);
-    colld_status status = colld_split(parent->group, color, key, &options, &child->group);
-    return status || child->group ? deliver("ncclCommSplit", child, status, out)
-                                  : abstain(parent, child);
-}
-
-EXPORT(ncclResult_t, ncclCommSplit, ncclComm_t handle, int color, int key, ncclComm_t *out,
-       const struct comm_config *config)
-{
-    if (!out)
-        return report_null(__func__);
-    *out = NULL;
-    struct comm *parent = comm_enter(__func__, handle);
-    if (!parent)
-        return ncclInvalidArgument;
-    batch_begin(); /* so that an abort of the parent need not wait for the join */
-    ncclResult_t result = split(parent, color, key, out, config);
-    comm_exit(parent);
-    return batch_end(result);
-}
-
-/* Returns how many ranks stay, or -1 if the list is wrong. */
-static int list_survivors(const colld_group *group, const int *excluded, int count, int *ranks)
-{
-    int size = colld_size(group);
-    for (int i = 0; i < count; i++) {
-        if (excluded[i] < 0 || excluded[i] >= size || excluded[i] == colld_rank(group))
-            return -1;
-        ranks[excluded[i]] = true;
-    }
-    int staying = 0;
-    for (int rank = 0; rank < size; rank++)
-        if (!ranks[rank])
-            ranks[staying++] = rank;
-    return staying;
-}
-
-static ncclResult_t shrink(struct comm *parent, const int *survivors, int count, ncclComm_t *out,
-                           const struct comm_config *config, int flags)
-{
-    struct comm *child = NULL;
-    ncclResult_t result = child_new(parent, config, &child);
-    if (!child)
-        return result;
-    if (flags & SHRINK_ABORT || colld_group_status(parent->group) > COLLD_PENDING)
-        comm_stop(parent, "it called ncclCommShrink");
-    colld_join_options options = options_of(child, config);
-    colld_status status = colld_subgroup(parent->group, survivors, count, &options, &child->group);
-    return deliver("ncclCommShrink", child, status, out);
-}
-
-EXPORT(ncclResult_t, ncclCommShrink, ncclComm_t handle, const int *excluded, int excluded_count,
-       ncclComm_t *out, const struct comm_config *config, int flags)
-{
-    if (!out || !excluded)
-        return report_null(__func__);
-    *out = NULL;
-    struct comm *parent = comm_enter(__func__, handle);
-    if (!parent)
-        return ncclInvalidArgument;
-    int size = colld_size(parent->group);
-    int *ranks = calloc(size > 0 ? (size_t)size : 1, sizeof(int));
-    int count = ranks ? list_survivors(parent->group, excluded, excluded_count, ranks) : 0;
-    ncclResult_t result;
-    batch_begin();
-    if (!ranks)
-        result = report_no_memory();
-    else if (flags & ~SHRINK_ABORT)
-        result = report(ncclInvalidArgument, "%s: flags 0x%x are unknown", __func__, flags);
-    else if (excluded_count < 1 || count < 1)
-        result = report(ncclInvalidArgument,
-                        "%s: it must exclude some of the %d ranks, and not the one that calls",
-                        __func__, size);
-    else
-        result = shrink(parent, ranks, count, out, config, flags);
-    free(ranks);
-    comm_exit(parent);
     return batch_end(result);
 }

@@ -1,4 +1,5 @@
 /* What a communicator takes from its config and from the environment. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,6 +37,10 @@ ncclResult_t settings_read(const struct comm_config *config, const struct settin
     const char *forced = secure_getenv("NCCL_COMM_BLOCKING");
     *settings = (struct settings){.blocking = forced && *forced ? *forced != '0' : blocking != 0,
                                   .grace = DEFAULT_GRACE};
+    const char *name = config && HAS_FIELD(config, name) ? config->name : NULL;
+    if (!config && parent)
+        name = parent->name;
+    snprintf(settings->name, sizeof(settings->name), "%s", name ? name : "");
     uint64_t timeout = 0;
     ncclResult_t result = read_duration("COLLD_NCCL_TIMEOUT", &timeout);
     settings->timeout_ms = timeout ? (int)(timeout / MILLISECOND) : -1;

@@ -26,8 +26,6 @@ static ncclResult_t refuse(const char *function, const char *feature)
         return (type){__VA_ARGS__};                                                                \
     }
 
-REFUSE(ncclCommGetUniqueId, "communicators that grow")
-REFUSE(ncclCommGrow, "communicators that grow")
 REFUSE(ncclCommMemStats, "memory of a communicator's own; see `collctl devices`")
 REFUSE(ncclCommResume, "communicators that can be suspended")
 REFUSE(ncclCommSuspend, "communicators that can be suspended")

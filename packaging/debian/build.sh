@@ -10,6 +10,7 @@ mkdir "$root/DEBIAN"
 
 library=$(cd "$1" && find debian/colld -name libcolld.so.1)
 strip --strip-unneeded "$root"/usr/bin/* "$1/$library"
+find "$root" -name libnccl.so.2 -exec strip --strip-unneeded {} +
 gzip -9n "$root"/usr/share/man/man*/*
 install -m 755 "$here/postinst" "$here/prerm" "$here/postrm" "$root/DEBIAN"
 echo /etc/colld/colld.conf >"$root/DEBIAN/conffiles"

@@ -413,6 +413,14 @@ static struct job describe_job(const struct launcher *launcher, const struct lau
     return job;
 }
 
+int launcher_rank(void)
+{
+    struct text why;
+    const struct launcher *launcher = find_launcher(&why);
+    int rank;
+    return launcher && read_number(launcher->rank, &rank, &why) ? rank : -1;
+}
+
 bool launcher_read(struct launched *launched, const struct launch_site *site, struct text *why)
 {
     const struct launcher *launcher = find_launcher(why);

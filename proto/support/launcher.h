@@ -22,4 +22,6 @@ struct launch_site {
 
 /* Whether a launcher has started this process, or one of its ancestors. */
 bool launcher_is_present(void);
+/* Only the rank, or -1. */
+int launcher_rank(void);
 bool launcher_read(struct launched *launched, const struct launch_site *site, struct text *why);

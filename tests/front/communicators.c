@@ -106,6 +106,49 @@ START_TEST(a_split_and_a_shrink_leave_the_parent_working)
 }
 END_TEST
 
+static void expect_listed(const struct rank *rank, const char *part)
+{
+    struct output output = shell("collctl --socket %s groups", rank->cluster->daemons[0].socket);
+    EXPECT_MSG(strstr(output.text, part), "\"%s\" is not in: %s", part, output.text);
+    free(output.text);
+}
+
+static void name_a_communicator(struct rank *rank)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    ncclComm_t comm;
+    ncclComm_t part;
+    struct text global;
+    text_set(&global, "%d", 40 + rank->rank);
+    setenv("COLLD_RANK", global.chars, 1);
+    setenv("COLLD_SIZE", "64", 1);
+    front_open(rank, 0);
+    config.commName = "data-parallel";
+    NCCL(ncclCommInitRankConfig(&comm, 2, shared_id(rank), rank->rank, &config));
+    config.commName = "reversed";
+    NCCL(ncclCommSplit(comm, 0, -rank->rank, &part, &config));
+    expect_listed(rank, "data-parallel");
+    expect_listed(rank, "reversed");
+    expect_listed(rank, "40-41");
+    meet(rank);
+    NCCL(ncclCommDestroy(comm));
+    void *buffer = numbers_of(0, 2);
+    NCCL(ncclBcast(buffer, 1 + rank->rank, ncclInt32, 0, part, rig.stream));
+    EXPECT_RESULT(comm_await_failure(part), ncclInvalidUsage);
+    EXPECT_SAID("reversed");
+    EXPECT_SAID("41");
+    NCCL(ncclCommAbort(part));
+    device_memory.free(buffer);
+    rig_close(rank);
+}
+
+START_TEST(collctl_and_errors_show_the_name_and_the_ranks_in_the_job)
+{
+    struct scenario scenario = scenario_start("", "00", name_a_communicator);
+    scenario_end(&scenario);
+}
+END_TEST
+
 static void *abort_when_known(void *comm)
 {
     ncclComm_t handle;
@@ -231,6 +274,7 @@ SUITE(communicators)
     use_front(tests);
     tcase_add_test(tests, one_thread_can_be_several_ranks_of_several_communicators);
     tcase_add_loop_test(tests, a_split_and_a_shrink_leave_the_parent_working, 0, 2);
+    tcase_add_test(tests, collctl_and_errors_show_the_name_and_the_ranks_in_the_job);
     tcase_add_test(tests, a_join_ends_with_an_abort_or_a_timeout_that_was_asked_for);
     tcase_add_test(tests, bad_input_is_refused_and_changes_nothing);
     tcase_add_test(tests, the_daemon_does_not_take_the_front_for_nccl);

@@ -18,4 +18,6 @@ fi
 "$folder/colld/bin/collctl" bench -n 2 --daemons 2 -b 1M -e 1M -i 1
 if [ "${2-}" = cuda ]; then
     LD_LIBRARY_PATH=$build/emulator "$folder/colld/bin/collctl" selftest --quick release parked
+    "$folder/colld/bin/collctl" run --nccl -n 1 --daemons 1 -- cat /proc/self/maps |
+        grep -q "$folder/colld/lib/colld/libnccl.so.2"
 fi

@@ -129,8 +129,39 @@ START_TEST(one_thread_can_be_several_ranks)
 }
 END_TEST
 
+static void form_subgroups(struct rank *rank)
+{
+    static const int wrong[][3] = {{0, 1, 1}, {0, 1, 3}, {0, 1, -1}};
+    colld_group *part;
+    for (size_t i = 0; i < 3; i++)
+        EXPECT_STATUS(colld_subgroup(rank->group, wrong[i], 3, NULL, &part), COLLD_ERR_INVALID);
+    EXPECT_STATUS(colld_subgroup(rank->group, NULL, 1, NULL, &part), COLLD_ERR_INVALID);
+    for (int broken = 0; broken < 2; broken++) {
+        EXPECT_STATUS(colld_subgroup(rank->group, (int[]){2, 0}, 2, NULL, &part),
+                      rank->rank == 1 ? COLLD_ERR_INVALID : COLLD_OK);
+        if (part) {
+            EXPECT(colld_rank(part) == !rank->rank && colld_parent_rank(part, 0) == 2);
+            EXPECT(colld_global_rank(part, 0) == 2);
+            EXPECT_OK(colld_barrier(part, NULL));
+            EXPECT_OK(colld_leave(part));
+        }
+        if (broken)
+            return;
+        EXPECT_OK(colld_split(rank->group, 0, 0, NULL, &part));
+        EXPECT_OK(colld_barrier(part, NULL));
+        EXPECT_OK(colld_abort(rank->group, "a test"));
+    }
+}
+
+START_TEST(only_its_members_form_a_subgroup_even_of_a_broken_group)
+{
+    run_job("", (struct job_spec){.layout = _i ? "011" : "000", .run = form_subgroups});
+}
+END_TEST
+
 SUITE(split)
 {
+    tcase_add_loop_test(tests, only_its_members_form_a_subgroup_even_of_a_broken_group, 0, 2);
     tcase_add_loop_test(tests, a_split_sorts_each_color_by_order_and_then_by_rank, 0, 2);
     tcase_add_loop_test(tests, a_part_outlives_its_parent_and_stays_reproducible, 0, 2);
     tcase_add_loop_test(tests, several_splits_may_be_under_way, 0, 2);

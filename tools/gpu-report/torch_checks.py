@@ -101,6 +101,9 @@ class Checks:
         return f"{took / rounds * 1e6:.0f} us (host {queued / rounds * 1e6:.0f})"
 
     def train(self) -> None:
+        if self.quick and self.backend == "nccl":
+            self.rehearse_ddp()
+            return
         device = torch.device("cpu") if self.quick else self.gpu
         width = 16 if self.quick else 2048
         torch.manual_seed(0)
@@ -118,6 +121,13 @@ class Checks:
                 error = (gradient - theirs.grad).norm() / theirs.grad.norm()
                 assert error < 1e-3, (mode, error)
             self.say(mode, "step", took)
+
+    def rehearse_ddp(self) -> None:
+        """NCCL takes no CPU tensors. So this makes DDP's calls on a GPU that computes nothing."""
+        layer = torch.nn.PReLU(16, init=self.rank + 1.0).to(self.gpu)
+        model = self.parallel(layer, "ddp", self.gpu)
+        self.timed(functools.partial(self.backward, model, torch.ones(4, 16).to(self.gpu)), 1)
+        assert (layer.weight.cpu() == 1).all(), "rank 0's weights did not arrive"
 
     @staticmethod
     def backward(model: torch.nn.Module, batch: torch.Tensor) -> None:

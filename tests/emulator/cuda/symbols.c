@@ -42,16 +42,25 @@ static const struct {
 };
 /* clang-format on */
 
+static CUresult not_emulated(void)
+{
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuGetProcAddress(const char *name, void **address, int version, cuuint64_t flags,
                           CUdriverProcAddressQueryResult *status)
 {
-    if (version > CUDA_VERSION || flags > CU_GET_PROC_ADDRESS_LEGACY_STREAM)
+    /* Some libraries refuse a driver that lacks any call that they know. */
+    bool has_all = setting("EMULATOR_ALL_CALLS", 0);
+    if ((version > CUDA_VERSION && !has_all) || flags > CU_GET_PROC_ADDRESS_LEGACY_STREAM)
         return CUDA_ERROR_INVALID_VALUE;
     struct symbol best = {0};
     for (size_t i = 0; i < sizeof(symbols) / sizeof(symbols[0]); i++)
         if (strcmp(name, symbols[i].name) == 0 && symbols[i].version <= version &&
             symbols[i].version > best.version)
             best = symbols[i];
+    if (!best.address && has_all)
+        best.address = not_emulated;
     *address = best.address;
     if (status)
         *status = best.address ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
