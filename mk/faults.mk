@@ -2,6 +2,7 @@
 # make resets     RESETS=1000 resets of links under a job that checks every result, on each transport
 # make neighbours TURNS=1 turns of greedy jobs beside a steady one, with its times; ONLY=early-sends
 # make sweep      ROUNDS=10 rounds of the simulator with new seeds, from round FROM=1; ONLY=faults
+# make verdicts   `collctl why` on four hosts in network namespaces: slow jobs, and RUNS=100 healthy ones
 # make test-tsan  the suites with the most threads in them, under ThreadSanitizer
 
 FAULTS ?= 1000
@@ -9,10 +10,11 @@ RESETS ?= 1000
 TURNS ?= 1
 ROUNDS ?= 10
 FROM ?= 1
+RUNS ?= 100
 TSAN_BUILD := $(BUILD)/tsan
 TSAN_SUITES := board board_faults safety shrink mismatch soak
 
-.PHONY: soak resets neighbours sweep test-tsan
+.PHONY: soak resets neighbours sweep verdicts test-tsan
 
 soak:
 	@sh tools/packages.sh install build test
@@ -35,6 +37,11 @@ sweep:
 	+@$(SUBMAKE) $(BUILD)/tests/sim
 	@for round in $$(seq $(FROM) $$(($(FROM) + $(ROUNDS) - 1))); do echo "round $$round"; \
 	    env SIM_ROUND=$$round $(ONLY:%=CK_RUN_SUITE=%) $(BUILD)/tests/sim || exit 1; done
+
+verdicts:
+	@sh tools/packages.sh install build test
+	+@$(SUBMAKE) all $(BUILD)/tests/system
+	HEALTHY_RUNS=$(RUNS) CK_RUN_SUITE=slow_jobs $(BUILD)/tests/system
 
 # gRPC is not instrumented. A test forks a client that has threads, and the child starts its own.
 test-tsan: export TSAN_OPTIONS := halt_on_error=1 ignore_noninstrumented_modules=1 \

@@ -34,6 +34,7 @@ struct findings {
     size_t n_contacts;
     /* Snapshots are not simultaneous, so a call younger than this proves nothing. */
     uint64_t patience;
+    uint64_t link_bandwidth; /* the setting */
 
     /* From findings_index(). */
     struct rank_report *reports;           /* by group, then rank */

@@ -17,8 +17,7 @@ void merge_init(struct merge *merge, struct arena *arena, uint64_t self)
     merge->merged->daemon = self;
 }
 
-static GroupView *first_sight(struct merge *merge, const GroupView *theirs, uint64_t daemon,
-                              char *address)
+static GroupView *first_sight(struct merge *merge, const GroupView *theirs, char *address)
 {
     GroupView bare = *theirs;
     bare.n_ranks = bare.n_seen_on = 0;
@@ -27,9 +26,8 @@ static GroupView *first_sight(struct merge *merge, const GroupView *theirs, uint
     GroupView *group = known->view = message_copy(merge->arena, &bare);
     text_clean(group->description);
     /* A group on one host has only that daemon's own guess at its address. */
-    for (size_t i = 0; i < group->n_hosts; i++)
-        if (group->hosts[i]->id == daemon)
-            group->hosts[i]->address = address;
+    if (group->n_hosts == 1)
+        group->hosts[0]->address = address;
     map_insert(&merge->groups, &known->by_id, group->id);
     return APPEND(merge->arena, merge->merged, groups) = group;
 }
@@ -61,7 +59,7 @@ void merge_add(struct merge *merge, const Snapshot *snapshot, const char *addres
         const GroupView *theirs = snapshot->groups[i];
         struct map_node *node = map_find(&merge->groups, theirs->id);
         GroupView *group = node ? container_of(node, struct known_group, by_id)->view
-                                : first_sight(merge, theirs, snapshot->daemon, there);
+                                : first_sight(merge, theirs, there);
         absorb(arena, group, theirs);
         APPEND(arena, group, seen_on) = host;
     }

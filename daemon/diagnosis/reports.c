@@ -22,6 +22,15 @@ static Colld__V1__Peer *peer_new(struct arena *arena, const struct findings *fin
         peer->error = arena_string(arena, error);
     else
         peer->answer_us = findings_contact(findings, host->address)->answer_ns / MICROSECOND;
+    const struct contact *own = findings_contact(findings, "");
+    const LinkView *link = snapshot_link(own ? own->snapshot : NULL, host->id);
+    if (link) {
+        peer->sent_bytes = link->sent_bytes;
+        peer->received_bytes = link->received_bytes;
+        peer->blocked_ns = link->blocked_ns;
+        peer->round_trip_ns = link->round_trip_ns;
+        peer->retransmits = link->retransmits;
+    }
     return peer;
 }
 

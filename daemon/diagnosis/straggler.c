@@ -39,10 +39,10 @@ struct rounds {
 /* What one rank has cost in those. */
 struct loss {
     const struct rank_report *report;
-    struct sample margins; /* of its late calls */
-    uint64_t longest, summed;
-    uint64_t lost; /* less than `summed` if late calls overlap */
-    uint64_t span; /* that the rounds took */
+    size_t late;
+    uint64_t longest, summed; /* of the margins of those calls */
+    uint64_t lost;            /* less than `summed` if late calls overlap */
+    uint64_t span;            /* that the rounds took */
 };
 
 /* Of an even number, the higher or the lower of the two in the middle. */
@@ -85,8 +85,7 @@ static struct rounds *collect(struct arena *arena, struct ranks ranks)
 
 /* The others waited from `margin` before a call until it was made. Asynchronous calls share such a
  * wait, so this goes back in time, and counts each moment once. */
-static struct loss measure(struct arena *arena, struct rounds *rounds,
-                           const struct rank_report *report)
+static struct loss measure(struct rounds *rounds, const struct rank_report *report)
 {
     struct loss loss = {report};
     uint64_t counted = 0;
@@ -102,7 +101,7 @@ static struct loss measure(struct arena *arena, struct rounds *rounds,
         loss.span = max_u64(loss.span, due - newest);
         if (margin < MARGIN_MIN)
             continue;
-        APPEND(arena, &loss.margins, values) = margin;
+        loss.late++;
         loss.longest = max_u64(loss.longest, margin);
         loss.summed += margin;
         loss.lost += due - min_u64(due, max_u64(counted, record->age_ns));
@@ -133,9 +132,8 @@ static bool is_habit(const struct loss *loss, uint64_t usual_total_wait)
 static void say_loss(struct text *line, const struct loss *loss, size_t rounds)
 {
     say_rank(line, loss->report);
-    text_add(line, " was late in %zu of the last %zu collectives, typically by ",
-             loss->margins.n_values, rounds);
-    phrase_duration(line, median(loss->margins, true));
+    text_add(line, " was late in %zu of the last %zu collectives, by up to ", loss->late, rounds);
+    phrase_duration(line, loss->longest);
     text_add(line, "; that cost ");
     phrase_duration(line, loss->lost);
     text_add(line, " of ");
@@ -166,7 +164,7 @@ bool judge_straggler(struct verdict_builder *builder)
     struct sample lost = {0};
     struct sample waited = {0};
     for (size_t i = 0; i < builder->ranks.count; i++) {
-        losses[i] = measure(arena, rounds, &builder->ranks.first[i]);
+        losses[i] = measure(rounds, &builder->ranks.first[i]);
         APPEND(arena, &lost, values) = losses[i].lost;
         APPEND(arena, &waited, values) = losses[i].report->rank->wait_ns;
     }

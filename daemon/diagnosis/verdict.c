@@ -169,6 +169,16 @@ static bool judge_dead(struct verdict_builder *builder)
     return true;
 }
 
+/* Behind a slow link, some ranks finish a call long after others, and would pass for missing from
+ * the next. A slow link also makes them late, so it is looked for before a straggler too. */
+static bool judge_slow_call(struct verdict_builder *builder)
+{
+    each_report (report, builder->ranks)
+        if (!report->rank->pending)
+            return false;
+    return builder->ops.n_all && builder->ops.all[0]->call->under_way && judge_slow_link(builder);
+}
+
 static bool judge_healthy(struct verdict_builder *builder)
 {
     const GroupView *subject = builder->subject;
@@ -216,8 +226,8 @@ static void judge_group(struct verdict_builder builder, const GroupView *subject
 {
     /* The first that applies is the verdict. */
     static bool (*const judges[])(struct verdict_builder *) = {
-        judge_broken, judge_unreachable, judge_disagreement, judge_waits,
-        judge_dead,   judge_straggler,   judge_healthy};
+        judge_broken, judge_unreachable, judge_disagreement, judge_slow_call, judge_waits,
+        judge_dead,   judge_slow_link,   judge_straggler,    judge_healthy};
     builder.subject = subject;
     builder.ranks = findings_ranks(builder.findings, subject->id);
     builder.ops = op_views_in(builder.arena, builder.findings, subject->id);

@@ -27,4 +27,5 @@ void verdict_add_culprit(struct verdict_builder *builder, uint32_t rank);
 
 /* Each returns whether it has set the verdict. */
 bool judge_waits(struct verdict_builder *builder);
+bool judge_slow_link(struct verdict_builder *builder);
 bool judge_straggler(struct verdict_builder *builder);

@@ -41,6 +41,14 @@ void *message_copy(struct arena *arena, const void *message)
     return copy;
 }
 
+const LinkView *snapshot_link(const Snapshot *snapshot, uint64_t daemon)
+{
+    for (size_t i = 0; snapshot && i < snapshot->n_links; i++)
+        if (snapshot->links[i]->daemon == daemon)
+            return snapshot->links[i];
+    return NULL;
+}
+
 char *id_string(struct arena *arena, uint64_t id)
 {
     char *string = arena_alloc(arena, 17, 1);

@@ -12,6 +12,7 @@ typedef Colld__Peer__SnapshotRequest SnapshotRequest;
 typedef Colld__Peer__Snapshot Snapshot;
 typedef Colld__Peer__GroupView GroupView;
 typedef Colld__Peer__HostView HostView;
+typedef Colld__Peer__LinkView LinkView;
 typedef Colld__Peer__RankView RankView;
 typedef Colld__Peer__CallView CallView;
 typedef Colld__Peer__JoinView JoinView;
@@ -22,6 +23,8 @@ void *message_new(struct arena *arena, const ProtobufCMessageDescriptor *descrip
 void *message_unpack(struct arena *arena, const ProtobufCMessageDescriptor *descriptor,
                      ProtobufCBinaryData packed);
 void *message_copy(struct arena *arena, const void *message);
+/* NULL if there is no snapshot, or it has no link to that daemon. */
+const LinkView *snapshot_link(const Snapshot *snapshot, uint64_t daemon);
 /* A group's or a daemon's id as users see it. */
 char *id_string(struct arena *arena, uint64_t id);
 

@@ -140,6 +140,7 @@ void inquiry_start(struct context *context, const struct inquiry_request *questi
                                 .request = snapshot_request_for(question->caller),
                                 .findings.patience =
                                     warning ? min_u64(warning, PATIENCE_MAX) : PATIENCE_MAX,
+                                .findings.link_bandwidth = context->config->tuning.bytes_per_second,
                                 .started = clock_now(),
                                 .awaited = 1};
     inquiry->question.group = arena_string(&inquiry->arena, question->group);

@@ -6,6 +6,7 @@
 #include "daemon/diagnosis/capture.h"
 #include "daemon/forming/formation.h"
 #include "daemon/forming/join.h"
+#include "daemon/link/meter.h"
 #include "proto/support/clock.h"
 
 struct pending_snapshot {
@@ -14,9 +15,16 @@ struct pending_snapshot {
     struct arena arena;
     const SnapshotRequest *request;
     Snapshot *snapshot;
+    struct map peers;
     uint64_t moment;
     void (*done)(void *user, struct arena *arena, const Snapshot *snapshot);
     void *user;
+};
+
+struct known_peer {
+    struct map_node by_id;
+    LinkView *view;
+    uint64_t most_sent; /* by one link */
 };
 
 SnapshotRequest snapshot_request_for(uid_t caller)
@@ -103,10 +111,39 @@ static void add_process_states(Snapshot *snapshot)
     }
 }
 
+/* The links to one daemon work side by side, so their bytes add up and their times do not. */
+static void add_link(void *user, const struct link_reading *link)
+{
+    struct pending_snapshot *pending = user;
+    struct map_node *node = map_find(&pending->peers, link->daemon);
+    if (!node) {
+        struct known_peer *peer = arena_alloc(&pending->arena, 1, sizeof(*peer));
+        peer->view = message_new(&pending->arena, &colld__peer__link_view__descriptor);
+        APPEND(&pending->arena, pending->snapshot, links) = peer->view;
+        map_insert(&pending->peers, node = &peer->by_id, link->daemon);
+    }
+    struct known_peer *peer = container_of(node, struct known_peer, by_id);
+    LinkView *view = peer->view;
+    if (link->sent > peer->most_sent) { /* on a quiet link, delayed acknowledgements stretch it */
+        peer->most_sent = link->sent;
+        view->round_trip_ns = link->round_trip;
+    }
+    view->daemon = link->daemon;
+    view->sent_bytes += link->sent;
+    view->received_bytes += link->received;
+    view->retransmits += link->retransmits;
+    view->recent_bytes += link->recent_received;
+    view->blocked_ns = max_u64(view->blocked_ns, link->blocked);
+    view->recent_span_ns = max_u64(view->recent_span_ns, link->span);
+    view->recent_awaited_ns = max_u64(view->recent_awaited_ns, link->recent_awaited);
+}
+
 static void visit(struct each_worker *each, struct engine *engine)
 {
     struct pending_snapshot *pending = container_of(each, struct pending_snapshot, each);
     capture_engine(&pending->arena, pending->snapshot, pending->request, engine, pending->moment);
+    if (pending->request->detailed)
+        link_meters_read(each->context->mesh, engine, add_link, pending);
 }
 
 static void finish(struct task *task)
@@ -130,6 +167,7 @@ static void on_visited(struct each_worker *each)
 {
     struct pending_snapshot *pending = container_of(each, struct pending_snapshot, each);
     struct text why;
+    map_fini(&pending->peers);
     if (each->incomplete && !each_worker_find_stuck(each->context, 0, &why))
         text_set(&why, "a worker of the daemon on %s was stuck for a while",
                  each->context->self->name);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/link/mesh.h"
+#include "daemon/link/meter.h"
 #include "daemon/link/wire.h"
 #include "daemon/net/connection.h"
 
@@ -61,6 +62,7 @@ struct link {
     uint64_t since;         /* when the connection was dialled or opened */
     uint64_t excused_until; /* the end of a pause that the peer has announced */
     uint64_t round_trip;    /* as of its handshake */
+    struct link_meter meter;
 
     uint32_t retries; /* since it last heard anything */
     uint64_t dial_at; /* while it waits */

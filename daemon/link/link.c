@@ -54,6 +54,7 @@ static ssize_t read_socket(struct wire *wire, const struct iovec *parts, int cou
     ssize_t got = stream_read(link->connection.stream, parts, count);
     if (got <= 0)
         return got ? stream_failed(link) : 0;
+    link_meter_input(link, (uint64_t)got);
     link->heard = link->hub->worker->engine.now;
     link->retries = 0;
     count_bytes(&link->hub->bytes_received, got);
@@ -69,6 +70,7 @@ static ssize_t write_socket(struct wire *wire, const struct iovec *parts, int co
         return written ? stream_failed(link) : 0;
     link->spoke = link->hub->worker->engine.now;
     count_bytes(&link->hub->bytes_sent, written);
+    link_meter_output(link, (uint64_t)written);
     return written;
 }
 
@@ -271,6 +273,7 @@ static void write_some(struct link *link)
             link_cut(link);
     } else if (result == WIRE_BLOCKED) {
         link->blocked = true;
+        link_meter_blocked(link);
         uv_poll_start(link->connection.poll, UV_READABLE | UV_WRITABLE, on_event);
     } else if (link->hub->closing_until) {
         say_goodbye(link);

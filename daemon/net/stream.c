@@ -144,6 +144,13 @@ bool stream_is_stalled(const struct stream *stream)
     return info.tcpi_state == SYN_SENT || info.tcpi_retransmits || info.tcpi_probes > 1;
 }
 
+void stream_measure(const struct stream *stream, uint64_t *round_trip, uint64_t *retransmits)
+{
+    struct tcp_info info = tcp_info_of(stream);
+    *round_trip = info.tcpi_rtt * MICROSECOND;
+    *retransmits = info.tcpi_total_retrans;
+}
+
 void stream_free(struct stream *stream)
 {
     if (!stream)

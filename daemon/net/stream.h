@@ -45,6 +45,8 @@ void stream_free(struct stream *stream);
 int stream_handshake(struct stream *stream);
 /* The shortest that its TCP socket has seen, in nanoseconds. Zero if there is none. */
 uint64_t stream_round_trip(const struct stream *stream);
+/* Its smoothed round trip, and the segments that it has sent again. */
+void stream_measure(const struct stream *stream, uint64_t *round_trip, uint64_t *retransmits);
 /* Whether the other host has yet to accept the connection, or TCP is backing off for want of
  * acknowledgements. A host whose daemon is only slow or frozen does neither. */
 bool stream_is_stalled(const struct stream *stream);

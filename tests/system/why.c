@@ -302,7 +302,7 @@ START_TEST(a_straggler_is_named_with_its_margin)
                  .layout = "011", .run = dawdle, .argument = shared_memory(sizeof(atomic_int))});
     AWAIT(*settled == 3);
     await_verdict(0, "STRAGGLER", "[1]",
-                  PARTS("rank 1 is a straggler", "of the last 16 collectives, typically by "));
+                  PARTS("rank 1 is a straggler", "of the last 16 collectives, by up to "));
     finish();
 }
 END_TEST

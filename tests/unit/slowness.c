@@ -9,6 +9,7 @@
 #include "tests/support/suite.h"
 
 #define HOSTS_MAX 8
+#define MB UINT64_C(1000000)
 
 /* One group, with rank r on host r. */
 static struct arena arena;
@@ -103,7 +104,8 @@ static void steps(uint32_t count, uint32_t calls, uint32_t slow, uint64_t delay)
 static void expect_verdict(Colld__V1__VerdictKind kind, const char *culprits)
 {
     Snapshot subjects = COLLD__PEER__SNAPSHOT__INIT;
-    struct findings findings = {.subjects = &subjects, .patience = SECOND};
+    struct findings findings = {
+        .subjects = &subjects, .patience = SECOND, .link_bandwidth = 3000 * MB};
     APPEND(&arena, &subjects, groups) = subject;
     for (uint32_t r = 0; r < size; r++) {
         struct contact *contact = arena_alloc(&arena, 1, sizeof(*contact));
@@ -132,7 +134,7 @@ START_TEST(one_late_call_in_every_step_makes_a_straggler)
     EXPECT_SAID("rank 2 is a straggler");
     if (calls[_i] == 60)
         EXPECT_SAID(
-            "late in 4 of the last 256 collectives, typically by 700 ms; that cost 2.8 s of 3.1 s");
+            "late in 4 of the last 256 collectives, by up to 700 ms; that cost 2.8 s of 3.1 s");
 }
 END_TEST
 
@@ -209,8 +211,137 @@ START_TEST(ranks_that_are_late_by_turns_or_at_random_are_healthy)
 }
 END_TEST
 
+/* In the last 10 s, 40 MB have crossed at that rate. */
+static LinkView *carry(uint32_t from, uint32_t to, uint64_t rate)
+{
+    LinkView *link = (LinkView *)snapshot_link(hosts[to], hosts[from]->daemon);
+    if (!link)
+        link = APPEND(&arena, hosts[to], links) =
+            message_new(&arena, &colld__peer__link_view__descriptor);
+    link->daemon = hosts[from]->daemon;
+    link->recent_span_ns = 10 * SECOND;
+    link->recent_bytes = 40 * MB;
+    link->recent_awaited_ns = link->recent_bytes * SECOND / rate;
+    return link;
+}
+
+/* A job that is a minute old, with a ring in each direction. */
+static void rings_new(uint32_t host_count, uint64_t rate)
+{
+    job_new(host_count);
+    pass(60 * SECOND);
+    steps(1, 60, 0, 0);
+    for (uint32_t r = 0; r < size; r++) {
+        carry(r, (r + 1) % size, rate);
+        carry((r + 1) % size, r, rate);
+    }
+}
+
+START_TEST(a_host_at_the_end_of_every_slow_link_is_named_and_its_rank_is_no_straggler)
+{
+    rings_new(_i, 1000 * MB);
+    steps(5, 60, 1 << 1, 700 * MILLISECOND);
+    carry(1, 0, 5 * MB);
+    carry(1, 2, 5 * MB);
+    expect_verdict(VERDICT(SLOW_LINK), "1");
+    EXPECT_SAID("the network of node1 (node1:7470) is slow");
+    EXPECT_SAID(
+        "from node1 to node2 crosses at 4.8 MiB/s, and was awaited for 8.0 s of the last 10 s");
+    carry(0, 1, 5 * MB);
+    LinkView *back = carry(2, 1, 5 * MB);
+    back->round_trip_ns = 48 * MILLISECOND;
+    back->retransmits = 7;
+    expect_verdict(VERDICT(SLOW_LINK), "1");
+    EXPECT_SAID("10 s; round trip 48 ms, 7 retransmits");
+}
+END_TEST
+
+START_TEST(one_slow_link_has_both_ends_named)
+{
+    rings_new(6, 1000 * MB);
+    carry(2, 3, 5 * MB);
+    expect_verdict(VERDICT(SLOW_LINK), "2-3");
+    EXPECT_SAID("the link between node2 (node2:7470) and node3 (node3:7470) is slow");
+    carry(5, 0, 5 * MB);
+    expect_verdict(VERDICT(SLOW_LINK), "0,2-3,5");
+    EXPECT_SAID("2 links are slow");
+    for (uint32_t r = 0; r < size; r++)
+        APPEND(&arena, subject, global_ranks) = 10 + r;
+    expect_verdict(VERDICT(SLOW_LINK), "0,2-3,5");
+    EXPECT_SAID("those hosts have global ranks 10,12-13,15");
+}
+END_TEST
+
+START_TEST(two_hosts_are_compared_with_the_setting)
+{
+    rings_new(2, 5 * MB);
+    expect_verdict(VERDICT(SLOW_LINK), "0-1");
+    EXPECT_SAID("link_bandwidth is 2.8 GiB/s");
+    rings_new(2, 16 * MB);
+    expect_verdict(VERDICT(HEALTHY), "");
+}
+END_TEST
+
+START_TEST(a_network_that_is_slow_everywhere_is_mentioned_and_no_host_is_blamed)
+{
+    rings_new(4, 12 * MB);
+    carry(0, 1, 5 * MB);
+    expect_verdict(VERDICT(HEALTHY), "");
+    EXPECT_SAID("no link stands out: data from node0 to node1 crosses at 4.8 MiB/s");
+}
+END_TEST
+
+START_TEST(a_slow_link_that_costs_little_or_that_the_group_does_not_use_is_healthy)
+{
+    rings_new(4, 1000 * MB);
+    carry(0, 1, 20 * MB);
+    expect_verdict(VERDICT(HEALTHY), "");
+    carry(0, 1, 5 * MB)->daemon = 999;
+    expect_verdict(VERDICT(HEALTHY), "");
+    carry(0, 1, 5 * MB);
+    expect_verdict(VERDICT(SLOW_LINK), "0-1");
+    pass(11 * SECOND);
+    expect_verdict(VERDICT(HEALTHY), "");
+}
+END_TEST
+
+static void wait_in(uint32_t rank, uint64_t sequence, uint64_t age, bool under_way)
+{
+    CallView *call = message_new(&arena, &colld__peer__call_view__descriptor);
+    call->kind = CALL_ALL_REDUCE;
+    call->sequence = sequence;
+    call->age_ns = age;
+    call->under_way = under_way;
+    rank_of(rank)->ordered_made = sequence + 1;
+    rank_of(rank)->pending++;
+    APPEND(&arena, rank_of(rank), calls) = call;
+}
+
+START_TEST(a_rank_still_receiving_over_a_slow_link_is_not_missing_but_an_absent_one_is)
+{
+    rings_new(4, 1000 * MB);
+    carry(1, 2, 5 * MB);
+    carry(3, 2, 5 * MB);
+    for (uint32_t r = 0; r < size; r++)
+        if (r != 2)
+            wait_in(r, 61, 2 * SECOND, false);
+    expect_verdict(VERDICT(MISSING), "2");
+    wait_in(2, 60, 9 * SECOND, true);
+    expect_verdict(VERDICT(SLOW_LINK), "2");
+}
+END_TEST
+
 SUITE(slowness)
 {
+    tcase_add_loop_test(tests,
+                        a_host_at_the_end_of_every_slow_link_is_named_and_its_rank_is_no_straggler,
+                        3, HOSTS_MAX + 1);
+    tcase_add_test(tests, one_slow_link_has_both_ends_named);
+    tcase_add_test(tests, two_hosts_are_compared_with_the_setting);
+    tcase_add_test(tests, a_network_that_is_slow_everywhere_is_mentioned_and_no_host_is_blamed);
+    tcase_add_test(tests, a_slow_link_that_costs_little_or_that_the_group_does_not_use_is_healthy);
+    tcase_add_test(tests,
+                   a_rank_still_receiving_over_a_slow_link_is_not_missing_but_an_absent_one_is);
     tcase_add_loop_test(tests, one_late_call_in_every_step_makes_a_straggler, 0, 4);
     tcase_add_test(tests, short_delays_make_a_straggler_once_they_have_added_up);
     tcase_add_test(tests, ranks_that_are_late_together_are_all_named);

@@ -1,4 +1,5 @@
 /* collctl why, ops, peers, abort and trace. The daemon does the work. */
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "proto/diagnosis.pb-c.h"
@@ -96,7 +97,8 @@ static void print_peers(const void *message)
 {
     const Colld__V1__PeersReply *reply = message;
     struct table table =
-        table_new((const char *[]){"ID", "HOST", "ADDRESS", "GROUPS", "RANKS", "ANSWER", NULL});
+        table_new((const char *[]){"ID", "HOST", "ADDRESS", "GROUPS", "RANKS", "SENT", "RECEIVED",
+                                   "BLOCKED", "RTT", "RESENT", "ANSWER", NULL});
     for (size_t i = 0; i < reply->n_peers; i++) {
         const Colld__V1__Peer *peer = reply->peers[i];
         table_add(&table, "%s", peer->id);
@@ -104,6 +106,11 @@ static void print_peers(const void *message)
         table_add(&table, "%s", peer->address);
         table_add(&table, "%u", peer->groups);
         table_add(&table, "%u", peer->ranks);
+        table_add_bytes(&table, peer->sent_bytes);
+        table_add_bytes(&table, peer->received_bytes);
+        table_add_duration(&table, peer->blocked_ns);
+        table_add_duration(&table, peer->round_trip_ns);
+        table_add(&table, "%" PRIu64, peer->retransmits);
         if (*peer->error)
             table_add(&table, "none: %s", peer->error);
         else
@@ -115,7 +122,10 @@ static void print_peers(const void *message)
 int command_peers(const struct globals *globals, int argc, char **argv)
 {
     static const char usage[] =
-        "peers\n\nLists the daemons that share a group with this one, and how soon each answers.";
+        "peers\n\nLists the daemons that share a group with this one, and how soon each answers.\n"
+        "The other columns are of the data links to each: bytes, the time that writes were "
+        "BLOCKED,\n"
+        "and TCP's round trip and RESENT segments.";
     return query_run(globals, argc, argv, &(struct query){"Peers", usage, print_peers});
 }
 

@@ -1,4 +1,6 @@
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "proto/diagnosis.pb-c.h"
 #include "proto/support/text.h"
@@ -20,9 +22,16 @@ const char *group_state_name(unsigned state)
     return states[state < sizeof(states) / sizeof(*states) ? state : 0];
 }
 
+static int by_name(const void *a, const void *b)
+{
+    return strverscmp(*(char *const *)a, *(char *const *)b);
+}
+
 static void add_hosts(struct table *table, const Colld__V1__Group *group)
 {
     struct text cell = {0};
+    if (group->n_seen_on)
+        qsort(group->seen_on, group->n_seen_on, sizeof(char *), by_name);
     for (size_t i = 0; i < group->n_seen_on && i < HOSTS_NAMED_MAX; i++)
         text_add(&cell, "%s%s", i ? "," : "", group->seen_on[i]);
     if (group->n_seen_on > HOSTS_NAMED_MAX)

@@ -139,13 +139,14 @@ static void print_json(const struct rates *rates, const struct listing *listing)
     for (const struct rates *row = rates; row < rates + listing->count; row++) {
         const Group *group = row->group;
         json_array_append_new(
-            groups, json_pack("{ss ss sI ss sI sf sf so sI sI sb}", "id", group->id, "name",
-                              group->name, "uid", (json_int_t)group->uid, "state",
-                              group_state_name(group->state), "size", (json_int_t)group->size,
-                              "calls_per_second", row->calls, "bytes_per_second", row->bytes,
-                              "waiting", row->waiting < 0 ? json_null() : json_real(row->waiting),
-                              "in_flight", (json_int_t)group->in_flight, "oldest_ms",
-                              (json_int_t)group->oldest_ms, "stalled", stalled_ms(group) != 0));
+            groups,
+            json_pack("{ss ss ss sI ss sI sf sf so sI sI sb}", "id", group->id, "name", group->name,
+                      "description", group->description, "uid", (json_int_t)group->uid, "state",
+                      group_state_name(group->state), "size", (json_int_t)group->size,
+                      "calls_per_second", row->calls, "bytes_per_second", row->bytes, "waiting",
+                      row->waiting < 0 ? json_null() : json_real(row->waiting), "in_flight",
+                      (json_int_t)group->in_flight, "oldest_ms", (json_int_t)group->oldest_ms,
+                      "stalled", stalled_ms(group) != 0));
     }
     json_print(json_pack("{so so}", "groups", groups, "silent", silent_hosts(listing->cluster)),
                JSON_REAL_PRECISION(6));
@@ -174,7 +175,8 @@ static void print_table(const struct rates *rates, const struct listing *listing
         table_new((const char *[]){"NAME", "UID", "STATE", "SIZE", "CALLS/S", "BYTES/S", "WAITING",
                                    "IN FLIGHT", "OLDEST", NULL});
     for (const struct rates *row = rates; row < rates + shown; row++) {
-        table_add(&table, "%s", row->group->name);
+        const char *description = row->group->description;
+        table_add(&table, "%s%s%s", row->group->name, *description ? " " : "", description);
         table_add(&table, "%u", row->group->uid);
         bool stalled = *row->group->id && stalled_ms(row->group);
         table_add(&table, "%s", stalled ? "stalled" : group_state_name(row->group->state));
