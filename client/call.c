@@ -338,7 +338,11 @@ colld_status call_run(colld_group *group, const struct arguments *arguments, con
 colld_status call_internal(colld_group *group, struct shape shape, const void *in, void *out,
                            int timeout_ms, continuation *then, void *user)
 {
-    struct arguments arguments = {
-        .kind = shape.kind, .in = in, .out = out, .count = shape.count, .type = shape.type};
+    struct arguments arguments = {.kind = shape.kind,
+                                  .in = in,
+                                  .out = out,
+                                  .count = shape.count,
+                                  .type = shape.type,
+                                  .op = shape.op};
     return run(group, &arguments, &(colld_call){.user = user, .timeout_ms = timeout_ms}, then);
 }

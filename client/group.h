@@ -8,6 +8,8 @@
 #include "client/client.h"
 #include "client/memory.h"
 
+#define COORDINATOR_MAX_BYTES 270
+
 /* Where the daemon finds one of a call's buffers. */
 struct placement {
     struct region *region; /* mapped */
@@ -65,14 +67,15 @@ struct colld_group {
     _Atomic int rank, size;
     int timeout_ms, weight;
     unsigned flags, own_flags; /* those that all ranks share, and the others */
-    bool compares_labels;
+    bool compares_labels, can_grow;
+    char coordinator[COORDINATOR_MAX_BYTES + 1]; /* where newcomers wait for it */
     char name[256];
     char description[LABEL_MAX_BYTES + 1];
     int own_global_rank; /* to join with; -1 for none */
     int *global_ranks;   /* NULL if the group has none */
     int *parent_ranks;
     int rank_in_parent; /* for a shrink */
-    _Atomic uint32_t splits;
+    _Atomic uint32_t splits, growths;
     _Atomic uint32_t visitors; /* threads between group_enter() and group_exit(), and GROUP_SHUT */
     bool listed, interrupted;  /* under the client's lock */
 
@@ -121,16 +124,27 @@ colld_status join_begin(const colld_join_options **options, colld_group **group)
 /* A group that has yet to join, with its options checked and applied. */
 colld_status group_new(colld_client *client, const colld_group *parent,
                        const colld_join_options *options, colld_group **group);
+/* Gives a shrunk or grown group its parent's name, and the labels that its options left out. */
+void join_as_successor(colld_group *group, const colld_group *parent);
 /* Under the group's lock. Sends the request, whose rank, size and options come from the group. */
 void join_send(colld_group *group, Colld__Client__Join *message);
 /* Ends a join. `error` is ignored on success. */
 void join_finish(colld_group *group, colld_status status, const char *error);
+/* Frees a group whose join could not begin, for the reason in colld_last_error(). Returns `status`.
+ */
+colld_status join_abandon(colld_group *group, colld_status status);
 /* Hands the group to the user: at once if it joins asynchronously, else when it has formed. */
 colld_status join_deliver(colld_group *group, const colld_join_options *options, colld_group **out);
 
 /* split.c */
 /* join_send() for a part that has its name, its size and its `parent_ranks`. */
 void join_send_part(colld_group *part, const colld_group *parent, const char *coordinator);
+
+/* grow.c */
+/* Ends a growth's join well, but with no group. */
+void grow_find_nobody(colld_group *larger);
+/* Returns false if there is no memory. */
+bool grow_take_place(colld_group *larger, const Colld__Client__Grown *grown);
 
 /* call.c */
 /* An asynchronous call of the library's own. `then` runs within the pump, and must not wait. */

@@ -9,7 +9,6 @@
 #define DEFAULT_TIMEOUT_MS (10 * 60 * 1000)
 #define DEFAULT_WEIGHT 10
 #define WEIGHT_MAX 100
-#define COORDINATOR_MAX_BYTES 270
 #define OWN_FLAGS (COLLD_TYPE_LABELS | COLLD_TIMEOUT_IN_TURN)
 
 static colld_status check_options(const colld_join_options *options)
@@ -37,6 +36,8 @@ static void apply_options(colld_group *group, const colld_group *parent,
     group->weight = parent ? parent->weight : DEFAULT_WEIGHT;
     group->flags = (parent ? parent->flags : 0) | (options->flags & ~OWN_FLAGS);
     group->own_flags = (parent ? parent->own_flags : 0) | (options->flags & OWN_FLAGS);
+    if (parent)
+        memcpy(group->coordinator, parent->coordinator, sizeof(group->coordinator));
     if (options->timeout_ms)
         group->timeout_ms = options->timeout_ms;
     if (options->weight)
@@ -87,6 +88,15 @@ colld_status group_new(colld_client *client, const colld_group *parent,
     return COLLD_OK;
 }
 
+void join_as_successor(colld_group *group, const colld_group *parent)
+{
+    memcpy(group->name, parent->name, sizeof(group->name));
+    if (!*group->description)
+        memcpy(group->description, parent->description, sizeof(group->description));
+    if (group->own_global_rank < 0 && parent->global_ranks)
+        group->own_global_rank = parent->global_ranks[parent->rank];
+}
+
 void join_finish(colld_group *group, colld_status status, const char *error)
 {
     colld_client *client = group->client;
@@ -123,12 +133,21 @@ static int take_global_ranks(colld_group *group, const Colld__Client__Joined *jo
 static void on_joined(struct question *question, const Reply *reply, int fds[REPLY_FDS_MAX])
 {
     colld_group *group = (colld_group *)((char *)question - offsetof(colld_group, question));
+    if (reply->status == COLLD_PENDING) {
+        grow_find_nobody(group);
+        return;
+    }
     if (reply->status || reply->body_case != COLLD__CLIENT__REPLY__BODY_JOINED) {
         join_finish(group, reply->status ? reply->status : COLLD_ERR_INTERNAL, reply->error);
         return;
     }
     if (reply->joined->n_parent_ranks)
         take_survivors(group, reply->joined);
+    if (reply->joined->grown && !grow_take_place(group, reply->joined->grown)) {
+        join_finish(group, COLLD_ERR_LIMIT, "out of memory");
+        return;
+    }
+    group->can_grow = reply->joined->can_grow;
     group->compares_labels = reply->joined->labels_types;
     int error = queue_open(group, reply->joined, fds[0], fds[1]);
     if (!error)
@@ -150,8 +169,10 @@ void join_send(colld_group *group, Colld__Client__Join *message)
     }
     Request request = COLLD__CLIENT__REQUEST__INIT;
     message->name = group->name;
-    message->rank = (uint32_t)group->rank;
-    message->size = (uint32_t)group->size;
+    if (group->size > 0) {
+        message->rank = (uint32_t)group->rank;
+        message->size = (uint32_t)group->size;
+    }
     message->timeout_ms = group->timeout_ms;
     message->weight = (uint32_t)group->weight;
     message->flags = group->flags;
@@ -163,6 +184,15 @@ void join_send(colld_group *group, Colld__Client__Join *message)
     request.join = message;
     group->question = (struct question){.id = client_next_id(group->client), .answered = on_joined};
     client_send(group->client, &request, &group->question);
+}
+
+colld_status join_abandon(colld_group *group, colld_status status)
+{
+    colld_request *request = group->join_request;
+    join_finish(group, status, colld_last_error());
+    group_close(group);
+    colld_release(request);
+    return status;
 }
 
 colld_status join_deliver(colld_group *group, const colld_join_options *options, colld_group **out)
@@ -182,10 +212,16 @@ colld_status join_deliver(colld_group *group, const colld_join_options *options,
     return status;
 }
 
-static colld_status check_identity(const char *name, int rank, int size)
+static colld_status check_identity(const colld_client *client, const char *name, int rank, int size)
 {
     if (!name || !*name || strlen(name) > NAME_MAX_BYTES)
         return error_set(COLLD_ERR_INVALID, "a group's name has 1 to %d bytes", NAME_MAX_BYTES);
+    if (rank == COLLD_ANY_RANK && !size)
+        return client->protocol >= 2 ? COLLD_OK
+                                     : error_set(COLLD_ERR_UNSUPPORTED,
+                                                 "group \"%s\": cannot wait to be admitted, as "
+                                                 "this host's daemon is older than colld_grow",
+                                                 name);
     if (size < 1 || rank < 0 || rank >= size)
         return error_set(COLLD_ERR_INVALID, "group \"%s\": rank %d is not in a group of size %d",
                          name, rank, size);
@@ -216,18 +252,20 @@ colld_status colld_join(colld_client *client, const char *name, int rank, int si
     if (!status)
         status = client_check(client);
     if (!status)
-        status = check_identity(name, rank, size);
+        status = check_identity(client, name, rank, size);
     if (!status)
         status = group_new(client, NULL, options, &made);
     if (!made)
         return status;
     made->rank = rank;
-    made->size = size;
+    made->size = size ? size : -1;
     snprintf(made->name, sizeof(made->name), "%s", name);
     const char *coordinator =
         options->coordinator ? options->coordinator : secure_getenv("COLLD_COORDINATOR");
     Colld__Client__Join message = COLLD__CLIENT__JOIN__INIT;
     message.coordinator = (char *)(coordinator ? coordinator : "");
+    message.is_newcomer = !size;
+    snprintf(made->coordinator, sizeof(made->coordinator), "%s", message.coordinator);
     pthread_mutex_lock(&made->lock);
     join_send(made, &message);
     pthread_mutex_unlock(&made->lock);

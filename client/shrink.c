@@ -30,11 +30,7 @@ static void begin_shrink(colld_group *parent, colld_group *successor, Colld__Cli
         return;
     }
     successor->rank_in_parent = parent->rank;
-    memcpy(successor->name, parent->name, sizeof(successor->name));
-    if (!*successor->description)
-        memcpy(successor->description, parent->description, sizeof(successor->description));
-    if (successor->own_global_rank < 0 && parent->global_ranks)
-        successor->own_global_rank = parent->global_ranks[parent->rank];
+    join_as_successor(successor, parent);
     colld_abort(parent, "it is shrinking the group");
     Colld__Client__Join message = COLLD__CLIENT__JOIN__INIT;
     message.parent = parent->question.id;

@@ -136,12 +136,8 @@ colld_status colld_split(colld_group *group, int color, int order,
     group_exit(group);
     if (!made)
         return status;
-    if (status) {
-        join_finish(made, status, colld_last_error());
-        group_close(made);
-        colld_release(made->join_request);
-        return status;
-    }
+    if (status)
+        return join_abandon(made, status);
     group_hold(made);
     status = join_deliver(made, options, part);
     if (!status && color < 0) {

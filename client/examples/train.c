@@ -6,16 +6,18 @@
  * rank computes the gradient on its own samples, one all-reduce averages the gradients, and every
  * rank takes the same step. At the end the ranks compare their weights bit for bit.
  *
- * If a rank is killed the others go on without it. Pass --keep-going to collctl run to see that. */
+ * If a rank is killed the others go on without it, until a process that was started with
+ * COLLD_RANK=any takes its place. docs/failures.md shows how to try that. */
 #include <colld.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { BYTES = 256, CONTEXT = 4, HIDDEN = 48, BATCH = 64, REPORTS = 10 };
+enum { BYTES = 256, CONTEXT = 4, HIDDEN = 48, BATCH = 64, REPORTS = 10, STEPS_PER_GROW = 10 };
 #define LEARNING_RATE 0.6F
 
 struct model {
@@ -127,23 +129,69 @@ struct trainer {
     struct text text;
     uint64_t random;
     int64_t step, steps; /* taken, and to take */
+    int full_size;       /* of the group, before it lost any rank */
     struct model model;
     struct model *scratch; /* the daemon maps this memory too, so a call on it copies nothing */
 };
+
+/* After a loss, the last call may have succeeded on some ranks only, and a newcomer has taken no
+ * step at all. So all take the furthest rank's weights. */
+static colld_status agree_on_step(struct trainer *trainer)
+{
+    colld_group *group = trainer->group;
+    int size = colld_size(group);
+    int64_t most[] = {trainer->step * size + colld_rank(group), trainer->full_size};
+    *trainer->scratch = trainer->model; /* a broadcast that fails would spoil the model itself */
+    colld_status status = colld_all_reduce(group, most, most, 2, COLLD_I64, COLLD_MAX, NULL);
+    if (!status)
+        status = colld_broadcast(group, trainer->scratch, PARAMETERS, COLLD_F32,
+                                 (int)(most[0] % size), NULL);
+    if (status)
+        return status;
+    trainer->model = *trainer->scratch;
+    trainer->step = most[0] / size;
+    trainer->full_size = (int)most[1];
+    if (colld_rank(group) == 0)
+        printf("%d ranks go on after step %" PRId64 "\n", size, trainer->step);
+    return COLLD_OK;
+}
+
+/* If this fails the group goes on as it is. Should it be broken, its next call says so. */
+static colld_status replace_lost_ranks(struct trainer *trainer)
+{
+    while (trainer->step % STEPS_PER_GROW == 0 && colld_size(trainer->group) < trainer->full_size) {
+        colld_group *larger;
+        int missing = trainer->full_size - colld_size(trainer->group);
+        if (colld_grow(trainer->group, missing, NULL, &larger) && colld_rank(trainer->group) == 0)
+            printf("%s\n", colld_last_error());
+        if (!larger)
+            break;
+        colld_leave(trainer->group);
+        trainer->group = larger;
+        colld_status status = agree_on_step(trainer);
+        if (status)
+            return status;
+    }
+    return COLLD_OK;
+}
 
 static colld_status train(struct trainer *trainer)
 {
     struct text text = trainer->text;
     struct model *gradient = trainer->scratch;
     while (trainer->step < trainer->steps) {
+        colld_status status = replace_lost_ranks(trainer);
+        if (status)
+            return status;
+
         memset(gradient, 0, sizeof(*gradient));
         for (int sample = 0; sample < BATCH; sample++)
             add_sample(&trainer->model,
                        text.bytes + next_random(&trainer->random) % (text.length - CONTEXT),
                        gradient);
 
-        colld_status status = colld_all_reduce(trainer->group, gradient, gradient, PARAMETERS,
-                                               COLLD_F32, COLLD_AVG, NULL);
+        status = colld_all_reduce(trainer->group, gradient, gradient, PARAMETERS, COLLD_F32,
+                                  COLLD_AVG, NULL);
         if (status)
             return status;
 
@@ -185,31 +233,16 @@ static void regroup(struct trainer *trainer)
         printf("%s\n", cause);
 }
 
-/* The last call may have succeeded on some ranks only, so all take the furthest rank's weights. */
-static colld_status agree_on_step(struct trainer *trainer)
-{
-    colld_group *group = trainer->group;
-    int size = colld_size(group);
-    int64_t furthest = trainer->step * size + colld_rank(group);
-    *trainer->scratch = trainer->model; /* a broadcast that fails would spoil the model itself */
-    colld_status status =
-        colld_all_reduce(group, &furthest, &furthest, 1, COLLD_I64, COLLD_MAX, NULL);
-    if (!status)
-        status = colld_broadcast(group, trainer->scratch, PARAMETERS, COLLD_F32,
-                                 (int)(furthest % size), NULL);
-    if (status)
-        return status;
-    trainer->model = *trainer->scratch;
-    trainer->step = furthest / size;
-    if (colld_rank(group) == 0)
-        printf("%d ranks go on after step %" PRId64 "\n", size, trainer->step);
-    return COLLD_OK;
-}
-
 static colld_status finish(struct trainer *trainer)
 {
     colld_status status = train(trainer);
     return status ? status : compare_weights(trainer);
+}
+
+static colld_status resume(struct trainer *trainer)
+{
+    colld_status status = agree_on_step(trainer);
+    return status ? status : finish(trainer);
 }
 
 int main(int argc, char **argv)
@@ -230,13 +263,13 @@ int main(int argc, char **argv)
     check(colld_alloc(client, COLLD_HOST, sizeof(struct model), &scratch));
     trainer.scratch = scratch;
     trainer.random = 1000 + (uint64_t)colld_rank(trainer.group);
+    bool is_newcomer = colld_parent_rank(trainer.group, 0) == 0; /* its group has grown */
+    trainer.full_size = colld_size(trainer.group);
 
-    colld_status status = finish(&trainer);
+    colld_status status = is_newcomer ? resume(&trainer) : finish(&trainer);
     while (status == COLLD_ERR_LOST) {
         regroup(&trainer);
-        status = agree_on_step(&trainer);
-        if (!status)
-            status = finish(&trainer);
+        status = resume(&trainer);
     }
     check(status);
     if (colld_rank(trainer.group) == 0)

@@ -7,6 +7,7 @@
 #include "daemon/forming/coordinator.h"
 #include "daemon/forming/install.h"
 #include "daemon/forming/join.h"
+#include "daemon/forming/lobby.h"
 #include "daemon/forming/presence.h"
 #include "daemon/inspect/inquiry.h"
 #include "daemon/inspect/survey.h"
@@ -92,6 +93,8 @@ static const struct rpc_method peer_methods[] = {
     {PEER_INSTALL, &colld__peer__install_request__descriptor, install_on_request},
     {PEER_VERIFY, &colld__peer__verify_request__descriptor, join_on_verify},
     {PEER_INSPECT, &colld__peer__snapshot_request__descriptor, inquiry_on_inspect},
+    {PEER_WAIT, &colld__peer__claim__descriptor, lobby_on_wait},
+    {PEER_INVITE, &colld__peer__invite_request__descriptor, lobby_on_invite},
     {PEER_PRESENCE, &colld__peer__presence_request__descriptor, presence_on_request},
     {SURVEY_STATUS, &colld__v1__status_request__descriptor, on_status_for_peer},
     {SURVEY_DESCRIBE, &colld__peer__describe_request__descriptor, ping_on_describe},

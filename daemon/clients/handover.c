@@ -5,11 +5,18 @@
 #include "daemon/clients/queue/handover.h"
 #include "daemon/context/handover.h"
 #include "daemon/context/shared_memory.h"
+#include "daemon/forming/newcomer.h"
+#include "proto/support/clock.h"
 
 void clients_find_obstacle(const struct clients *clients, struct obstacle *obstacle)
 {
     if (clients->gpu_requests && obstacle_raise(obstacle, OBSTACLE_WAITING))
         text_set(&obstacle->what, "a client waits for GPU memory");
+    list_each (session, &clients->sessions)
+        list_each (node, &container_of(session, struct session, node)->memberships)
+            if (container_of(node, struct membership, node)->head_count.question &&
+                obstacle_raise(obstacle, OBSTACLE_RUNNING))
+                text_set(&obstacle->what, "a client asks whether newcomers wait");
 }
 
 /* ---- Saving ---- */
@@ -57,7 +64,32 @@ static Handover__Membership *save_membership(struct saving *saving,
     saved->rank = join->attachment->member->rank;
     saved->since = membership->since;
     saved->succeeded = join->succeeded;
+    saved->shrinking = join->shrinking;
+    saved->growths_ended = join->growths_ended;
     saved->queue = queue_save(saving, queue_of_join(join));
+    return saved;
+}
+
+/* A spare may wait for days, so it cannot be waited for. */
+static Colld__Client__Request *save_newcomer(struct saving *saving,
+                                             const struct membership *membership)
+{
+    const struct join *join = membership->join;
+    uint64_t left = join->deadline - min_u64(join->deadline, clock_now());
+    Colld__Client__Request *saved = saving_message(saving, &colld__client__request__descriptor);
+    saved->id = membership->id;
+    saved->body_case = COLLD__CLIENT__REQUEST__BODY_JOIN;
+    saved->join = saving_message(saving, &colld__client__join__descriptor);
+    saved->join->is_newcomer = true;
+    saved->join->name = (char *)join->request.name;
+    saved->join->coordinator = (char *)join->request.coordinator;
+    saved->join->timeout_ms = join->deadline == NEVER ? -1 : (int32_t)(left / MILLISECOND);
+    saved->join->weight = join->request.weight;
+    saved->join->flags = join->request.flags;
+    saved->join->knows_board = membership->knows_board;
+    saved->join->labels_types = join->request.labels_types;
+    saved->join->description = (char *)join->request.description;
+    saved->join->global_rank = join->request.global_rank;
     return saved;
 }
 
@@ -92,6 +124,10 @@ static Handover__Session *save_session(struct saving *saving, const struct sessi
     struct map seen = {0};
     list_each (node, &session->memberships) {
         const struct membership *membership = container_of(node, struct membership, node);
+        if (newcomer_waits(membership->join)) {
+            SAVING_ADD(saving, saved, newcomers) = save_newcomer(saving, membership);
+            continue;
+        }
         SAVING_ADD(saving, saved, memberships) = save_membership(saving, membership);
         save_freed_regions(saving, queue_of_join(membership->join), &seen, saved);
     }
@@ -193,9 +229,12 @@ static bool restore_membership(struct session *session, const Handover__Membersh
     membership->join = join_restore(&context->forming, &request, &membership_owner, membership,
                                     roster, &queue->attachment, why);
     list_push(&session->memberships, &membership->node);
-    if (membership->join)
-        membership->join->succeeded = saved->succeeded;
-    return membership->join;
+    if (!membership->join)
+        return false;
+    membership->join->succeeded = saved->succeeded;
+    membership->join->shrinking = saved->shrinking;
+    membership->join->growths_ended = saved->growths_ended;
+    return true;
 }
 
 /* Every bell comes first, so that all clients hear from the daemon while GPUs are opened. */
@@ -228,6 +267,8 @@ void clients_resume(struct clients *clients, const Handover__State *state)
         for (size_t i = 0; i < saved->n_regions; i++)
             if (saved->regions[i]->freed)
                 region_remove(session->memory, saved->regions[i]->id);
+        for (size_t i = 0; i < saved->n_newcomers; i++)
+            clients->handle(session, saved->newcomers[i]);
         session_resume(session);
     }
 }

@@ -3,7 +3,7 @@
 
 #include "daemon/clients/queue/queue.h"
 #include "daemon/clients/session.h"
-#include "daemon/forming/join.h"
+#include "daemon/forming/head_count.h"
 
 /* A session's rank in a group, from the request to join until it leaves. */
 struct membership {
@@ -13,6 +13,8 @@ struct membership {
     struct join *join;
     uint64_t since;
     bool knows_board;
+    struct head_count head_count;
+    uint64_t head_count_id; /* of the request for it */
 };
 
 extern const struct join_owner membership_owner;

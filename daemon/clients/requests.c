@@ -114,8 +114,38 @@ uint64_t clients_count_calls(struct clients *clients)
     return context_calls(clients->context) + clients->board_calls;
 }
 
+static void answer_count(struct session *session, uint64_t id, uint32_t count)
+{
+    Colld__Client__Waiting waiting = COLLD__CLIENT__WAITING__INIT;
+    Reply reply = reply_to(id);
+    waiting.count = count;
+    reply.body_case = COLLD__CLIENT__REPLY__BODY_WAITING;
+    reply.waiting = &waiting;
+    session_reply(session, &reply, NULL, 0);
+}
+
+static void on_counted(struct head_count *head_count, uint32_t count)
+{
+    struct membership *membership = container_of(head_count, struct membership, head_count);
+    answer_count(membership->session, membership->head_count_id, count);
+}
+
+static void on_count_waiting(struct session *session, uint64_t id,
+                             const Colld__Client__CountWaiting *message)
+{
+    struct membership *membership = find_membership(session, message->join);
+    if (!membership || membership->head_count.question) {
+        answer_count(session, id, HEAD_COUNT_UNKNOWN);
+        return;
+    }
+    membership->head_count_id = id;
+    head_count_ask(&membership->head_count, membership->join, message->coordinator, on_counted);
+}
+
 static void leave(struct membership *membership, enum departure how)
 {
+    /* libcolld does not leave while it waits for the count. */
+    head_count_fini(&membership->head_count);
     count_board_calls(membership);
     join_close(membership->join, how);
     list_remove(&membership->node);
@@ -176,6 +206,12 @@ static void on_join_finished(struct join *join, colld_status status, const char 
     joined.labels_types = join->roster->labels_types;
     joined.global_ranks = join->roster->global_ranks;
     joined.n_global_ranks = joined.global_ranks ? join->roster->layout.size : 0;
+    joined.can_grow = join->roster->tuning.protocol >= 2;
+    Colld__Client__Grown grown = COLLD__CLIENT__GROWN__INIT;
+    grown.rank = join->request.rank;
+    grown.size = join->request.size;
+    grown.parent_size = parent_size_before_growth(join);
+    joined.grown = grown.parent_size ? &grown : NULL;
     reply.joined = &joined;
     session_reply(session, &reply, fds, joined.board ? QUEUE_FDS : QUEUE_FDS - 1);
 }
@@ -191,6 +227,8 @@ static colld_status inherit(struct session *session, const Colld__Client__Join *
         text_set(why, "the parent group has been left");
         return COLLD_ERR_INVALID;
     }
+    if (message->grow)
+        return parent_grow(parent->join, message->grow->number, message->grow->most, request, why);
     if (shrink)
         return parent_shrink(parent->join, shrink->excluded, shrink->n_excluded, shrink->min_size,
                              request, why);
@@ -210,6 +248,7 @@ static void on_join(struct session *session, uint64_t id, const Colld__Client__J
                                    .labels_types = message->labels_types,
                                    .has_other_groups = !list_empty(&session->memberships),
                                    .global_rank = message->global_rank,
+                                   .is_newcomer = message->is_newcomer,
                                    .timeout_ms = message->timeout_ms};
     snprintf(request.description, sizeof(request.description), "%s", message->description);
     struct text why;
@@ -261,6 +300,9 @@ static const char *handle(struct session *session, const Colld__Client__Request 
         return NULL;
     case COLLD__CLIENT__REQUEST__BODY_LEAVE:
         on_leave(session, request->leave);
+        return NULL;
+    case COLLD__CLIENT__REQUEST__BODY_COUNT_WAITING:
+        on_count_waiting(session, request->id, request->count_waiting);
         return NULL;
     default:
         refuse(session, request->id, COLLD_ERR_UNSUPPORTED,

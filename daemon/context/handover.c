@@ -1,14 +1,14 @@
 #include "daemon/context/handover.h"
 
 #include "daemon/forming/formation.h"
-#include "daemon/forming/join.h"
+#include "daemon/forming/newcomer.h"
 #include "proto/support/phrases.h"
 
 static void check_join(const struct join *join, struct obstacle *obstacle)
 {
     const struct context *context = context_of(join->forming);
     if (!join->formed) {
-        if (obstacle_raise(obstacle, OBSTACLE_WAITING))
+        if (!newcomer_waits(join) && obstacle_raise(obstacle, OBSTACLE_WAITING))
             text_set(&obstacle->what, "group \"%s\" is forming, and pid %u waits for it",
                      join->request.name, join->request.pid);
         return;

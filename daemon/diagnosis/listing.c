@@ -78,7 +78,8 @@ Colld__V1__GroupsReply *list_groups(struct arena *arena, const Snapshot *snapsho
     for (size_t i = 0; i < snapshot->n_joins; i++) {
         const JoinView *join = snapshot->joins[i];
         Colld__V1__Group *group = forming(arena, reply, join->name, join->uid, join->size);
-        APPEND(arena, group, local_ranks) = join->rank;
+        if (join->size)
+            APPEND(arena, group, local_ranks) = join->rank;
         group->age_ms = max_u64(group->age_ms, join->age_ns / MILLISECOND);
         note_host(arena, group, join->seen_on);
     }

@@ -281,7 +281,7 @@ static void judge_join(struct verdict_builder builder, const JoinView *join)
     const FormationView *formation =
         contact && contact->snapshot ? formation_of(contact->snapshot, join) : NULL;
     struct text line;
-    if (formation) {
+    if (formation && join->size) {
         judge_formation(builder, formation, join->coordinator);
         return;
     }
@@ -289,6 +289,10 @@ static void judge_join(struct verdict_builder builder, const JoinView *join)
         verdict_set(&builder, VERDICT(UNREACHABLE),
                     "it cannot form: its coordinator is unreachable");
         text_set(&line, "the daemon at %s does not answer: %s", coordinator, contact->error);
+    } else if (!join->size) {
+        verdict_set(&builder, VERDICT(FORMING), "a newcomer waits to be admitted");
+        text_set(&line, "pid %u waits at %s for the group to call colld_grow", join->pid,
+                 coordinator);
     } else {
         set_forming(&builder, join->age_ns);
         text_set(&line, "rank %u's claim is on its way to %s", join->rank, coordinator);

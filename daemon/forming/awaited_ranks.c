@@ -37,9 +37,23 @@ bool awaited_accepts(const PeerClaim *message, const struct roster *parent)
     for (size_t i = 0; i < terms->n_ranks; i++)
         if (terms->ranks[i] >= parent->layout.size)
             return false;
-    return message->uid == parent->uid &&
-           (terms->shrinks ? message->size == parent->layout.size
-                           : terms->n_ranks && terms->n_ranks <= message->size);
+    if (message->uid != parent->uid)
+        return false;
+    switch (formation_kind_of(message)) {
+    case FORMATION_SHRINK:
+        return message->size == parent->layout.size;
+    case FORMATION_GROWTH:
+        return message->size > parent->layout.size && terms->growth->number &&
+               claim_is_invited(message) == (message->rank >= parent->layout.size) &&
+               peer_address_is_valid(terms->growth->lobby);
+    default:
+        return terms->n_ranks && terms->n_ranks <= message->size;
+    }
+}
+
+static bool shrinks(const struct awaited_ranks *awaited)
+{
+    return awaited->formation->kind == FORMATION_SHRINK;
 }
 
 static uint32_t host_of(const struct awaited_ranks *awaited, uint32_t rank)
@@ -73,6 +87,9 @@ static void on_heard(void *user, uint32_t host, const PeerPresenceReply *reply, 
     (void)error;
     struct awaited_ranks *awaited = user;
     const struct layout *layout = &awaited->parent->layout;
+    const char *gone = awaited->formation->kind == FORMATION_GROWTH
+                           ? "has died, left or given up"
+                           : "has died, left or gone on to another group";
     bool *present = xcalloc(layout_count(layout, host), sizeof(bool));
     for (size_t i = 0; reply && i < reply->n_ranks; i++)
         if (reply->ranks[i] < layout->size && layout->host_of[reply->ranks[i]] == host)
@@ -81,8 +98,7 @@ static void on_heard(void *user, uint32_t host, const PeerPresenceReply *reply, 
         uint32_t rank = awaited->rank_of[layout_rank(layout, host, slot)];
         if (rank && !present[slot])
             awaited_give_up(awaited, rank - 1,
-                            reply ? "has died, left or gone on to another group"
-                                  : "is cut off, as its daemon does not answer");
+                            reply ? gone : "is cut off, as its daemon does not answer");
     }
     free(present);
     awaited->changed(awaited->formation);
@@ -94,8 +110,9 @@ static void watch_hosts(struct timer *timer)
     for (uint32_t rank = 0; rank < awaited->listed; rank++) {
         uint32_t host = host_of(awaited, rank);
         if (awaited->ranks[rank].missing && !awaited->watches[host])
-            awaited->watches[host] = presence_watch_start(awaited->formation->forming,
-                                                          awaited->parent, host, on_heard, awaited);
+            awaited->watches[host] =
+                presence_watch_start(awaited->formation->forming, awaited->parent, host,
+                                     awaited->formation->growth_number, on_heard, awaited);
     }
 }
 
@@ -111,11 +128,12 @@ static void stop_watches(struct awaited_ranks *awaited)
  * few. */
 static void learn_members(struct awaited_ranks *awaited, const PeerParent *terms)
 {
-    uint32_t count = terms->shrinks ? awaited->size : (uint32_t)terms->n_ranks;
+    bool splits = awaited->formation->kind == FORMATION_SPLIT;
+    uint32_t count = splits ? (uint32_t)min_u64(terms->n_ranks, awaited->size) : awaited->size;
     if (count <= awaited->listed)
         return;
     for (uint32_t rank = awaited->listed; rank < count; rank++) {
-        awaited->ranks[rank].parent_rank = terms->shrinks ? rank : terms->ranks[rank];
+        awaited->ranks[rank].parent_rank = splits ? terms->ranks[rank] : rank;
         awaited->rank_of[awaited->ranks[rank].parent_rank] = rank + 1;
     }
     awaited->listed = count;
@@ -133,9 +151,9 @@ struct awaited_ranks *awaited_new(struct formation *formation, const struct clai
         .formation = formation,
         .changed = changed,
         .parent = roster_hold(parent),
-        .size = formation->size,
-        .min_size = formation->shrinks ? 1 : formation->size,
-        .ranks = xcalloc(formation->size, sizeof(struct awaited_rank)),
+        .size = formation->required,
+        .min_size = formation->kind == FORMATION_SHRINK ? 1 : formation->required,
+        .ranks = xcalloc(formation->required, sizeof(struct awaited_rank)),
         .rank_of = xcalloc(parent->layout.size, sizeof(uint32_t)),
         .watches = xcalloc(parent->layout.hosts, sizeof(struct presence_watch *)),
         .delay.fired = watch_hosts};
@@ -143,7 +161,7 @@ struct awaited_ranks *awaited_new(struct formation *formation, const struct clai
     for (uint32_t rank = 0; rank < awaited->size; rank++) {
         recount(awaited, rank);
         /* A rank never passes its own daemon over, so these cannot come here. */
-        if (formation->shrinks && host_of(awaited, rank) < parent->self)
+        if (shrinks(awaited) && host_of(awaited, rank) < parent->self)
             awaited_give_up(awaited, rank, "has died, or its daemon does not answer");
     }
     return awaited;
@@ -184,11 +202,11 @@ void awaited_admit(struct awaited_ranks *awaited, const PeerClaim *message)
     recount(awaited, message->rank);
     if (awaited->ranks[message->rank].excluded_by) {
         exclude(awaited, message->rank, 0);
-    } else if (awaited->formation->shrinks) {
+    } else if (shrinks(awaited)) {
         awaited->min_size = (uint32_t)max_u64(awaited->min_size, terms->min_size);
         for (size_t i = 0; i < terms->n_ranks; i++)
             exclude(awaited, terms->ranks[i], message->rank);
-    } else if (terms && awaited_accepts(message, awaited->parent)) {
+    } else if (awaited_accepts(message, awaited->parent)) {
         learn_members(awaited, terms);
     }
 }
@@ -222,9 +240,11 @@ struct claim *awaited_take_excluded(struct awaited_ranks *awaited, struct text *
 static void describe_failure(const struct awaited_ranks *awaited, uint32_t left, struct text *why)
 {
     const struct formation *formation = awaited->formation;
-    if (formation->shrinks)
+    if (shrinks(awaited))
         text_set(why, "group \"%s\" cannot shrink: %u of its %u ranks are left, and min_size is %u",
                  awaited->parent->name, left, awaited->size, awaited->min_size);
+    else if (formation->kind == FORMATION_GROWTH)
+        text_set(why, "group \"%s\" cannot grow", awaited->parent->name);
     else
         text_set(why, "group \"%s\" cannot be split into \"%s\"", awaited->parent->name,
                  formation->name);
@@ -243,7 +263,7 @@ static void describe_failure(const struct awaited_ranks *awaited, uint32_t left,
 
 enum awaited_verdict awaited_judge(const struct awaited_ranks *awaited, struct text *why)
 {
-    uint32_t left = awaited->formation->count + awaited->missing;
+    uint32_t left = awaited->formation->count - awaited->formation->newcomers + awaited->missing;
     if (left >= awaited->min_size)
         return awaited->missing ? AWAITED_WAIT : AWAITED_COMPLETE;
     describe_failure(awaited, left, why);

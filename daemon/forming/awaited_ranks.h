@@ -1,5 +1,6 @@
-/* In a split or a shrink the coordinator knows whom it waits for, so it asks their daemons whether
- * they are still there. A split fails without one of them, and a shrink goes on. */
+/* With a parent group the coordinator knows whom it waits for, so it asks their daemons whether
+ * they are still there. A split or a growth fails without one of them, and a shrink goes on.
+ * Newcomers are not among them: the ranks here are those below the formation's `required`. */
 #pragma once
 
 #include "daemon/forming/formation.h"

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "daemon/forming/awaited_ranks.h"
+#include "daemon/forming/growth.h"
 #include "daemon/forming/install.h"
 #include "daemon/forming/locate.h"
 #include "daemon/forming/presence.h"
@@ -23,7 +24,9 @@ static void answer(struct claim *claim, colld_status status, const char *error)
     if (claim->placed) {
         formation->claims[claim->message->rank] = NULL;
         formation->count--;
-        if (formation->awaited)
+        if (claim_is_invited(claim->message))
+            formation->newcomers--;
+        else if (formation->awaited)
             awaited_dismiss(formation->awaited, claim->message->rank);
     } else {
         formation->queued--;
@@ -43,7 +46,7 @@ static void answer_placed(struct formation *formation, colld_status status, cons
 
 static void withdraw(struct claim *claim)
 {
-    if (claim->placed && claim->formation->awaited)
+    if (claim->placed && claim->formation->awaited && !claim_is_invited(claim->message))
         awaited_give_up(claim->formation->awaited, claim->message->rank, "has died or withdrawn");
     answer(claim, COLLD_ERR_LOST, "the coordinator has lost touch with this rank's daemon");
 }
@@ -77,7 +80,7 @@ static void on_cancelled(void *user)
 
 /* ---- Installing ---- */
 
-/* A shrink leaves gaps among the claims, and none among the new ranks. */
+/* A shrink or a growth leaves gaps among the claims, and none among the new ranks. */
 static struct claim **claims_in_order(const struct formation *formation)
 {
     struct claim **claims = xcalloc(formation->count, sizeof(struct claim *));
@@ -171,7 +174,7 @@ static void install(struct formation *formation)
     roster.pids = xcalloc(size, sizeof(uint32_t));
     roster.tickets = xcalloc(size, sizeof(uint64_t));
     roster.claimed = xcalloc(size, sizeof(uint32_t));
-    roster.n_claimed = formation->shrinks ? size : 0;
+    roster.n_claimed = formation->kind == FORMATION_SHRINK || formation->growth ? size : 0;
     locate_neighbours(claims, size);
     list_hosts(claims, size, &roster);
     list_labels(claims, size, &roster);
@@ -261,30 +264,51 @@ static bool announce_conflict(struct formation *formation)
 
 /* ---- Gathering ---- */
 
+static void on_lobby_answered(struct formation *formation)
+{
+    formation->calling = false;
+    withdraw_marked(formation);
+    advance(formation);
+}
+
+static void take_terms(struct formation *formation, const struct claim *first)
+{
+    bool grows = formation->kind == FORMATION_GROWTH;
+    free(formation->claims);
+    free(formation->growth);
+    awaited_free(formation->awaited);
+    formation->size = first->message->size;
+    formation->required = grows ? first->parent->layout.size : formation->size;
+    formation->flags = first->message->flags;
+    formation->claims = xcalloc(formation->size, sizeof(struct claim *));
+    formation->deadline = NEVER;
+    formation->awaited = first->parent ? awaited_new(formation, first, advance) : NULL;
+    formation->growth = grows ? growth_new(formation, on_lobby_answered) : NULL;
+}
+
 static void place(struct formation *formation, struct claim *claim)
 {
-    if (!formation->count) {
-        free(formation->claims);
-        formation->size = claim->message->size;
-        formation->flags = claim->message->flags;
-        formation->claims = xcalloc(formation->size, sizeof(struct claim *));
-        formation->deadline = NEVER;
-        awaited_free(formation->awaited);
-        formation->awaited = claim->parent ? awaited_new(formation, claim, advance) : NULL;
-    }
+    if (!formation->count)
+        take_terms(formation, claim);
     list_remove(&claim->node);
     formation->queued--;
     claim->placed = true;
     formation->claims[claim->message->rank] = claim;
     formation->count++;
     formation->deadline = min_u64(formation->deadline, claim->deadline);
-    if (formation->awaited)
+    if (claim_is_invited(claim->message)) {
+        formation->newcomers++;
+        growth_admit(formation->growth);
+    } else if (formation->awaited) {
         awaited_admit(formation->awaited, claim->message);
+    }
 }
 
 static void expire(struct formation *formation)
 {
-    if (formation->shrinks) {
+    if (formation->growth && growth_expire(formation->growth))
+        return;
+    if (formation->kind == FORMATION_SHRINK) {
         for (uint32_t rank = 0; rank < formation->size; rank++)
             awaited_give_up(formation->awaited, rank, "did not call colld_shrink in time");
         return;
@@ -306,6 +330,17 @@ static void on_timeout(struct timer *timer)
     advance(formation);
 }
 
+static void judge_growth(struct formation *formation)
+{
+    colld_status status;
+    struct text error;
+    enum growth_verdict verdict = growth_judge(formation->growth, &status, &error);
+    if (verdict == GROWTH_COMPLETE)
+        install(formation);
+    else if (verdict == GROWTH_FAILED)
+        answer_placed(formation, status, error.chars);
+}
+
 /* Installs the group, or fails it, if the placed claims allow either. */
 static void judge(struct formation *formation)
 {
@@ -319,7 +354,9 @@ static void judge(struct formation *formation)
         formation->count == formation->size ? AWAITED_COMPLETE : AWAITED_WAIT;
     if (formation->awaited)
         verdict = awaited_judge(formation->awaited, &error);
-    if (verdict == AWAITED_COMPLETE)
+    if (verdict == AWAITED_COMPLETE && formation->growth)
+        judge_growth(formation);
+    else if (verdict == AWAITED_COMPLETE)
         install(formation);
     else if (verdict == AWAITED_FAILED)
         answer_placed(formation, COLLD_ERR_LOST, error.chars);
@@ -342,6 +379,9 @@ static void advance(struct formation *formation)
         struct claim *conflict = conflict_with(formation, claim->message);
         if (claim->withdrawn)
             withdraw(claim);
+        else if (claim_is_invited(claim->message) &&
+                 !growth_expects(formation->growth, claim->message))
+            answer(claim, COLLD_ERR_LOST, "the growth that invited it is over");
         else if (conflict && formation->count == formation->size)
             break; /* it belongs to the next group of this name */
         else if (conflict)
@@ -354,21 +394,22 @@ static void advance(struct formation *formation)
     if (formation->calling)
         return;
     if (formation->count) {
-        wake_at(formation, formation->deadline);
+        wake_at(formation, min_u64(formation->deadline, growth_deadline(formation->growth)));
     } else if (!list_empty(&formation->queue)) {
         wake_at(formation, 0);
     } else {
         awaited_free(formation->awaited);
         list_remove(&formation->node);
+        free(formation->growth);
         free(formation->claims);
         free(formation->name);
         free(formation);
     }
 }
 
-static bool shrinks(const PeerClaim *message)
+static uint32_t growth_number(const PeerClaim *message)
 {
-    return message->parent && message->parent->shrinks;
+    return formation_kind_of(message) == FORMATION_GROWTH ? message->parent->growth->number : 0;
 }
 
 static struct formation *find_formation(struct forming *forming, const PeerClaim *message)
@@ -376,7 +417,9 @@ static struct formation *find_formation(struct forming *forming, const PeerClaim
     list_each (node, &forming->formations) {
         struct formation *formation = container_of(node, struct formation, node);
         if (formation->uid == message->uid && formation->scope == message->scope &&
-            formation->shrinks == shrinks(message) && strcmp(formation->name, message->name) == 0)
+            formation->kind == formation_kind_of(message) &&
+            formation->growth_number == growth_number(message) &&
+            strcmp(formation->name, message->name) == 0)
             return formation;
     }
     return NULL;
@@ -390,7 +433,8 @@ static struct formation *formation_new(struct forming *forming, const PeerClaim 
     formation->uid = message->uid;
     formation->scope = message->scope;
     formation->started = forming_now(forming);
-    formation->shrinks = shrinks(message);
+    formation->kind = formation_kind_of(message);
+    formation->growth_number = growth_number(message);
     list_init(&formation->queue);
     list_init(&formation->withdrawn);
     list_push(&forming->formations, &formation->node);
@@ -412,10 +456,9 @@ void coordinator_on_claim(void *owner, struct rpc_incoming *call, const void *re
 {
     struct forming *forming = owner;
     const PeerClaim *message = request;
-    if (!peer_host_is_valid(message->host) || message->size > GROUP_MAX_SIZE ||
+    if (!peer_host_is_callable(message->host, forming->self) || message->size > GROUP_MAX_SIZE ||
         message->rank >= message->size || message->weight < 1 ||
-        strlen(message->name) > NAME_MAX_BYTES ||
-        (message->host->id != forming->self->id && !*message->host->address)) {
+        strlen(message->name) > NAME_MAX_BYTES) {
         forming->io->refuse(call, RPC_INVALID_ARGUMENT, "the claim is not valid");
         return;
     }
@@ -429,7 +472,8 @@ void coordinator_on_claim(void *owner, struct rpc_incoming *call, const void *re
     }
     struct formation *formation = find_formation(forming, message);
     struct roster *parent = find_parent(forming, formation, message);
-    if (!parent && message->parent && (message->parent->at_member || shrinks(message))) {
+    if (!parent && message->parent &&
+        (message->parent->at_member || formation_kind_of(message) != FORMATION_SPLIT)) {
         forming->io->refuse(call, RPC_NOT_FOUND, "all its ranks have died or left");
         return;
     }
@@ -446,7 +490,7 @@ void coordinator_on_claim(void *owner, struct rpc_incoming *call, const void *re
                             .deadline = NEVER};
     if (message->timeout_ms >= 0)
         claim->deadline = forming_now(forming) + (uint64_t)message->timeout_ms * MILLISECOND;
-    locate_claimant(claim);
+    locate_caller(claim->route, message->host);
     forming->io->on_cancel(call, on_cancelled, claim);
     list_push(&claim->formation->queue, &claim->node);
     claim->formation->queued++;

@@ -4,6 +4,14 @@
 
 #define RANGES_NAMED_MAX 16
 
+enum formation_kind formation_kind_of(const PeerClaim *message)
+{
+    const PeerParent *parent = message->parent;
+    if (!parent)
+        return FORMATION_JOIN;
+    return parent->shrinks ? FORMATION_SHRINK : parent->growth ? FORMATION_GROWTH : FORMATION_SPLIT;
+}
+
 static void describe_claim(struct text *text, const PeerClaim *claim)
 {
     uint32_t global = claim->global_rank - 1;
@@ -41,10 +49,10 @@ void formation_describe_conflict(struct text *text, const struct claim *first,
 
 void formation_describe_missing(struct text *text, const struct formation *formation)
 {
-    uint32_t missing = formation->size - formation->count;
+    uint32_t missing = formation->required - formation->count;
     text_set(text, "group \"%s\": timed out with %u of %u ranks joined; missing: ", formation->name,
-             formation->count, formation->size);
-    for (uint32_t rank = 0, ranges = 0; rank < formation->size; rank++) {
+             formation->count, formation->required);
+    for (uint32_t rank = 0, ranges = 0; rank < formation->required; rank++) {
         if (formation->claims[rank])
             continue;
         if (ranges == RANGES_NAMED_MAX) {
@@ -52,7 +60,7 @@ void formation_describe_missing(struct text *text, const struct formation *forma
             return;
         }
         uint32_t first = rank;
-        while (missing > RANGES_NAMED_MAX && rank + 1 < formation->size &&
+        while (missing > RANGES_NAMED_MAX && rank + 1 < formation->required &&
                !formation->claims[rank + 1])
             rank++;
         text_add(text, "%srank %u", ranges++ ? ", " : "", first);

@@ -3,6 +3,8 @@
 
 #include "daemon/forming/forming.h"
 
+enum formation_kind { FORMATION_JOIN, FORMATION_SPLIT, FORMATION_SHRINK, FORMATION_GROWTH };
+
 struct claim {
     struct formation *formation;
     struct list node; /* in the formation's `queue`, or in its `withdrawn` */
@@ -10,7 +12,7 @@ struct claim {
     const PeerClaim *message;
     const struct rpc_route *route; /* that it came by */
     uint64_t deadline;
-    struct roster *parent; /* of a split or a shrink, if this daemon has it */
+    struct roster *parent; /* if it has one, and this daemon does too */
     bool placed, withdrawn;
 };
 
@@ -20,9 +22,12 @@ struct formation {
     char *name;
     uint32_t uid;
     uint64_t scope, started;
-    bool shrinks; /* then `size` and the ranks are the parent's */
+    enum formation_kind kind; /* in a shrink, `size` and the ranks are the parent's */
+    uint32_t growth_number;
 
     uint32_t size, flags, count;
+    uint32_t required;     /* the ranks that it waits for; in a growth, newcomers have the rest */
+    uint32_t newcomers;    /* their part of `count` */
     struct claim **claims; /* by rank; NULL while there is none */
     struct list queue;     /* claims that have yet to be placed */
     uint32_t queued;
@@ -35,11 +40,19 @@ struct formation {
     struct timer timer;
 
     struct awaited_ranks *awaited; /* of the parent's ranks, if the claims have a parent */
+    struct growth *growth;
     /* The verdict, while ranks that are just behind are given time to hear it. */
     struct text *conflict;
     uint32_t conflict_size;
     uint64_t conflict_until;
 };
+
+enum formation_kind formation_kind_of(const PeerClaim *message);
+
+static inline bool claim_is_invited(const PeerClaim *message)
+{
+    return formation_kind_of(message) == FORMATION_GROWTH && message->parent->growth->invitation;
+}
 
 void formation_describe_conflict(struct text *text, const struct claim *first,
                                  const struct claim *second);

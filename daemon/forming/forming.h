@@ -1,5 +1,5 @@
-/* One daemon's part in forming, splitting and shrinking groups; docs/design.md has the protocol.
- * This folder runs on the control thread, and reaches all else through io.h. */
+/* One daemon's part in forming, splitting, shrinking and growing groups; docs/design.md has the
+ * protocol. This folder runs on the control thread, and reaches all else through io.h. */
 #pragma once
 
 #include "daemon/base/list.h"
@@ -19,6 +19,10 @@ struct forming {
     uint64_t tickets;
     struct list formations; /* the groups that this daemon is coordinating */
     uint32_t slots;
+    struct list lobby; /* the newcomers that wait here, oldest first */
+    struct list lobby_watchers;
+    struct list head_counts; /* head_count.c's calls */
+    bool in_recess;
     struct list presence_requests; /* that wait for a change */
     struct timer presence_check;   /* presence.c's */
 };
@@ -28,6 +32,9 @@ static inline void forming_init(struct forming *forming)
 {
     list_init(&forming->joins);
     list_init(&forming->formations);
+    list_init(&forming->lobby);
+    list_init(&forming->head_counts);
+    list_init(&forming->lobby_watchers);
     list_init(&forming->presence_requests);
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/forming/join.h"
+#include "daemon/forming/newcomer.h"
 #include "daemon/forming/parent.h"
 
 #define FAN_OUT 4
@@ -12,7 +13,7 @@ struct delivery {
     char host[HOST_NAME_BYTES], address[ADDRESS_MAX];
     void (*done)(void *user, const PeerInstallReply *reply);
     void *user;
-    size_t rank_count; /* in a shrink, which goes on without a host that cannot be reached */
+    size_t rank_count; /* in a shrink or a growth, which may go on without an unreachable host */
     uint32_t ranks[];
 };
 
@@ -119,7 +120,9 @@ static bool has_claimed(const struct join *join, const PeerRoster *message, uint
     const struct join_request *request = &join->request;
     if (request->uid != message->uid)
         return false;
-    if (parent_shrinks(request->parent))
+    if (newcomer_waits(join) || parent_is_overtaken(request->parent))
+        return false;
+    if (join->newcomer || parent_shrinks(request->parent) || parent_grows(request->parent))
         return message->n_claimed && message->claimed[rank] == request->rank;
     return request->rank == rank && request->size == message->n_host_of;
 }
@@ -172,6 +175,7 @@ static bool install_here(struct installation *installation, const PeerRoster *me
     for (uint32_t slot = 0; ready && slot < count; slot++) {
         joins[slot]->attachment = installation->attachments[slot];
         joins[slot]->roster = roster_hold(roster);
+        joins[slot]->place = layout_rank(&roster->layout, roster->self, slot);
         if (parent_shrinks(joins[slot]->request.parent))
             parent_set_survivors(joins[slot]->request.parent, message->claimed, message->n_claimed);
     }

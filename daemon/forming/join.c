@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/forming/newcomer.h"
 #include "daemon/forming/parent.h"
 
 #define RETRY_DELAY_MIN (100 * MILLISECOND)
@@ -23,12 +24,14 @@ static void wake_at(struct join *join, uint64_t time, void (*fired)(struct timer
 static void join_free(struct join *join)
 {
     list_remove(&join->node);
-    map_remove(&join->forming->joins_by_ticket, &join->by_ticket);
+    if (join->ticket)
+        map_remove(&join->forming->joins_by_ticket, &join->by_ticket);
     roster_release(join->roster);
     join->forming->io->dismiss(join->charge);
     parent_free(join->request.parent);
     forming_ranks_changed(join->forming);
     wake_at(join, NEVER, NULL);
+    free(join->newcomer);
     free((char *)join->request.name);
     free((char *)join->request.coordinator);
     free(join);
@@ -76,9 +79,11 @@ static void conclude(struct join *join, colld_status status, const char *error)
         forming_ranks_changed(join->forming);
     if (status == COLLD_OK) {
         join->formed = true;
+        join->request.rank = join->place;
+        join->request.size = join->roster->layout.size;
         join->forming->io->start(join->attachment);
     } else {
-        join_detach(join, error);
+        join_detach(join, status == JOIN_NOBODY_CAME ? "its newcomers have gone" : error);
     }
     if (join->owner) {
         join->owner->finished(join, status, error);
@@ -103,6 +108,13 @@ static void take_ticket(struct join *join)
 static void claim_anew(struct timer *timer)
 {
     struct join *join = container_of(timer, struct join, timer);
+    if (newcomer_waits(join)) {
+        join->newcomer->recalled = false;
+        if (join->forming->in_recess) {
+            wake_at(join, forming_now(join->forming) + RETRY_DELAY_MIN, claim_anew);
+            return;
+        }
+    }
     take_ticket(join);
     claim(join);
 }
@@ -136,19 +148,44 @@ static uint64_t back_off(struct join *join)
 static void on_unanswered(struct join *join, const struct rpc_result *result)
 {
     uint64_t now = forming_now(join->forming);
-    if (join->owner && result->code == RPC_UNAVAILABLE && now < join->deadline) {
+    bool recalled = newcomer_waits(join) && join->newcomer->recalled;
+    if (join->owner && (recalled || (result->code == RPC_UNAVAILABLE && now < join->deadline))) {
         join_detach(join, "its coordinator was lost");
         wake_at(join, min_u64(now + back_off(join), join->deadline), claim_anew);
         return;
     }
+    bool is_older = newcomer_waits(join) && result->code == RPC_UNIMPLEMENTED;
     bool late = result->code == RPC_UNAVAILABLE || result->code == RPC_DEADLINE_EXCEEDED;
     const char *coordinator = join->request.coordinator;
     struct text error;
     text_set(&error, "group \"%s\": %s the coordinator at %s: %s", join->request.name,
              late ? "timed out waiting for an answer from" : "cannot join through",
-             *coordinator ? coordinator : "this daemon", result->error);
-    colld_status failure = result->code == RPC_UNAUTHENTICATED ? COLLD_ERR_DENIED : COLLD_ERR_LOST;
+             *coordinator ? coordinator : "this daemon",
+             is_older ? "it is older than colld_grow" : result->error);
+    colld_status failure = result->code == RPC_UNAUTHENTICATED ? COLLD_ERR_DENIED
+                           : is_older                          ? COLLD_ERR_UNSUPPORTED
+                                                               : COLLD_ERR_LOST;
     conclude(join, late ? COLLD_ERR_TIMEOUT : failure, error.chars);
+}
+
+static void on_invited(struct join *join, const PeerInvitation *invitation)
+{
+    if (join->owner && invitation && newcomer_accept(join, invitation))
+        claim_anew(&join->timer);
+    else
+        conclude(join, COLLD_ERR_INTERNAL, "the coordinator's invitation is not valid");
+}
+
+/* The growth that invited a newcomer has failed, or has gone ahead without it. */
+static void on_left_out(struct join *join, const char *reason)
+{
+    struct text error;
+    if (newcomer_go_back(join, reason, &error) && join->owner) {
+        join_detach(join, error.chars);
+        claim_anew(&join->timer);
+    } else {
+        conclude(join, COLLD_ERR_LOST, error.chars);
+    }
 }
 
 static void on_answer(void *user, const struct rpc_result *result)
@@ -156,16 +193,27 @@ static void on_answer(void *user, const struct rpc_result *result)
     struct join *join = user;
     const PeerJoinReply *reply = result->reply;
     join->call = NULL;
-    if (!reply && parent_meets_at_member(join->request.parent))
+    if (newcomer_is_invited(join) && (!reply || reply->status == COLLD_ERR_LOST))
+        on_left_out(join, reply ? reply->error : result->error);
+    else if (!reply && parent_meets_at_member(join->request.parent))
         on_member_lost(join, result);
     else if (!reply)
         on_unanswered(join, result);
     else if (reply->status > COLLD_PENDING)
         conclude(join, reply->status, reply->error);
+    else if (reply->status == JOIN_NOBODY_CAME && parent_grows(join->request.parent))
+        conclude(join, JOIN_NOBODY_CAME, "");
+    else if (newcomer_waits(join))
+        on_invited(join, reply->invitation);
     else if (join->roster && join->roster->id == reply->group)
         conclude(join, COLLD_OK, "");
     else
         conclude(join, COLLD_ERR_INTERNAL, "the coordinator formed a group that never got here");
+}
+
+const char *join_coordinator(const struct join *join)
+{
+    return newcomer_is_invited(join) ? join->newcomer->address : join->request.coordinator;
 }
 
 static void claim(struct join *join)
@@ -189,10 +237,12 @@ static void claim(struct join *join)
     message.host = &host;
     message.ticket = join->ticket;
     message.parent = request->parent ? parent_claim(join) : NULL;
+    if (newcomer_is_invited(join))
+        message.parent = &join->newcomer->parent;
     join->call = join->forming->io->call(
         join->forming,
-        &(struct rpc_request){.address = request->coordinator,
-                              .path = PEER_JOIN,
+        &(struct rpc_request){.address = join_coordinator(join),
+                              .path = newcomer_waits(join) ? PEER_WAIT : PEER_JOIN,
                               .message = &message,
                               .reply = &colld__peer__join_reply__descriptor,
                               .timeout_ms = message.timeout_ms < 0
@@ -202,37 +252,47 @@ static void claim(struct join *join)
                               .user = join});
 }
 
+colld_status join_find_coordinator(const struct forming *forming, const char *choice,
+                                   char address[ADDRESS_MAX], struct text *why)
+{
+    struct endpoint endpoint;
+    *address = '\0';
+    if (!*choice)
+        return COLLD_OK;
+    if (!endpoint_parse(&endpoint, choice) || !endpoint.port) {
+        text_set(why, "the coordinator \"%s\" is not of the form host[:port]", choice);
+        return COLLD_ERR_INVALID;
+    }
+    if (!*forming->self->address) {
+        text_set(why,
+                 "this host's daemon has no network port, so it cannot join through %s; start it "
+                 "with --listen, or name no coordinator",
+                 choice);
+        return COLLD_ERR_UNSUPPORTED;
+    }
+    endpoint_format(&endpoint, address);
+    if (strcmp(address, forming->self->address) == 0)
+        *address = '\0';
+    return COLLD_OK;
+}
+
 static colld_status check_request(const struct forming *forming, const struct join_request *request,
                                   char coordinator[ADDRESS_MAX], struct text *why)
 {
-    struct endpoint endpoint;
     if (!*request->name || strlen(request->name) > NAME_MAX_BYTES) {
         text_set(why, "a group's name has 1 to %d bytes", NAME_MAX_BYTES);
     } else if (request->size > GROUP_MAX_SIZE) {
         text_set(why, "a group has at most %d ranks", GROUP_MAX_SIZE);
         return COLLD_ERR_LIMIT;
-    } else if (request->rank >= request->size) {
+    } else if (request->is_newcomer ? request->parent || request->rank || request->size
+                                    : request->rank >= request->size) {
         text_set(why, "rank %u is not in a group of size %u", request->rank, request->size);
     } else if (request->weight < 1 || request->weight > WEIGHT_MAX) {
         text_set(why, "the weight must be 1 to %d", WEIGHT_MAX);
     } else if (request->flags & ~COLLD_REPRODUCIBLE) {
         text_set(why, "flags 0x%x are unknown", request->flags & ~COLLD_REPRODUCIBLE);
-    } else if (!*request->coordinator) {
-        return COLLD_OK;
-    } else if (!endpoint_parse(&endpoint, request->coordinator) || !endpoint.port) {
-        text_set(why, "the coordinator \"%s\" is not of the form host[:port]",
-                 request->coordinator);
-    } else if (!*forming->self->address) {
-        text_set(why,
-                 "this host's daemon has no network port, so it cannot join through %s; start it "
-                 "with --listen, or name no coordinator",
-                 request->coordinator);
-        return COLLD_ERR_UNSUPPORTED;
     } else {
-        endpoint_format(&endpoint, coordinator);
-        if (strcmp(coordinator, forming->self->address) == 0)
-            *coordinator = '\0';
-        return COLLD_OK;
+        return join_find_coordinator(forming, request->coordinator, coordinator, why);
     }
     return COLLD_ERR_INVALID;
 }
@@ -250,6 +310,7 @@ static struct join *join_new(struct forming *forming, const struct join_request 
     join->request = *request;
     join->request.name = xstrdup(request->name);
     join->request.coordinator = xstrdup(coordinator);
+    join->newcomer = request->is_newcomer ? xcalloc(1, sizeof(struct newcomer)) : NULL;
     list_push(&forming->joins, &join->node);
     return join;
 }

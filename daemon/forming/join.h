@@ -4,6 +4,9 @@
 
 #include "daemon/forming/forming.h"
 
+/* In place of a status, for a growth that has formed no group, through no fault. */
+#define JOIN_NOBODY_CAME COLLD_PENDING
+
 struct join;
 
 /* What a kind of client does for a join. */
@@ -28,22 +31,27 @@ struct join_request {
     bool has_other_groups; /* its client has */
     char description[LABEL_MAX_BYTES + 1];
     uint32_t global_rank;  /* plus one; zero if it has none */
-    struct parent *parent; /* for a split or a shrink; join_start() takes it over */
+    bool is_newcomer;      /* then rank and size are zero, until a group invites it */
+    struct parent *parent; /* for a split, a shrink or a growth; join_start() takes it over */
 };
 
 struct join {
     const struct join_owner *owner; /* NULL once closed */
     void *user;
-    struct roster *roster; /* both are set from the installation on */
+    struct roster *roster; /* these three are set from the installation on */
     struct attachment *attachment;
+    uint32_t place; /* its rank there, which becomes the request's once the group has formed */
     bool formed;
-    bool succeeded;        /* this rank has gone on to a shrunk group, and may not go to another */
-    uint32_t passed_hosts; /* of this group, as coordinators of the shrink that the rank is in */
+    bool succeeded;         /* this rank is counted in a successor, and may not shrink this group */
+    bool shrinking;         /* it has begun to, so this group can no longer grow */
+    uint32_t growths_ended; /* the number of the last growth that the rank's part is over in */
+    uint32_t passed_hosts;  /* of this group, as coordinators of the shrink that the rank is in */
 
     struct forming *forming;
     struct list node;
     struct map_node by_ticket;
     struct join_request request;
+    struct newcomer *newcomer;
     struct charge *charge;
     uint64_t started, ticket, deadline, retry_delay;
     enum departure departure;
@@ -62,6 +70,11 @@ struct join *join_restore(struct forming *forming, const struct join_request *re
 /* Withdraws, or leaves the group. The owner's last use of the join. */
 void join_close(struct join *join, enum departure how);
 
+/* Checks a client's choice of coordinator, and gives the address to call. */
+colld_status join_find_coordinator(const struct forming *forming, const char *choice,
+                                   char address[ADDRESS_MAX], struct text *why);
+/* Where its claim goes now; "" for this daemon. */
+const char *join_coordinator(const struct join *join);
 /* The join that still waits under this ticket, or NULL. */
 struct join *join_find_waiting(struct forming *forming, uint64_t ticket);
 /* Gives up the attachment of an attempt at forming that came to nothing, if there is one. */

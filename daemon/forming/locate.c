@@ -5,10 +5,9 @@
 
 #include "daemon/base/util.h"
 
-/* Returns false unless the claim came from another host, by a route that a third could use too. */
-static bool find_route(const struct claim *claim, struct address *here, struct address *there)
+/* Returns false unless the call came from another host, by a route that a third could use too. */
+static bool find_route(const struct rpc_route *route, struct address *here, struct address *there)
 {
-    const struct rpc_route *route = claim->route;
     if (route->remote.ss_family == AF_UNSPEC)
         return false;
     *here = address_from((const struct sockaddr *)&route->local);
@@ -42,12 +41,12 @@ static void settle(PeerHost *host, const struct address *seen)
     replace(&host->data_address, *seen, address_port(&data));
 }
 
-void locate_claimant(const struct claim *claim)
+void locate_caller(const struct rpc_route *route, PeerHost *host)
 {
     struct address here;
     struct address there;
-    if (find_route(claim, &here, &there))
-        settle(claim->message->host, &there);
+    if (find_route(route, &here, &there))
+        settle(host, &there);
 }
 
 void locate_neighbours(struct claim *const *claims, uint32_t size)
@@ -56,7 +55,7 @@ void locate_neighbours(struct claim *const *claims, uint32_t size)
     struct address there;
     bool reached = false;
     for (uint32_t rank = 0; rank < size && !reached; rank++)
-        reached = find_route(claims[rank], &here, &there);
+        reached = find_route(claims[rank]->route, &here, &there);
     for (uint32_t rank = 0; rank < size; rank++) {
         const struct claim *claim = claims[rank];
         const struct rpc_route *route = claim->route;

@@ -6,8 +6,8 @@
 
 #include "daemon/forming/formation.h"
 
-/* Both rewrite the hosts in the claims' messages. */
-/* When a claim arrives. */
-void locate_claimant(const struct claim *claim);
+/* Both rewrite the hosts in the messages. */
+/* When a call arrives that names its caller. */
+void locate_caller(const struct rpc_route *route, PeerHost *host);
 /* When every rank has a claim. */
 void locate_neighbours(struct claim *const *claims, uint32_t size);

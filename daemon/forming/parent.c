@@ -2,12 +2,14 @@
 
 #include <stdlib.h>
 
+#include "daemon/forming/newcomer.h"
 #include "daemon/forming/presence_watch.h"
 #include "proto/support/phrases.h"
 
 #define MEMBERS_LISTED 64
 
 struct parent {
+    struct forming *forming;
     struct roster *roster;
     uint64_t ticket;
     uint32_t rank;
@@ -19,6 +21,10 @@ struct parent {
 
     uint32_t *survivors;
     size_t survivor_count;
+
+    PeerGrowth growth;
+    char lobby[ADDRESS_MAX];
+    bool overtaken;
 };
 
 static const char *coordinator_of(const struct parent *parent)
@@ -38,7 +44,9 @@ static struct parent *parent_new(const struct join *from, const uint32_t *ranks,
         }
     }
     struct parent *parent = xmalloc(sizeof(*parent));
-    *parent = (struct parent){.roster = roster_hold(from->roster),
+    *parent = (struct parent){.forming = from->forming,
+                              .growth = COLLD__PEER__GROWTH__INIT,
+                              .roster = roster_hold(from->roster),
                               .ticket = from->ticket,
                               .rank = from->request.rank,
                               .message = COLLD__PEER__PARENT__INIT};
@@ -74,25 +82,45 @@ colld_status parent_split(const struct join *from, const uint32_t *members, size
     return COLLD_OK;
 }
 
-static bool is_shrinking(const struct join *from)
+/* The join's parent part, if it is on its way from `from` to another group. */
+static struct parent *parent_under_way(const struct list *node, const struct join *from)
+{
+    const struct join *join = container_of(node, struct join, node);
+    struct parent *parent = join->request.parent;
+    return parent && parent->ticket == from->ticket && join->call ? parent : NULL;
+}
+
+/* A growth that has yet to count this rank can still be called off. */
+static bool is_committed(const struct join *from)
 {
     list_each (node, &from->forming->joins) {
         const struct join *join = container_of(node, struct join, node);
-        const struct parent *parent = join->request.parent;
-        if (parent_shrinks(parent) && parent->ticket == from->ticket && join->call &&
-            (join->owner || join->attachment))
+        const struct parent *parent = parent_under_way(node, from);
+        if (parent_shrinks(parent) ? join->owner || join->attachment
+                                   : parent_grows(parent) && join->attachment)
             return true;
     }
-    return false;
+    return from->succeeded;
 }
 
-colld_status parent_shrink(const struct join *from, const uint32_t *excluded, size_t count,
+static void call_growths_off(struct join *from)
+{
+    from->shrinking = true;
+    list_each (node, &from->forming->joins) {
+        struct parent *parent = parent_under_way(node, from);
+        if (parent_grows(parent))
+            parent->overtaken = true;
+    }
+    forming_ranks_changed(from->forming);
+}
+
+colld_status parent_shrink(struct join *from, const uint32_t *excluded, size_t count,
                            uint32_t min_size, struct join_request *request, struct text *why)
 {
-    if (from->succeeded || is_shrinking(from)) {
+    if (is_committed(from)) {
         text_set(why,
-                 "group \"%s\": this rank is committed to a shrunk group already, and a group has "
-                 "only one successor",
+                 "group \"%s\": this rank is committed to a shrunk or grown group already, and a "
+                 "group has only one successor",
                  from->roster->name);
         return COLLD_ERR_INVALID;
     }
@@ -104,7 +132,57 @@ colld_status parent_shrink(const struct join *from, const uint32_t *excluded, si
     request->rank = parent->rank;
     request->size = parent->roster->layout.size;
     meet_at(request, 0);
+    call_growths_off(from);
     return COLLD_OK;
+}
+
+colld_status parent_grow(struct join *from, uint32_t number, uint32_t most,
+                         struct join_request *request, struct text *why)
+{
+    uint32_t size = from->roster->layout.size;
+    if (from->shrinking) {
+        text_set(why, "group \"%s\" cannot grow: this rank is shrinking it", from->roster->name);
+        return COLLD_ERR_LOST;
+    }
+    if (!number || !most || most > GROUP_MAX_SIZE - size) {
+        text_set(why, "a group of size %u cannot grow by %u", size, most);
+        return COLLD_ERR_INVALID;
+    }
+    struct parent *parent = parent_new(from, NULL, 0, request, why);
+    parent->message.growth = &parent->growth;
+    parent->growth.number = number;
+    parent->growth.lobby = parent->lobby;
+    colld_status status = parent->rank ? COLLD_OK
+                                       : join_find_coordinator(from->forming, request->coordinator,
+                                                               parent->lobby, why);
+    if (status) {
+        parent_free(parent);
+        request->parent = NULL;
+        return status;
+    }
+    /* All ranks have just made a call on this group, so none has left it for an earlier growth. */
+    from->succeeded = false;
+    request->rank = parent->rank;
+    request->size = size + most;
+    meet_at(request, 0);
+    return COLLD_OK;
+}
+
+/* NULL if the rank has left the parent. */
+static struct join *parent_join(const struct parent *parent)
+{
+    struct map_node *node = map_find(&parent->forming->joins_by_ticket, parent->ticket);
+    return node ? container_of(node, struct join, by_ticket) : NULL;
+}
+
+/* So that the coordinator does not wait for a claim that was refused, or lost on its way. */
+static void end_growth(const struct parent *parent)
+{
+    struct join *from = parent_grows(parent) ? parent_join(parent) : NULL;
+    if (!from || from->growths_ended >= parent->growth.number)
+        return;
+    from->growths_ended = parent->growth.number;
+    forming_ranks_changed(parent->forming);
 }
 
 static void stop_watch(struct parent *parent)
@@ -119,6 +197,7 @@ void parent_free(struct parent *parent)
 {
     if (!parent)
         return;
+    end_growth(parent);
     stop_watch(parent);
     roster_release(parent->roster);
     free(parent->message.ranks);
@@ -129,6 +208,16 @@ void parent_free(struct parent *parent)
 bool parent_shrinks(const struct parent *parent)
 {
     return parent && parent->message.shrinks;
+}
+
+bool parent_grows(const struct parent *parent)
+{
+    return parent && parent->message.growth;
+}
+
+bool parent_is_overtaken(const struct parent *parent)
+{
+    return parent && parent->overtaken;
 }
 
 bool parent_meets_at_member(const struct parent *parent)
@@ -158,8 +247,8 @@ PeerParent *parent_claim(struct join *join)
     struct parent *parent = join->request.parent;
     stop_watch(parent);
     if (parent->message.at_member && parent->host != parent->roster->self)
-        parent->coordinator_watch = presence_watch_start(join->forming, parent->roster,
-                                                         parent->host, on_coordinator_heard, join);
+        parent->coordinator_watch = presence_watch_start(
+            join->forming, parent->roster, parent->host, 0, on_coordinator_heard, join);
     return &parent->message;
 }
 
@@ -170,23 +259,33 @@ void parent_set_survivors(struct parent *parent, const uint32_t *survivors, size
     parent->survivor_count = count;
 }
 
-/* NULL if the rank has left the parent. */
-static struct join *parent_join(const struct join *join)
-{
-    struct map_node *node = map_find(&join->forming->joins_by_ticket, join->request.parent->ticket);
-    return node ? container_of(node, struct join, by_ticket) : NULL;
-}
-
 static void commit(const struct join *join)
 {
-    if (parent_join(join))
-        parent_join(join)->succeeded = true;
+    struct join *from = parent_join(join->request.parent);
+    if (from)
+        from->succeeded = true;
 }
 
 static void set_passed_hosts(const struct join *join, uint32_t hosts)
 {
-    if (parent_join(join))
-        parent_join(join)->passed_hosts = hosts;
+    struct join *from = parent_join(join->request.parent);
+    if (from)
+        from->passed_hosts = hosts;
+}
+
+uint32_t parent_size_before_growth(const struct join *join)
+{
+    if (join->newcomer)
+        return join->newcomer->parent_size;
+    return parent_grows(join->request.parent) ? join->request.parent->roster->layout.size : 0;
+}
+
+bool parent_may_grow(const struct join *join, uint64_t group, uint32_t number)
+{
+    const struct parent *parent = join->request.parent;
+    if (parent && parent->roster->id == group)
+        return parent->growth.number == number && !parent->overtaken;
+    return !join->shrinking && join->growths_ended < number;
 }
 
 uint32_t parent_passed_hosts(const struct join *join, uint64_t group)
@@ -208,10 +307,11 @@ bool parent_move_on(struct join *join, const struct rpc_result *result, struct t
         join->request.coordinator = xstrdup(coordinator_of(parent));
         return true;
     }
-    if (shrinks && join->attachment)
+    bool succeeds = shrinks || parent_grows(parent);
+    if (succeeds && join->attachment)
         commit(join);
     uint32_t rank =
-        shrinks ? layout_rank(&roster->layout, parent->host, 0) : parent->message.ranks[0];
+        succeeds ? layout_rank(&roster->layout, parent->host, 0) : parent->message.ranks[0];
     text_set(why, "group \"%s\" could not form: lost ", join->request.name);
     phrase_global_rank(why, roster_global_rank(roster, rank), rank, roster->pids[rank],
                        roster->hosts[parent->host].name);
@@ -226,13 +326,11 @@ void parent_conclude(struct join *join, colld_status status)
     stop_watch(parent);
     if (parent->message.shrinks)
         set_passed_hosts(join, 0);
-    if (status || !parent->message.shrinks)
-        return;
-    commit(join);
-    join->request.size = (uint32_t)parent->survivor_count;
-    for (uint32_t rank = 0; rank < parent->survivor_count; rank++)
-        if (parent->survivors[rank] == parent->rank)
-            join->request.rank = rank;
+    end_growth(parent);
+    /* A rank that gets the larger group may use both. One that has withdrawn does not know of it.
+     */
+    if (!status && (parent->message.shrinks || (parent_grows(parent) && !join->owner)))
+        commit(join);
 }
 
 struct roster *parent_place_in(const struct join *join, uint64_t group, uint32_t *rank)
@@ -247,9 +345,6 @@ struct roster *parent_place_in(const struct join *join, uint64_t group, uint32_t
     if (!join->roster || join->roster->id != group)
         return NULL;
     /* Other ranks may be shrinking a group whose join has yet to return here. */
-    *rank = join->request.rank;
-    for (uint32_t i = 0; parent && i < parent->survivor_count; i++)
-        if (parent->survivors[i] == parent->rank)
-            *rank = i;
+    *rank = join->formed ? join->request.rank : join->place;
     return join->roster;
 }

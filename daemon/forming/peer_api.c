@@ -32,7 +32,7 @@ PeerTuning peer_tuning_from(const struct tuning *tuning)
     return message;
 }
 
-static bool is_address(const char *address)
+bool peer_address_is_valid(const char *address)
 {
     struct endpoint endpoint;
     return !*address || (strlen(address) < ADDRESS_MAX && endpoint_parse(&endpoint, address));
@@ -41,8 +41,13 @@ static bool is_address(const char *address)
 bool peer_host_is_valid(const PeerHost *host)
 {
     return host && host->workers >= 1 && host->workers <= WORKERS_MAX && host->protocol >= 1 &&
-           host->link_key.len == LINK_KEY_BYTES && is_address(host->address) &&
-           is_address(host->data_address);
+           host->link_key.len == LINK_KEY_BYTES && peer_address_is_valid(host->address) &&
+           peer_address_is_valid(host->data_address);
+}
+
+bool peer_host_is_callable(const PeerHost *host, const struct host *self)
+{
+    return peer_host_is_valid(host) && (host->id == self->id || *host->address);
 }
 
 const char *peer_address(const PeerHost *host, const struct host *self)

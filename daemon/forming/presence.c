@@ -24,6 +24,15 @@ struct roster *presence_find_group(struct forming *forming, uint64_t group)
     return NULL;
 }
 
+static bool may_come(const struct join *join, const PeerPresenceRequest *request)
+{
+    uint64_t group = request->group;
+    if (request->growth)
+        return parent_may_grow(join, group, request->growth);
+    return !(join->succeeded && join->roster->id == group) &&
+           !(request->asker && request->asker <= parent_passed_hosts(join, group));
+}
+
 /* A rank that is on its way to another group is listed twice. The caller frees the ranks. */
 static PeerPresenceReply list_present(struct forming *forming, const PeerPresenceRequest *request)
 {
@@ -33,9 +42,7 @@ static PeerPresenceReply list_present(struct forming *forming, const PeerPresenc
     list_each (node, &forming->joins) {
         const struct join *join = container_of(node, struct join, node);
         uint32_t rank;
-        if (!parent_place_in(join, group, &rank) || (join->succeeded && join->roster->id == group))
-            continue;
-        if (request->asker && request->asker <= parent_passed_hosts(join, group))
+        if (!parent_place_in(join, group, &rank) || !may_come(join, request))
             continue;
         reply.ranks = xreserve(reply.ranks, &capacity, reply.n_ranks + 1, sizeof(uint32_t));
         reply.ranks[reply.n_ranks++] = rank;

@@ -1,4 +1,4 @@
-/* Tells another daemon which ranks of a group this one still has. A split or a shrink
+/* Tells another daemon which ranks of a group this one still has. A group's successor
  * needs it because a broken group's own links carry no more news. The answer is held back until
  * something changes, so news is prompt and a long wait costs one message per heartbeat. */
 #pragma once

@@ -54,7 +54,8 @@ static void ask(struct presence_watch *watch)
 }
 
 struct presence_watch *presence_watch_start(struct forming *forming, const struct roster *roster,
-                                            uint32_t host, presence_heard *heard, void *user)
+                                            uint32_t host, uint32_t growth, presence_heard *heard,
+                                            void *user)
 {
     struct presence_watch *watch = xmalloc(sizeof(*watch));
     *watch = (struct presence_watch){.forming = forming,
@@ -67,6 +68,7 @@ struct presence_watch *presence_watch_start(struct forming *forming, const struc
     watch->request.daemon = roster->hosts[host].id;
     watch->request.group = roster->id;
     watch->request.asker = roster->self + 1;
+    watch->request.growth = growth;
     watch->request.known = NOTHING_KNOWN;
     ask(watch);
     return watch;

@@ -10,7 +10,9 @@ struct presence_watch;
 typedef void presence_heard(void *user, uint32_t host, const PeerPresenceReply *reply,
                             const char *error);
 
+/* `growth` is the number of the group's growth that the ranks are wanted for, or zero. */
 struct presence_watch *presence_watch_start(struct forming *forming, const struct roster *roster,
-                                            uint32_t host, presence_heard *heard, void *user);
+                                            uint32_t host, uint32_t growth, presence_heard *heard,
+                                            void *user);
 /* Takes NULL too. */
 void presence_watch_stop(struct presence_watch *watch);

@@ -51,7 +51,7 @@ static void add_joins(struct pending_snapshot *pending, const struct context *co
         view->size = request->size;
         view->pid = request->pid;
         view->age_ns = pending->moment - join->started;
-        view->coordinator = arena_string(arena, request->coordinator);
+        view->coordinator = arena_string(arena, join_coordinator(join));
         APPEND(arena, pending->snapshot, joins) = view;
     }
 }
@@ -67,9 +67,9 @@ static void add_formations(struct pending_snapshot *pending, const struct contex
         view->name = arena_string(arena, formation->name);
         view->uid = formation->uid;
         view->scope = formation->scope;
-        view->size = formation->size;
+        view->size = formation->required;
         view->age_ns = pending->moment - formation->started;
-        for (uint32_t rank = 0; pending->request->detailed && rank < formation->size; rank++)
+        for (uint32_t rank = 0; pending->request->detailed && rank < formation->required; rank++)
             if (!formation->claims[rank])
                 APPEND(arena, view, missing) = rank;
         APPEND(arena, pending->snapshot, formations) = view;

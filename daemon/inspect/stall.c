@@ -110,7 +110,7 @@ static void look_at_forming(struct stall_check *check)
     }
     list_each (node, &all->joins) {
         const struct join *join = container_of(node, struct join, node);
-        if (join->owner && !join->attachment)
+        if (join->owner && !join->attachment && !join->newcomer)
             check_forming(&forming, join->request.uid, join->request.name, join->started);
     }
     check->watch->looked_at = forming.now;

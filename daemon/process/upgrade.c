@@ -5,6 +5,7 @@
 #include <sys/auxv.h>
 
 #include "daemon/core/handover.h"
+#include "daemon/forming/recess.h"
 #include "daemon/process/systemd.h"
 #include "proto/support/clock.h"
 #include "proto/support/phrases.h"
@@ -44,6 +45,7 @@ static void give_up(struct upgrade *upgrade, const char *why)
     log_warning("not upgrading: %s", clean.chars);
     rpc_refuse(upgrade->call, RPC_FAILED_PRECONDITION, clean.chars);
     upgrade->call = NULL;
+    recess_end(&context_of_upgrade(upgrade)->forming);
     successor_end_trial(&upgrade->successor);
     uv_timer_stop(&upgrade->timer);
     upgrade->hold = HOLD_NONE;
@@ -196,8 +198,10 @@ static void await_trial(struct upgrade *upgrade)
         give_up(upgrade, why.chars);
         return;
     }
-    if (ended)
+    if (ended) {
         upgrade->deadline = now + upgrade->timeout;
+        recess_begin(&context_of_upgrade(upgrade)->forming);
+    }
     poll_in(upgrade, ended ? 0 : POLL_MS);
 }
 

@@ -425,8 +425,12 @@ bool launcher_read(struct launched *launched, const struct launch_site *site, st
 {
     const struct launcher *launcher = find_launcher(why);
     *launched = (struct launched){0};
-    if (!launcher || !read_number(launcher->rank, &launched->rank, why) ||
-        !read_number(launcher->size, &launched->size, why))
+    if (!launcher)
+        return false;
+    if (launcher == &launchers[COLLCTL] && variable_is(launcher->rank, "any"))
+        launched->rank = -1;
+    else if (!read_number(launcher->rank, &launched->rank, why) ||
+             !read_number(launcher->size, &launched->size, why))
         return false;
     struct job job = describe_job(launcher, site);
     if (variable("COLLD_GROUP") && !job.lender)

@@ -6,7 +6,7 @@
 #include "proto/support/text.h"
 
 struct launched {
-    int rank, size;
+    int rank, size;          /* -1 and 0 for a newcomer */
     struct text name;        /* the same on all ranks of a job, and on no other job's */
     struct text coordinator; /* empty for this host's daemon */
 };

@@ -5,6 +5,7 @@
 
 #include "daemon/forming/coordinator.h"
 #include "daemon/forming/install.h"
+#include "daemon/forming/lobby.h"
 #include "daemon/forming/presence.h"
 #include "tests/sim/daemon.h"
 
@@ -15,6 +16,8 @@ static const struct rpc_method methods[] = {
     {PEER_JOIN, &colld__peer__claim__descriptor, coordinator_on_claim},
     {PEER_INSTALL, &colld__peer__install_request__descriptor, install_on_request},
     {PEER_VERIFY, &colld__peer__verify_request__descriptor, join_on_verify},
+    {PEER_WAIT, &colld__peer__claim__descriptor, lobby_on_wait},
+    {PEER_INVITE, &colld__peer__invite_request__descriptor, lobby_on_invite},
     {PEER_PRESENCE, &colld__peer__presence_request__descriptor, presence_on_request}};
 
 struct rpc_incoming {
@@ -66,7 +69,8 @@ static void release(struct rpc_outgoing *call)
 static void trace(const struct rpc_outgoing *call, const char *what, const char *detail)
 {
     const struct rpc_incoming *incoming = &call->incoming;
-    if (call->daemon->sim->traces && incoming->method == methods && incoming->reply)
+    if (call->daemon->sim->traces && call->request.reply == &colld__peer__join_reply__descriptor &&
+        incoming->reply)
         detail = ((const PeerJoinReply *)incoming->reply)->error;
     if (call->daemon->sim->traces)
         printf("%10.3f ms  %s from %s to %s %s  %s\n", (double)call->daemon->sim->now / MILLISECOND,
@@ -312,10 +316,12 @@ void sim_fail_call(struct sim *sim, uint64_t nth)
     later(call, draw(&sim->state, 2) ? 0 : KEEPALIVE, end_at_server);
 }
 
-void sim_partition(struct sim *sim, uint32_t side, uint64_t until)
+void sim_draw_partition(struct sim *sim, uint64_t pick, bool heals)
 {
-    sim->partition_side = side;
-    sim->partition_until = until;
+    uint32_t hosts = sim->host_count;
+    sim->partition_side =
+        pick % 2 ? 1U << pick / 2 % hosts : 1 + (uint32_t)(pick / 2 % ((1U << hosts) - 2));
+    sim->partition_until = heals ? sim->now + (pick >> 16) % (3 * SIM_PEER_TIMEOUT) : NEVER;
     sim_cut_separated_links(sim);
     for (uint32_t i = 0; i < sim->host_count; i++) {
         struct sim_daemon *daemon = sim->hosts[i].daemon;

@@ -156,7 +156,6 @@ struct attachment *sim_attachment_new(struct join *join, const struct roster *ro
         .daemon = daemon,
         .worker = &daemon->host->workers[roster_worker(roster, roster->self, 0)],
         .join = join,
-        .barrier = {.shape.kind = CALL_BARRIER, .timeout_ms = -1},
         .holds = 1};
     daemon->host->ranks++;
     return attachment;
@@ -208,6 +207,7 @@ static void start(struct attachment *attachment)
 static void submit_on_worker(struct task *task)
 {
     struct attachment *attachment = container_of(task, struct attachment, submit);
+    attachment->barrier = (struct call){.shape.kind = CALL_BARRIER, .timeout_ms = -1};
     member_submit(attachment->member, &attachment->barrier);
 }
 

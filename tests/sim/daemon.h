@@ -34,7 +34,7 @@ void sim_daemon_stop(struct sim_daemon *daemon);
 struct attachment *sim_attachment_new(struct join *join, const struct roster *roster,
                                       struct text *why);
 void sim_attachment_lose(struct join *join);
-/* Once for each group. `done` runs later, unless the join has lost its attachment by then. */
+/* One at a time. `done` runs later, unless the join has lost its attachment by then. */
 void sim_barrier(struct join *join, void (*done)(struct join *join, colld_status status));
 void sim_abort(struct join *join);
 
@@ -45,5 +45,5 @@ void sim_calls_close(struct sim_daemon *daemon);
  * and the server may be slow to notice.
  */
 void sim_fail_call(struct sim *sim, uint64_t nth);
-/* Nothing passes between the hosts in the bit mask `side` and the others until the time `until`. */
-void sim_partition(struct sim *sim, uint32_t side, uint64_t until);
+/* Nothing passes between some hosts and the others. `pick` says which, and when that heals. */
+void sim_draw_partition(struct sim *sim, uint64_t pick, bool heals);

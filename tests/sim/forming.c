@@ -388,21 +388,14 @@ static void fail_call(struct run *run, uint64_t pick)
     sim_fail_call(run->sim, pick);
 }
 
-static uint32_t draw_side(const struct run *run, uint64_t pick)
-{
-    uint32_t hosts = run->sim->host_count;
-    return pick % 2 ? 1U << pick / 2 % hosts : 1 + (uint32_t)(pick / 2 % ((1U << hosts) - 2));
-}
-
 static void partition_for_good(struct run *run, uint64_t pick)
 {
-    sim_partition(run->sim, draw_side(run, pick), NEVER);
+    sim_draw_partition(run->sim, pick, false);
 }
 
 static void partition_for_a_while(struct run *run, uint64_t pick)
 {
-    sim_partition(run->sim, draw_side(run, pick),
-                  run->sim->now + (pick >> 16) % (3 * SIM_PEER_TIMEOUT));
+    sim_draw_partition(run->sim, pick, true);
 }
 
 static const struct {

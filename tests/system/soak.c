@@ -202,6 +202,35 @@ static void pause_rank(struct soak *soak)
     pause_process(soak, ranks->pids[draw(soak, ranks->size)]);
 }
 
+/* The job grows as it is, or in place of a killed rank. A second newcomer may die meanwhile. */
+static void grow_job(struct soak *soak)
+{
+    struct slot *slot = next_slot(soak);
+    struct soak_job *job = slot->job;
+    char name[] = {'s', (char)('0' + slot - soak->slots), '\0'};
+    int daemon_of[SOAK_NEWCOMERS] = {draw(soak, DAEMONS), draw(soak, DAEMONS)};
+    job->kills_newcomer = draw(soak, 2);
+    job->lobby = soak->cluster->daemons[draw(soak, DAEMONS)].address;
+    if (draw(soak, 2))
+        job_kill(&slot->ranks, doom_rank(soak, slot, COLLD_ERR_LOST));
+    else
+        job->stop = true;
+    struct test_job newcomers =
+        job_start(soak->cluster, (struct job_spec){.daemon_of = daemon_of,
+                                                   .size = 1 + job->kills_newcomer,
+                                                   .name = name,
+                                                   .options.coordinator = job->lobby,
+                                                   .unjoined = true,
+                                                   .run = soak_newcomer,
+                                                   .argument = job});
+    if (job->kills_newcomer) {
+        usleep((useconds_t)draw(soak, PAUSE_MAX_US));
+        job_kill(&newcomers, 1);
+    }
+    job_wait(&newcomers);
+    end_job(soak, slot);
+}
+
 /* ---- Faults of daemons and links ---- */
 
 static void pause_daemon(struct soak *soak)
@@ -303,6 +332,7 @@ static struct fault {
     {"kill-rank", kill_rank, 120},
     {"pause-rank", pause_rank, 30},
     {"hang-rank", hang_rank, 8},
+    {"grow", grow_job, 30},
     {"kill-daemon", kill_daemon, 16},
     {"stop-daemon", stop_daemon, 8},
     {"pause-daemon", pause_daemon, 15},

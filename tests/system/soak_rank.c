@@ -4,7 +4,7 @@
 #include "tests/system/soak.h"
 
 #define COUNT_MAX 150000
-#define BUFFER_BYTES (sizeof(uint32_t) * COUNT_MAX * SOAK_RANKS_MAX)
+#define BUFFER_BYTES (sizeof(uint32_t) * COUNT_MAX * (SOAK_RANKS_MAX + SOAK_NEWCOMERS))
 #define ROUNDS_AFTER_SHRINK 2
 /* Between calls, so that a fault may also find a rank, or a daemon, asleep. */
 #define THINK_US 2000
@@ -130,6 +130,34 @@ static colld_status play_round(colld_group *group, uint64_t seed, uint32_t *cons
     return status;
 }
 
+/* A newcomer that is killed may break the group that has admitted it, but no growth. */
+static void grow_until_admitted(const struct soak_job *job, colld_group *group,
+                                uint32_t *const buffers[4])
+{
+    for (;;) {
+        int admitted = job->admitted;
+        colld_group *next;
+        colld_status status =
+            play_round(group, job->seed + (uint64_t)colld_size(group), buffers, 0);
+        if (!status)
+            status = colld_all_reduce(group, &admitted, &admitted, 1, COLLD_I32, COLLD_MAX, NULL);
+        if (!status && admitted)
+            return;
+        if (!status)
+            status = colld_grow(group, SOAK_NEWCOMERS,
+                                &(colld_join_options){.coordinator = job->lobby}, &next);
+        if (status) {
+            EXPECT_STATUS(status, job->kills_newcomer ? COLLD_ERR_LOST : COLLD_OK);
+            EXPECT_OK(colld_shrink(group, NULL, 0, 1, NULL, &next));
+        }
+        if (!next)
+            continue;
+        EXPECT(colld_parent_rank(next, colld_rank(next)) == colld_rank(group));
+        EXPECT_OK(colld_leave(group));
+        group = next;
+    }
+}
+
 static void check_fault(struct rank *rank, colld_status status, uint32_t *const buffers[4])
 {
     struct soak_job *job = rank->argument;
@@ -153,14 +181,44 @@ static void check_fault(struct rank *rank, colld_status status, uint32_t *const 
                colld_size(survivors), expected->survivors);
     for (uint64_t round = 0; round < ROUNDS_AFTER_SHRINK; round++)
         EXPECT_OK(play_round(survivors, ~job->seed + round * 7919, buffers, 0));
+    if (job->lobby)
+        grow_until_admitted(job, survivors, buffers);
+}
+
+static void make_buffers(const struct rank *rank, uint32_t *buffers[4])
+{
+    for (int i = 0; i < 2; i++) {
+        EXPECT_OK(colld_alloc(rank->client, COLLD_HOST, BUFFER_BYTES, (void **)&buffers[i]));
+        buffers[2 + i] = pages_new(BUFFER_BYTES);
+    }
+}
+
+static void free_buffers(uint32_t *const buffers[4])
+{
+    for (int i = 0; i < 2; i++)
+        EXPECT_OK(colld_free(buffers[i]));
+}
+
+void soak_newcomer(struct rank *rank)
+{
+    struct soak_job *job = rank->argument;
+    uint32_t *buffers[4];
+    colld_group *group;
+    make_buffers(rank, buffers);
+    EXPECT_OK(colld_join(rank->client, rank->name, COLLD_ANY_RANK, 0, &rank->options, &group));
+    if (rank->rank == 0)
+        job->admitted = true;
+    grow_until_admitted(job, group, buffers);
+    if (rank->rank)
+        wait_to_be_killed();
+    free_buffers(buffers);
 }
 
 void soak_rank(struct rank *rank)
 {
     struct soak_job *job = rank->argument;
-    uint32_t *buffers[] = {NULL, NULL, pages_new(BUFFER_BYTES), pages_new(BUFFER_BYTES)};
-    for (int i = 0; i < 2; i++)
-        EXPECT_OK(colld_alloc(rank->client, COLLD_HOST, BUFFER_BYTES, (void **)&buffers[i]));
+    uint32_t *buffers[4];
+    make_buffers(rank, buffers);
     colld_status status = COLLD_OK;
     for (uint64_t round = 0, stop = 0; !status && !stop; round++) {
         status = play_round(rank->group, job->seed + round * 7919, buffers, job->timeout_ms);
@@ -176,6 +234,7 @@ void soak_rank(struct rank *rank)
     }
     if (status)
         check_fault(rank, status, buffers);
-    for (int i = 0; i < 2; i++)
-        EXPECT_OK(colld_free(buffers[i]));
+    else if (job->lobby)
+        grow_until_admitted(job, rank->group, buffers);
+    free_buffers(buffers);
 }

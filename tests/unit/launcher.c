@@ -22,6 +22,7 @@
 static const char *const cases[][2] = {
     {"COLLD_RANK=1 COLLD_SIZE=2", "1/2 default at "},
     {"COLLD_RANK=1 COLLD_SIZE=2 COLLD_GROUP=g COLLD_COORDINATOR=h:1", "1/2 g at h:1"},
+    {"COLLD_RANK=any COLLD_SIZE=2 COLLD_GROUP=g COLLD_COORDINATOR=h:1", "-1/0 g at h:1"},
     {TORCHRUN, "3/4 torch-abc-29500 at head"},
     {TORCHRUN "LOCAL_WORLD_SIZE=4 GROUP_WORLD_SIZE=1", "3/4 torch-abc-29500-r1 at "},
     {TORCHRUN "COLLD_GROUP=g COLLD_COORDINATOR=h", "3/4 g at h"},

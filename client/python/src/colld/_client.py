@@ -90,9 +90,20 @@ class Client:
         """What ranks on other hosts pass as `coordinator` to meet here; "" if there is no port."""
         return self._connection.address
 
-    def join(self, name: str, rank: int, size: int, **options: Unpack[JoinOptions]) -> Group:
-        """Waits for all `size` ranks."""
-        numbers = (_arguments.integer("the rank", rank), _arguments.integer("the size", size))
+    def join(
+        self,
+        name: str,
+        rank: int | None = None,
+        size: int | None = None,
+        **options: Unpack[JoinOptions],
+    ) -> Group:
+        """Waits for all `size` ranks. With no rank and size, waits for that group to `grow`."""
+        if rank is None and size is None:
+            numbers = (_library.ANY_RANK, 0)
+        elif rank is None or size is None:
+            raise TypeError("pass both rank and size, or neither")
+        else:
+            numbers = (_arguments.integer("the rank", rank), _arguments.integer("the size", size))
         return self._join(options, "colld_join", _arguments.text("the name", name), *numbers)
 
     def join_env(self, **options: Unpack[JoinOptions]) -> Group:
@@ -146,8 +157,10 @@ class _SharedClient:
 _shared = _SharedClient()
 
 
-def join(name: str, rank: int, size: int, **options: Unpack[JoinOptions]) -> Group:
-    """Waits for all `size` ranks."""
+def join(
+    name: str, rank: int | None = None, size: int | None = None, **options: Unpack[JoinOptions]
+) -> Group:
+    """Waits for all `size` ranks. With no rank and size, waits for that group to `grow`."""
     return _shared.use(lambda client: client.join(name, rank, size, **options))
 
 

@@ -35,7 +35,7 @@ class Starter(Calls[Request[Array], Request[Array | None], Request[None]]):
 
 
 class Group(ObjectCalls):
-    """Comes from `join`, `join_env`, `split` or `shrink`. Any thread may use it.
+    """Comes from `join`, `join_env`, `split`, `shrink` or `grow`. Any thread may use it.
 
     Calls block, and return their result. One that is interrupted aborts the group, as the ranks
     could no longer tell which call comes next.
@@ -124,8 +124,16 @@ class Group(ObjectCalls):
         assert survivors is not None
         return survivors
 
+    def grow(self, most: int | None = None, **options: Unpack[JoinOptions]) -> "Group | None":
+        """Forms a larger group with up to `most` of the newcomers that wait under this one's name.
+
+        All ranks call it, and all get None if nobody waits. This group stays usable.
+        """
+        most = _library.INT_MAX if most is None else _arguments.integer("most", most, 0)
+        return self._derive(options, "colld_grow", most)
+
     def parent_rank(self, rank: int) -> int | None:
-        """What `rank` was in the group that this one came from, if there is one."""
+        """What `rank` was in the group that this one came from, if it was in one."""
         rank = _arguments.integer("the rank", rank, 0, self.size - 1)
         with self._membership.handle() as handle:
             found: int = _library.load().colld_parent_rank(handle, rank)

@@ -82,6 +82,7 @@ _PROTOTYPES = {
     "join_env": (c_int, _P, *_JOIN),
     "split": (c_int, _P, c_int, c_int, *_JOIN),
     "shrink": (c_int, _P, POINTER(c_int), c_int, c_int, *_JOIN),
+    "grow": (c_int, _P, c_int, *_JOIN),
     "abort": (c_int, _P, c_char_p),
     "leave": (c_int, _P),
     "group_status": (c_int, _P),

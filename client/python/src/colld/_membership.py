@@ -39,6 +39,8 @@ class Membership(_process.Locked):
         except BaseException:
             self.leave()
             raise
+        if self._handle and self._library.colld_size(self._handle) == 0:
+            self.leave()  # nobody waited for a growth
         return bool(self._handle)
 
     @contextlib.contextmanager
