@@ -62,6 +62,10 @@ enum frame_kind {
     FRAME_ACK,         /* a u64 follows: the bytes received so far. It serves as a ping too */
     FRAME_ACK_REQUEST, /* the writer waits for an acknowledgement of all before this */
     FRAME_PAUSE,       /* a u32 follows: the daemon may be away for so many ms. Zero: it is back */
+    /* A u64 follows, as in an acknowledgement: the link is idle, and should close. Only the daemon
+     * with the lower id asks. The other declines by acknowledging the frame. */
+    FRAME_CLOSE,
+    FRAME_CLOSED, /* it agrees, and has read nothing more. The rest goes on a new link */
 };
 
 #define FRAME_MAX_MESSAGE (1U << 20)

@@ -75,7 +75,7 @@ static const char *parse_drain_timeout(void *field, const char *value)
     return parse_duration(value, time) && *time <= 86400 * SECOND ? NULL : "a duration up to 24h";
 }
 
-static const char *parse_stall_warning(void *field, const char *value)
+static const char *parse_timeout_or_zero(void *field, const char *value)
 {
     uint64_t *time = field;
     bool valid = parse_duration(value, time) && (!*time || !parse_timeout(field, value));
@@ -289,7 +289,10 @@ static const struct setting settings[] = {
      "Allows listening beyond loopback without TLS, where anyone who reaches the port is trusted."},
     {"peer_timeout", "TIME", "5s", AT(peer_timeout), parse_timeout,
      "How long a daemon may be silent before its peers and clients give up on it."},
-    {"stall_warning", "TIME", "30s", AT(stall_warning), parse_stall_warning,
+    {"link_idle_timeout", "TIME", "300s", AT(link_idle_timeout), parse_timeout_or_zero,
+     "How long a link to another daemon may go unused before it is closed. It opens again when it "
+     "is needed. With 0 links stay open."},
+    {"stall_warning", "TIME", "30s", AT(stall_warning), parse_timeout_or_zero,
      "How long a call may wait before the daemon logs why. With 0 it never does."},
     {"workers", "N", "auto", AT(workers), parse_workers,
      "Threads that run collectives. The default is one per usable CPU, within the cgroup's "

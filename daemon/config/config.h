@@ -34,6 +34,7 @@ struct config {
     char tls_ca[PATH_MAX], tls_cert[PATH_MAX], tls_key[PATH_MAX],
         tls_crl[PATH_MAX]; /* empty: none */
     uint64_t peer_timeout;
+    uint64_t link_idle_timeout;
     uint64_t stall_warning; /* zero: never */
     uint32_t workers;
     cpu_set_t affinity; /* empty: workers are not pinned */

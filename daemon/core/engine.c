@@ -154,6 +154,23 @@ bool engine_deliver(struct engine *engine, uint64_t daemon, const void *message,
     return valid;
 }
 
+static bool is_across(const struct group *group, uint32_t host, uint64_t daemon, uint16_t worker)
+{
+    return group->roster->hosts[host].id == daemon &&
+           roster_worker(group->roster, host, 0) == worker;
+}
+
+bool engine_needs_link(const struct engine *engine, uint64_t daemon, uint16_t remote_worker)
+{
+    list_each (node, &engine->groups) {
+        const struct group *group = container_of(node, struct group, node);
+        for (size_t i = 0; i < group->contact_count; i++)
+            if (is_across(group, group->contacts[i], daemon, remote_worker))
+                return true;
+    }
+    return false;
+}
+
 void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_worker,
                       const char *reason, bool said_goodbye)
 {
@@ -161,8 +178,7 @@ void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_wo
         struct group *group = container_of(node, struct group, node);
         for (size_t i = 0; i < group->contact_count; i++) {
             uint32_t host = group->contacts[i];
-            if (group->roster->hosts[host].id == daemon &&
-                roster_worker(group->roster, host, 0) == remote_worker)
+            if (is_across(group, host, daemon, remote_worker))
                 departure_link_lost(group, host, reason, said_goodbye);
         }
     }

@@ -35,6 +35,8 @@ bool engine_run(struct engine *engine, uint64_t now);
 bool engine_deliver(struct engine *engine, uint64_t daemon, const void *message, size_t bytes);
 void engine_link_lost(struct engine *engine, uint64_t daemon, uint16_t remote_worker,
                       const char *reason, bool said_goodbye);
+/* Whether some group would have to know if that link were lost. */
+bool engine_needs_link(const struct engine *engine, uint64_t daemon, uint16_t remote_worker);
 
 struct group *engine_find(struct engine *engine, uint64_t id);
 /* Learns what ranks have run themselves. Call it before looking at groups. */

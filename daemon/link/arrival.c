@@ -51,8 +51,8 @@ static struct link *find_current(struct hub *hub, struct link_name name,
     if (!link || !link->peer_id || link->peer_id == theirs.id || theirs.epoch <= link->peer_epoch)
         return link;
     wire_set_failure(&link->wire, LINK_GIVEN_UP);
-    link_fail(link);
-    return link_find(hub, name); /* the engine may have had something to say to the peer */
+    link_forgotten(link);
+    return link_find(hub, name); /* this end may have begun another too */
 }
 
 static void take_up(struct link *link, const struct arrival *arrival)

@@ -124,7 +124,8 @@ static void take_verdict(struct link *link)
         link->dial_at = clock_now() + link_heartbeat(link->hub->mesh->peer_timeout);
         break;
     case LINK_FORGOTTEN:
-        give_up(link, LINK_GIVEN_UP);
+        wire_set_failure(&link->wire, LINK_GIVEN_UP);
+        link_forgotten(link);
         break;
     case LINK_STOPPING:
         give_up(link, "its daemon is stopping");

@@ -60,6 +60,7 @@ struct link {
     bool blocked;
     uint64_t heard, spoke;  /* when it last did */
     uint64_t since;         /* when the connection was dialled or opened */
+    uint64_t idle_since;    /* as far as ticks have seen */
     uint64_t excused_until; /* the end of a pause that the peer has announced */
     uint64_t round_trip;    /* as of its handshake */
     struct link_meter meter;
@@ -88,6 +89,8 @@ struct arrival {
 /* link.c */
 struct link *link_find(struct hub *hub, struct link_name name);
 struct link *link_new(struct hub *hub, struct link_name name);
+/* Gives it a new id, as a link that has never been open. */
+void link_begin(struct link *link);
 /* Frees it, fails its transfers with the wire's `failure`, and tells the engine. */
 void link_fail(struct link *link);
 /* `theirs` is zero in protocol 1. The link may fail within this. */
@@ -112,6 +115,12 @@ uint64_t link_heartbeat(uint64_t peer_timeout);
 void link_note_cut(struct link *link, const char *reason);
 void link_note_pause(struct link *link);
 void link_tick(struct link *link, uint64_t now);
+
+/* idle.c */
+/* Asks to close it, if it has been idle for long enough. */
+void link_check_idle(struct link *link, uint64_t now);
+/* The peer's end is gone. The link fails, unless it had asked to close and has a use again. */
+void link_forgotten(struct link *link);
 
 /* arrival.c */
 /* A task for the hub's worker. Frees the arrival. */

@@ -87,6 +87,14 @@ static void finished(struct wire *wire, struct transfer *transfer)
     hub_transfer_finished(link_of(wire)->hub, transfer);
 }
 
+static bool is_needed(struct wire *wire)
+{
+    const struct link *link = link_of(wire);
+    return link->name.index == LINK_INDEX_MESSAGES &&
+           engine_needs_link(&link->hub->worker->engine, link->name.daemon,
+                             (uint16_t)link->name.remote_worker);
+}
+
 static uint64_t hash_name(struct link_name name)
 {
     return hash_mix(name.daemon, (uint64_t)name.remote_worker << 32 | name.index);
@@ -102,16 +110,23 @@ struct link *link_find(struct hub *hub, struct link_name name)
     return NULL;
 }
 
+void link_begin(struct link *link)
+{
+    random_bytes(&link->id, sizeof(link->id));
+    link->id |= 1;
+    link->peer_id = 0;
+    link->heard = link->idle_since = clock_now();
+}
+
 struct link *link_new(struct hub *hub, struct link_name name)
 {
-    static const struct wire_hooks hooks = {read_socket, write_socket, deliver, finished};
+    static const struct wire_hooks hooks = {read_socket, write_socket, deliver, finished,
+                                            is_needed};
     struct link *link = xcalloc(1, sizeof(*link));
     link->hub = hub;
     link->name = name;
     link->peer.id = name.daemon;
-    random_bytes(&link->id, sizeof(link->id));
-    link->id |= 1;
-    link->heard = clock_now();
+    link_begin(link);
     wire_init(&link->wire, &hooks, name.index != LINK_INDEX_MESSAGES);
     list_init(&link->dirty_node);
     list_push(&hub->links, &link->node);
@@ -160,7 +175,7 @@ void link_mark_dirty(struct link *link)
         list_push(&link->hub->dirty, &link->dirty_node);
 }
 
-/* The acknowledgement spares a peer that has said goodbye from dialling to ask if it was heard. */
+/* The last answer spares the peer from dialling to ask if it was heard. */
 static void end(struct link *link)
 {
     struct wire *wire = &link->wire;
@@ -168,8 +183,13 @@ static void end(struct link *link)
         wire_ping(wire);
         wire_write(wire);
         wire_set_failure(wire, "its daemon has stopped");
+    } else if (wire->closed && !wire->asking) {
+        wire_write(wire);
     }
-    link_fail(link);
+    if (wire->closed)
+        link_forgotten(link);
+    else
+        link_fail(link);
 }
 
 /* Returns false if the link has lost its connection, and may be gone. */

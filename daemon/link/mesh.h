@@ -10,6 +10,7 @@
 struct mesh {
     const struct host *self;
     uint64_t peer_timeout;
+    uint64_t idle_timeout; /* zero: links stay open. Set before the workers start */
     struct mailbox *control;
     struct listener listener; /* its `tls` serves for dialling too */
     struct ucx *ucx;          /* set before it listens, if links move to UCX once they are open */

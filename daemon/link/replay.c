@@ -121,6 +121,13 @@ void replay_seek(struct replay *replay, uint64_t offset)
     replay_advance(replay, offset - replay->start);
 }
 
+void replay_renumber(struct replay *replay)
+{
+    replay->end -= replay->start;
+    replay->start = 0;
+    replay_seek(replay, 0);
+}
+
 struct transfer *replay_release(struct replay *replay, uint64_t offset)
 {
     if (offset <= replay->start)

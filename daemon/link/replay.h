@@ -37,6 +37,8 @@ int replay_gather(const struct replay *replay, struct iovec parts[REPLAY_PARTS])
 void replay_advance(struct replay *replay, uint64_t bytes);
 /* Moves `written` anywhere from `start` to `end`. */
 void replay_seek(struct replay *replay, uint64_t offset);
+/* Gives `start` the offset zero, and goes back to it. It must hold no chunk. */
+void replay_renumber(struct replay *replay);
 /* Forgets what lies before `offset`, which is at most `written`. Stops after a held chunk and
  * returns its transfer, so call it until it returns NULL. */
 struct transfer *replay_release(struct replay *replay, uint64_t offset);

@@ -170,6 +170,7 @@ void link_tick(struct link *link, uint64_t now)
         link->retries = 0; /* it has waited already */
         link_cut(link);
     } else if (link->state != LINK_WAITING) {
+        link_check_idle(link, now);
         if (now >= link->spoke + link_heartbeat(link->peer_timeout))
             link_ping(link);
     } else if (now >= link->dial_at) {

@@ -112,8 +112,16 @@ void wire_post(struct wire *wire, enum frame_kind kind, const struct iovec *part
     replay_append(&wire->out, &header, sizeof(header));
     for (size_t i = 0; i < count; i++)
         replay_append(&wire->out, parts[i].iov_base, parts[i].iov_len);
-    if (kind == FRAME_MESSAGE)
+    if (kind == FRAME_MESSAGE) {
         wire->owed = wire->out.end;
+        wire->used = true;
+    }
+}
+
+/* What follows a question to close may end up on a new link, where these offsets mean nothing. */
+static bool may_ack(const struct wire *wire)
+{
+    return wire->resumes && !wire->said_goodbye && !wire->asking;
 }
 
 static void post_ack(struct wire *wire)
@@ -130,7 +138,7 @@ void wire_ping(struct wire *wire)
 {
     if (wire->said_goodbye)
         return;
-    if (wire->resumes)
+    if (may_ack(wire))
         post_ack(wire);
     else
         wire_post(wire, FRAME_PING, NULL, 0);
@@ -144,20 +152,46 @@ void wire_announce_pause(struct wire *wire, uint32_t milliseconds)
 
 void wire_say_goodbye(struct wire *wire)
 {
-    if (wire->resumes)
+    if (may_ack(wire))
         post_ack(wire);
     wire_post(wire, FRAME_GOODBYE, NULL, 0);
     wire->said_goodbye = true;
 }
 
+bool wire_is_idle(struct wire *wire)
+{
+    return wire->confirmed >= wire->owed && list_empty(&wire->waiting) &&
+           list_empty(&wire->ready.items) && !wire->credits.count && !wire->unreceived &&
+           !wire->said_goodbye && !(wire->hooks->is_needed && wire->hooks->is_needed(wire));
+}
+
+void wire_ask_to_close(struct wire *wire)
+{
+    wire_post(wire, FRAME_CLOSE, &(struct iovec){&wire->received, sizeof(wire->received)}, 1);
+    wire->asking = wire->out.end;
+}
+
+void wire_restart(struct wire *wire)
+{
+    replay_seek(&wire->out, wire->asking);
+    replay_release(&wire->out, wire->asking);
+    replay_renumber(&wire->out);
+    buffer_consume(&wire->in, buffer_size(&wire->in));
+    wire->owed -= min_u64(wire->owed, wire->asking);
+    wire->asking = wire->confirmed = wire->received = wire->acknowledged = wire->last_ack = 0;
+    wire->closed = wire->ack_requested = false;
+}
+
 static void post_tag(struct wire *wire, enum frame_kind kind, struct frame_tag *tag)
 {
     wire_post(wire, kind, &(struct iovec){tag, sizeof(*tag)}, 1);
+    wire->owed = wire->out.end;
 }
 
 void wire_transfer(struct wire *wire, struct transfer *transfer)
 {
     transfer->error = NULL;
+    wire->used = true;
     if (transfer->sends && take_credit(wire, &transfer->tag)) {
         fair_push(&wire->ready, &transfer->share, transfer->tag.bytes);
         return;
@@ -203,7 +237,7 @@ void wire_cancel(struct wire *wire, uint64_t group, uint64_t operation)
 /* Only one acknowledgement at a time waits to be written, so requests cannot pile them up. */
 static bool ack_is_due(const struct wire *wire, uint64_t after_bytes)
 {
-    return wire->resumes && !wire->said_goodbye && wire->last_ack <= wire->out.written &&
+    return may_ack(wire) && wire->last_ack <= wire->out.written &&
            (wire->ack_requested || wire->received - wire->acknowledged >= after_bytes);
 }
 
@@ -261,15 +295,23 @@ enum wire_result wire_write(struct wire *wire)
     return wire_has_output(wire) ? WIRE_MORE : WIRE_IDLE;
 }
 
+/* A peer that has read past the question to close has declined. */
+static void confirm(struct wire *wire, uint64_t offset)
+{
+    wire->confirmed = max_u64(wire->confirmed, offset);
+    if (wire->confirmed >= wire->asking)
+        wire->asking = 0;
+    release(wire);
+}
+
 bool wire_resume(struct wire *wire, uint64_t received)
 {
     if (received < wire->confirmed || received > wire->out.end) {
         wire_set_failure(wire, "it asks to resume the link at an impossible offset");
         return false;
     }
-    wire->confirmed = received;
     replay_seek(&wire->out, received);
-    release(wire);
+    confirm(wire, received);
     return true;
 }
 
@@ -318,8 +360,21 @@ static bool accept_ack(struct wire *wire, struct frame_header header, const char
     memcpy(&offset, body, sizeof(offset));
     if (offset > wire->out.end)
         return false;
-    wire->confirmed = max_u64(wire->confirmed, offset);
-    release(wire);
+    confirm(wire, offset);
+    return true;
+}
+
+static bool accept_close(struct wire *wire, struct frame_header header, const char *body)
+{
+    if (!accept_ack(wire, header, body))
+        return false;
+    uint64_t received; /* when it asked; `confirmed` may be later */
+    memcpy(&received, body, sizeof(received));
+    wire->ack_requested = true;
+    if (received >= wire->owed && !wire->asking && wire_is_idle(wire)) {
+        wire_post(wire, FRAME_CLOSED, NULL, 0);
+        wire->said_goodbye = wire->closed = true;
+    }
     return true;
 }
 
@@ -334,6 +389,10 @@ static bool accept_pause(struct wire *wire, struct frame_header header, const ch
 
 static bool accept_frame(struct wire *wire, struct frame_header header, const char *body)
 {
+    if (header.kind != FRAME_PING && header.kind <= FRAME_DATA) {
+        wire->used = true;
+        wire->asking = 0; /* the peer has a use for the link, so it will decline */
+    }
     switch (header.kind) {
     case FRAME_MESSAGE:
         return !wire->carries_chunks && wire->hooks->deliver(wire, body, header.bytes);
@@ -350,6 +409,11 @@ static bool accept_frame(struct wire *wire, struct frame_header header, const ch
         return wire->resumes && !header.bytes;
     case FRAME_PAUSE:
         return wire->resumes && accept_pause(wire, header, body);
+    case FRAME_CLOSE:
+        return wire->resumes && accept_close(wire, header, body);
+    case FRAME_CLOSED:
+        wire->closed = wire->asking;
+        return wire->closed;
     default:
         return false;
     }
@@ -396,6 +460,10 @@ static bool parse(struct wire *wire)
         if (header.bytes > FRAME_MAX_MESSAGE ||
             !accept_frame(wire, header, data + sizeof(header))) {
             wire_set_failure(wire, "it sent a malformed frame (kind %u)", header.kind);
+            return false;
+        }
+        if (wire->closed) {
+            wire_set_failure(wire, "it was idle");
             return false;
         }
         buffer_consume(&wire->in, sizeof(header) + header.bytes);

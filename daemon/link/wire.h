@@ -28,6 +28,8 @@ struct wire_hooks {
     bool (*deliver)(struct wire *wire, const void *message, size_t bytes);
     /* Hands a transfer back. It must not call into the wire. */
     void (*finished)(struct wire *wire, struct transfer *transfer);
+    /* Optional. Whether the link must stay open although it is idle. */
+    bool (*is_needed)(struct wire *wire);
 };
 
 struct wire {
@@ -38,6 +40,9 @@ struct wire {
     size_t copy_limit; /* the largest chunk that is copied */
 
     bool said_goodbye, heard_goodbye;
+    bool used;       /* by a message or a transfer, since the owner last cleared this */
+    bool closed;     /* both ends have agreed that it is idle */
+    uint64_t asking; /* while it asks for that: the offset in `out` after the question */
     /* Set when the peer announces a pause, or its end. The owner clears `heard_pause`. */
     bool heard_pause;
     uint32_t pause_ms;
@@ -67,7 +72,7 @@ enum wire_result {
     WIRE_MORE,    /* stopped to give others a turn */
     WIRE_BLOCKED, /* waits for room in the stream */
     WIRE_CUT,     /* the stream has failed; see `failure` */
-    WIRE_FAILED   /* the peer has stopped or broken the protocol; see `failure` */
+    WIRE_FAILED   /* the peer has stopped or broken the protocol, or it is `closed` */
 };
 
 void wire_init(struct wire *wire, const struct wire_hooks *hooks, bool carries_chunks);
@@ -88,6 +93,13 @@ void wire_say_goodbye(struct wire *wire);
 /* Goes on over a new stream, from the offset that the peer has `received`. Returns false, with
  * `failure` set, if it cannot have that. */
 bool wire_resume(struct wire *wire, uint64_t received);
+
+/* Whether neither end waits for anything on it, and nothing needs it. */
+bool wire_is_idle(struct wire *wire);
+/* On an idle wire that resumes. It may be used as ever while the peer decides. */
+void wire_ask_to_close(struct wire *wire);
+/* Once the peer has agreed: makes it a new link's wire, with all that came after the question. */
+void wire_restart(struct wire *wire);
 
 bool wire_has_output(const struct wire *wire);
 enum wire_result wire_write(struct wire *wire);

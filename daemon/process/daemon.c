@@ -102,6 +102,7 @@ static void start_workers(struct daemon *daemon)
         host_device_new(daemon->workers, count, choose_kernel(config), &daemon->background);
     mesh_init(&daemon->mesh, &daemon->self, config->peer_timeout, &daemon->mailbox, daemon->workers,
               count);
+    daemon->mesh.idle_timeout = config->link_idle_timeout;
     for (uint32_t i = 0; i < count; i++)
         engine_init(&daemon->workers[i].engine, mesh_network(&daemon->mesh, i),
                     host_device_handle(daemon->host, i), limits);

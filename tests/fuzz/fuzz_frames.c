@@ -1,5 +1,6 @@
-/* Data frames: a link gets any bytes, in any pieces, while its own transfers come and go.
- * Every transfer must be handed back exactly once. */
+/* Data frames: a link gets any bytes, in any pieces, while its own transfers come and go,
+ * and while it is resumed, closed and restarted. Every transfer must be handed back exactly once.
+ */
 #include <string.h>
 
 #include "daemon/base/util.h"
@@ -8,7 +9,7 @@
 
 #define CHUNK_MAX 3000
 
-enum { RECEIVE, TRANSFER, CANCEL, WRITE };
+enum { RECEIVE, TRANSFER, CANCEL, WRITE, RESUME, POST };
 
 static struct wire wire;
 static bool failed;
@@ -59,7 +60,10 @@ static void begin(struct bytes setup)
 {
     static const struct wire_hooks hooks = {
         .read = on_read, .write = on_write, .deliver = on_deliver, .finished = on_finished};
-    wire_init(&wire, &hooks, take_byte(&setup) & 1);
+    uint8_t options = take_byte(&setup);
+    wire_init(&wire, &hooks, options & 1);
+    wire.resumes = options & 2;
+    wire.copy_limit = wire.resumes && options & 4 ? CHUNK_MAX / 2 : 0;
     failed = false;
 }
 
@@ -70,6 +74,10 @@ static void receive(struct bytes argument)
     for (incoming = argument; incoming.size && !failed;)
         failed = wire_read(&wire) == WIRE_FAILED;
     REQUIRE(!failed || *wire.failure);
+    if (failed && wire.closed && wire.asking) {
+        wire_restart(&wire);
+        failed = false;
+    }
 }
 
 static void start_transfer(struct bytes argument)
@@ -102,6 +110,25 @@ static void write_some(struct bytes argument)
         continue;
 }
 
+static void resume(struct bytes argument)
+{
+    uint16_t ahead;
+    take(&argument, &ahead, sizeof(ahead));
+    if (!failed && wire.resumes)
+        failed = !wire_resume(&wire, wire.confirmed + ahead - 1);
+}
+
+static void post(struct bytes argument)
+{
+    uint8_t what = take_byte(&argument) % 3;
+    if (failed || !what || !wire.resumes)
+        wire_ping(&wire);
+    else if (what == 1)
+        wire_announce_pause(&wire, 1);
+    else if (!wire.asking && wire_is_idle(&wire))
+        wire_ask_to_close(&wire);
+}
+
 static void end(void)
 {
     wire_fini(&wire);
@@ -116,8 +143,42 @@ static void seed_frame(uint8_t pieces_of, uint32_t kind, const void *body, uint3
     seed_add(body, bytes);
 }
 
+/* A chunk is partly written, the link resumes, and then one of the newer frames comes. */
+static void write_resuming_seed(uint32_t kind, uint8_t variant)
+{
+    struct frame_tag tag = {1, 2, 3, 4, 100};
+    uint64_t number = variant & 1 ? 16 : 156;
+    seed_begin(3 | (variant & 4));
+    seed_step(POST);
+    seed_byte(variant & 1 ? 2 : 1);
+    if (!(variant & 1)) {
+        seed_step(TRANSFER);
+        seed_byte(1);
+        seed_add(&tag, sizeof(tag));
+        seed_frame(0, FRAME_CREDIT, &tag, sizeof(tag));
+    }
+    seed_step(WRITE);
+    seed_byte(90);
+    seed_step(RESUME);
+    seed_add(&(uint16_t){10}, sizeof(uint16_t));
+    if (variant & 2) {
+        seed_step(CANCEL);
+        seed_add(&tag, sizeof(tag));
+    }
+    seed_step(WRITE);
+    seed_frame(0, kind, &number,
+               kind == FRAME_ACK || kind == FRAME_CLOSE ? 8
+               : kind == FRAME_PAUSE                    ? 4
+                                                        : 0);
+    seed_step(WRITE);
+    seed_end();
+}
+
 static void write_seeds(void)
 {
+    for (uint32_t kind = FRAME_ACK; kind <= FRAME_CLOSED; kind++)
+        for (uint8_t variant = 0; variant < 8; variant++)
+            write_resuming_seed(kind, variant);
     static const char chunk[40] = "chunk";
     struct frame_tag tag = {1, 2, 3, 4, sizeof(chunk)};
     for (uint32_t kind = FRAME_MESSAGE; kind <= FRAME_GOODBYE; kind++) {
@@ -143,6 +204,7 @@ static void write_seeds(void)
 }
 
 static void (*const actions[])(struct bytes) = {
-    [RECEIVE] = receive, [TRANSFER] = start_transfer, [CANCEL] = cancel, [WRITE] = write_some};
+    [RECEIVE] = receive,  [TRANSFER] = start_transfer, [CANCEL] = cancel,
+    [WRITE] = write_some, [RESUME] = resume,           [POST] = post};
 
 const struct target target = {begin, actions, COUNT_OF(actions), end, write_seeds};

@@ -238,6 +238,36 @@ START_TEST(a_daemon_that_stops_in_an_outage_still_delivers)
 }
 END_TEST
 
+static void sum_twice(struct rank *rank)
+{
+    for (int phase = 1; phase <= 2; phase++) {
+        hosts_all_reduce(rank);
+        arrive(rank);
+        await_phase(rank, phase);
+    }
+}
+
+START_TEST(idle_links_close_and_open_again)
+{
+    struct cluster *cluster = cluster_on(_i, "2s --link-idle-timeout 100ms");
+    for (int job = 0; job < 2; job++) {
+        struct scenario scenario =
+            scenario_start_on(cluster, (struct job_spec){.layout = "01", .run = sum_twice}, 0);
+        for (int phase = 1; phase <= 2; phase++) {
+            await_arrivals(&scenario, 2 * phase);
+            /* The group keeps its message link, which is how it would learn of a death. */
+            for (int daemon = 0; daemon < 2; daemon++)
+                AWAIT(cluster_status(cluster, daemon, "links") == 1);
+            set_phase(&scenario, phase);
+        }
+        job_wait(&scenario.job);
+        for (int daemon = 0; daemon < 2; daemon++)
+            AWAIT(cluster_status(cluster, daemon, "links") == 0);
+    }
+    cluster_free(cluster);
+}
+END_TEST
+
 SUITE(resume)
 {
     if (getenv("RESUME_RESETS"))
@@ -245,6 +275,7 @@ SUITE(resume)
     tcase_add_loop_test(tests, resets_fail_no_call_and_leave_nothing_behind, 0, UCX);
     tcase_add_loop_test(tests, a_long_peer_timeout_does_not_delay_the_news_of_a_death, 0, 2);
     tcase_add_test(tests, a_daemon_that_stands_still_for_a_while_fails_no_call);
+    tcase_add_loop_test(tests, idle_links_close_and_open_again, TLS, transports());
     const char *obstacle = netns_unavailable();
     if (obstacle) {
         suite_skip("the tests of outages", obstacle);

@@ -14,6 +14,7 @@
 #include "daemon/base/util.h"
 #include "proto/support/clock.h"
 #include "tests/support/netns.h"
+#include "tests/support/resets.h"
 #include "tests/support/suite.h"
 #include "tests/system/soak.h"
 
@@ -21,6 +22,7 @@
 #define JOBS 4
 #define SHORT_RUN_FAULTS 20
 #define PAUSE_MAX_US 20000
+#define OUTAGE_MAX_US (SHORT_PEER_TIMEOUT_MS * 700)
 #define HANG_SECONDS 120 /* for one fault */
 #define HANG_TIMEOUT_MS 100
 /* The allocator keeps some of what was freed. A sanitizer keeps more, and finds leaks itself. */
@@ -289,7 +291,7 @@ static void stop_daemon(struct soak *soak)
 static void outlast_peer_timeout(struct soak *soak, uint64_t start)
 {
     end_doomed(soak);
-    AWAIT(milliseconds_since(start) > SHORT_PEER_TIMEOUT_MS * 3 / 2);
+    AWAIT(milliseconds_since(start) > 2L * SHORT_PEER_TIMEOUT_MS);
 }
 
 static void freeze_daemon(struct soak *soak)
@@ -315,9 +317,28 @@ static void silence_links(struct soak *soak)
     cut_off(soak, FILTER_DROP);
 }
 
-static void reset_links(struct soak *soak)
+static void reject_links(struct soak *soak)
 {
     cut_off(soak, FILTER_RESET);
+}
+
+/* Links resume, and so no group may notice these two. One that is still forming might. */
+static void reset_links(struct soak *soak)
+{
+    expect_all_running(soak);
+    for (int count = 1 + draw(soak, 4); count; count--)
+        reset_connection(&soak->cluster->daemons[draw(soak, DAEMONS)], (uint32_t)draw(soak, 1000));
+    expect_all_running(soak);
+}
+
+static void interrupt_links(struct soak *soak)
+{
+    int daemon = draw(soak, DAEMONS);
+    expect_all_running(soak);
+    netns_set_filter(soak->netns, daemon, FILTER_DROP);
+    usleep((useconds_t)draw(soak, OUTAGE_MAX_US));
+    netns_set_filter(soak->netns, daemon, FILTER_NONE);
+    expect_all_running(soak);
 }
 
 /* ---- The run ---- */
@@ -338,7 +359,9 @@ static struct fault {
     {"pause-daemon", pause_daemon, 15},
     {"freeze-daemon", freeze_daemon, 1, true},
     {"silence-links", silence_links, 1, true, true},
-    {"reset-links", reset_links, 1, true, true},
+    {"reject-links", reject_links, 1, true, true},
+    {"reset-links", reset_links, 30},
+    {"outage", interrupt_links, 4, true, true},
 };
 
 /* Each kind comes once, and then they come by their shares. */
