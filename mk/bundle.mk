@@ -5,7 +5,7 @@
 BUNDLE := $(BUILD)/colld-bundle.tar.gz
 bundle: $(BUNDLE)
 
-$(BUNDLE): $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD) tools/bundle.sh \
+$(BUNDLE): $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD) tools/bundle.sh tools/self-contain.sh \
            $(BUILD)/python/installed $(wildcard tools/gpu-report/*)
 	$(Q)sh tools/packages.sh install bundle
 	$(Q)sh tools/bundle.sh $(BUILD) $@

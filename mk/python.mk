@@ -1,5 +1,4 @@
-# make wheel        builds the Python package into $(BUILD)/python
-# make test-python  its NumPy tests, which `make test` includes
+# make test-python  the Python package's NumPy tests, which `make test` includes
 # make test-torch   the PyTorch backend's tests, and PyTorch's own. The first run downloads 3 GB
 #                   TORCH=2.8 takes that release from PyPI, and TORCH=conda-2.8 from conda-forge
 # make test-torch-all  the same with each release in turn, in environments that it deletes again
@@ -28,7 +27,7 @@ PYTEST := -m pytest -q -rs -p no:cacheprovider
 TEST_TARGETS += $(if $(SANITIZE),,test-python)
 LINT_TARGETS += lint-python
 
-.PHONY: wheel test-python test-torch test-torch-all python-env-torch bench-torch lint-python format-python
+.PHONY: python-files test-python test-torch test-torch-all python-env-torch bench-torch lint-python format-python
 
 python-env-%:
 	@sh tools/packages.sh install python
@@ -44,8 +43,14 @@ else
 	@$(TORCH_ENV)/bin/python -m pip install --quiet --root-user-action=ignore $(TORCH_TEST_NEEDS)
 endif
 
+# What client/python/setup.py puts into the package, which is the folder INTO.
+PYTHON_FILES := $(BUILD)/bin/colld $(BUILD)/bin/collctl $(LIBCOLLD).1 $(NCCL_FRONT)
+python-files: $(PYTHON_FILES)
+	$(Q)for file in $(^:$(BUILD)/%=%); do \
+	    install -D $(BUILD)/$$file "$$INTO/$$file" && strip --strip-debug "$$INTO/$$file" || exit; done
+
 # The tests use the package as a user gets it: installed from the wheel.
-$(BUILD)/python/installed: $(PYTHON_SOURCES) $(LIBCOLLD).1 | python-env-numpy
+$(BUILD)/python/installed: $(PYTHON_SOURCES) $(PYTHON_FILES) | python-env-numpy
 	@echo "  PIP client/python"
 	$(Q)rm -rf $(@D)
 	$(Q)MAKEFLAGS= COLLD_BUILD=$(BUILD) $(PYTHON_ENVS)/numpy/bin/python -m pip wheel --quiet \
@@ -54,15 +59,13 @@ $(BUILD)/python/installed: $(PYTHON_SOURCES) $(LIBCOLLD).1 | python-env-numpy
 	    --root-user-action=ignore --target $(PYTHON_SITE) $(@D)/*.whl
 	$(Q)touch $@
 
-wheel: $(BUILD)/python/installed
-	@ls $(BUILD)/python/*.whl
-
 ifdef SANITIZE
 test-python test-torch:
 	@echo "SKIPPED $@: the interpreter cannot load a libcolld that is built with a sanitizer"
 else
 test-python: all $(BUILD)/python/installed | python-env-numpy
-	$(call python_in,numpy) $(PYTEST) tests/python --ignore tests/python/pytorch $(PYTEST_FLAGS)
+	$(call python_in,numpy) $(PYTEST) tests/python --ignore tests/python/pytorch \
+	    --ignore tests/python/frameworks $(PYTEST_FLAGS)
 
 test-torch:
 	@sh tools/packages.sh install build

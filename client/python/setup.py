@@ -1,9 +1,11 @@
-"""Builds libcolld with the repository's Makefile, and puts it in the package.
+"""Builds the daemon, collctl and libcolld with the repository's Makefile, and packs them.
 
-A daemon serves every older client, so the package never depends on what else is installed.
+They load the libraries that they were built with, so the wheel is for the machine that built it.
+With COLLD_SELF_CONTAINED=1, as `make wheel` sets it, the wheel carries those too.
 """
 
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -12,8 +14,13 @@ from pathlib import Path
 from setuptools import Distribution, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_py import build_py
+from setuptools.command.sdist import sdist
 
-ROOT = Path(__file__).resolve().parents[2]
+HERE = Path(__file__).resolve().parent
+# An sdist has what it needs of the repository in this folder.
+COPY = "repository"
+COPIED = ["Makefile", "environment.yml", "mk", "client", "daemon", "proto", "tools"]
+ROOT = HERE / COPY if (HERE / COPY).is_dir() else HERE.parents[1]
 
 
 def version() -> str:
@@ -21,15 +28,24 @@ def version() -> str:
     return re.findall(r'COLLD_VERSION_STRING "(.+)"', header)[0]
 
 
-class BuildWithLibrary(build_py):
+class BuildWithPrograms(build_py):
+    glibc = ""
+    """The oldest that a self-contained package runs on."""
+
     def run(self) -> None:
-        package = Path(self.build_lib) / "colld"
+        package = Path(self.build_lib, "colld").resolve()
         shutil.rmtree(package, ignore_errors=True)  # or deleted sources would live on
         super().run()
         build = os.environ.get("COLLD_BUILD", "build")
-        library = f"{build}/lib/libcolld.so.1"
-        subprocess.run(["make", "-C", ROOT, f"BUILD={build}", library], check=True)
-        shutil.copy(ROOT / library, package)
+        jobs = f"-j{len(os.sched_getaffinity(0))}"
+        subprocess.run(
+            ["make", "-C", ROOT, jobs, f"BUILD={build}", "python-files"],
+            env=os.environ | {"INTO": str(package)},
+            check=True,
+        )
+        if os.environ.get("COLLD_SELF_CONTAINED") == "1":
+            script = ROOT / "tools/self-contain.sh"
+            self.glibc = subprocess.check_output(["sh", script, package], text=True).strip()
 
 
 class BinaryDistribution(Distribution):
@@ -39,11 +55,34 @@ class BinaryDistribution(Distribution):
 
 class WheelForAnyPython(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
-        return "py3", "none", super().get_tag()[2]
+        glibc = self.distribution.get_command_obj("build_py").glibc.replace(".", "_")
+        system = f"manylinux_{glibc}_{platform.machine()}" if glibc else super().get_tag()[2]
+        return "py3", "none", system
+
+
+class SourceWithRepository(sdist):
+    def make_release_tree(self, base_dir: str, files: list[str]) -> None:
+        super().make_release_tree(base_dir, files)
+        header = Path(base_dir, "src/colld/pytorch/native/colld.h")
+        header.unlink()  # a link, which would point out of the archive
+        shutil.copy(ROOT / "client/include/colld.h", header)
+        Path(base_dir, COPY).mkdir()
+        for name in COPIED:
+            source, copy = ROOT / name, Path(base_dir, COPY, name)
+            if source.is_dir():
+                shutil.copytree(
+                    source, copy, ignore=shutil.ignore_patterns("python", "__pycache__")
+                )
+            else:
+                shutil.copy(source, copy)
 
 
 setup(
     version=version(),
     distclass=BinaryDistribution,
-    cmdclass={"build_py": BuildWithLibrary, "bdist_wheel": WheelForAnyPython},
+    cmdclass={
+        "build_py": BuildWithPrograms,
+        "bdist_wheel": WheelForAnyPython,
+        "sdist": SourceWithRepository,
+    },
 )

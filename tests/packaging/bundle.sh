@@ -8,7 +8,7 @@ trap 'rm -rf "$folder"' EXIT
 
 test "$(wc -c <"$build/colld-bundle.tar.gz")" -lt 50000000
 tar -C "$folder" -xzf "$build/colld-bundle.tar.gz"
-ldd "$folder"/colld/bin/coll* "$folder/colld/python/colld/libcolld.so.1" >"$folder/needs"
+ldd "$folder"/colld/bin/coll* "$folder/colld/python/colld/lib/libcolld.so.1" >"$folder/needs"
 if grep '=>' "$folder/needs" | grep -v "=> $folder/" |
     grep -vE 'ld-linux|lib(c|m|dl|rt|pthread|resolv)\.so'; then
     echo "^ the bundle lacks these" >&2

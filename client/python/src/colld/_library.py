@@ -110,7 +110,7 @@ _PROTOTYPES = {
 
 def path() -> str:
     """The copy that is installed with the package."""
-    return str(Path(__file__).parent / _SONAME)
+    return str(Path(__file__).parent / "lib" / _SONAME)
 
 
 @functools.cache
@@ -119,8 +119,8 @@ def load() -> ctypes.CDLL:
         library = ctypes.CDLL(path())
     except OSError as error:
         raise UnavailableError(
-            f"cannot load libcolld: {error}; install the package with pip, and protobuf-c's "
-            "library (on Debian or Ubuntu: apt-get install libprotobuf-c1)"
+            f"cannot load libcolld: {error}; install the package with pip, from its wheel or "
+            "from source on this machine"
         ) from error
     for name, (result, *parameters) in _PROTOTYPES.items():
         function = getattr(library, f"colld_{name}")

@@ -3,6 +3,7 @@
 #include <c10/util/Exception.h>
 #include <pthread.h>
 #include <pybind11/pybind11.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -51,7 +52,7 @@ WithoutGil::~WithoutGil()
 
 static void run_signal_handlers()
 {
-    if (gettid() != getpid() || !Py_IsInitialized())
+    if (syscall(SYS_gettid) != getpid() || !Py_IsInitialized())
         return;
     pybind11::gil_scoped_acquire gil;
     if (PyErr_CheckSignals())
