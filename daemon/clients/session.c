@@ -34,6 +34,7 @@ void session_close(struct session *session, enum departure how)
     session->closed = true;
     list_remove(&session->node);
     session->clients->session_count--;
+    session->clients->last_closed = clock_now();
     quota_return(&session->charge);
     session->clients->leave_all(session, how);
     while (!list_empty(&session->out)) {

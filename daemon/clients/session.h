@@ -28,6 +28,7 @@ struct clients {
     struct list sessions;
     uint32_t session_count;
     uint32_t gpu_requests; /* that have no answer yet */
+    uint64_t last_closed;  /* when a session last did */
     _Atomic uint64_t mapped_bytes;
     uint64_t board_calls; /* that have been counted */
 };

@@ -44,6 +44,7 @@ struct config {
     uint32_t copy_streams, gpu_chunk_bytes;
     enum log_level log_level;
     uint64_t drain_timeout;
+    uint64_t idle_exit; /* zero: never */
     struct user_limits per_user;
     struct named_quota *named_quotas;
     size_t named_quota_count;

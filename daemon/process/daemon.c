@@ -44,6 +44,7 @@ struct daemon {
     struct drain drain;
     struct watchdog watchdog;
     struct upgrade upgrade;
+    uint64_t last_busy;
 };
 
 static void identify(struct host *self, const struct config *config,
@@ -176,11 +177,26 @@ static void on_upgrade_request(struct api *api, struct rpc_incoming *call, const
     upgrade_request(&container_of(api, struct daemon, api)->upgrade, call, request);
 }
 
+/* Ranks that came through gRPC have a join, but no session. */
+static bool has_been_idle(struct daemon *daemon)
+{
+    uint64_t now = clock_now();
+    if (!daemon->last_busy || daemon->clients.session_count ||
+        !list_empty(&daemon->context.forming.joins))
+        daemon->last_busy = now;
+    return daemon->config->idle_exit && daemon->context.phase == PHASE_SERVING &&
+           now - max_u64(daemon->last_busy, daemon->clients.last_closed) >=
+               daemon->config->idle_exit;
+}
+
 static void on_pulse(struct watchdog *watchdog)
 {
     struct daemon *daemon = container_of(watchdog, struct daemon, watchdog);
     if (daemon->gpus && daemon->gpus->failed && list_empty(&daemon->context.forming.joins)) {
         log_error("stopping now that no group is left, since only a restart recovers the GPUs");
+        stop(daemon);
+    } else if (has_been_idle(daemon)) {
+        log_info("stopping, since no client has come within idle_exit");
         stop(daemon);
     }
 }

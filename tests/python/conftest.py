@@ -5,7 +5,7 @@ os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 import pytest
 
-from ranks import Cluster, daemon, socket_folder
+from ranks import BareHosts, Cluster, daemon, socket_folder
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +27,11 @@ def two_daemons(sockets):
 @pytest.fixture(params=["one_daemon", "two_daemons"])
 def cluster(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def bare_hosts():
+    with socket_folder() as folder:
+        hosts = BareHosts(folder)
+        yield hosts
+        hosts.stop_daemons()

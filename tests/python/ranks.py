@@ -1,6 +1,7 @@
 """Private daemons, and ranks that are forked from the test, so that they import nothing anew."""
 
 import contextlib
+import ctypes
 import faulthandler
 import multiprocessing
 import os
@@ -13,16 +14,18 @@ import time
 import traceback
 from pathlib import Path
 
+import pytest
+
 import colld
 
 PATIENCE = 120
 
 
-def wait_until(condition):
+def wait_until(condition, pause=0.002):
     deadline = time.monotonic() + PATIENCE
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 @contextlib.contextmanager
@@ -78,17 +81,16 @@ class Cluster:
         assert not failures, "\n".join(failures)
         return [value for _, value in outcomes]
 
+    def _enter_host(self, rank):
+        socket = self.sockets[rank % len(self.sockets)]
+        os.environ.update(COLLD_SOCKET=str(socket), COLLD_COORDINATOR=self.coordinator)
+
     def _rank(self, name, rank, size, function, writer):
         faulthandler.register(signal.SIGALRM, file=2, chain=True)  # a hang shows where, and fails
         signal.alarm(PATIENCE)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        os.environ.update(
-            COLLD_SOCKET=str(self.sockets[rank % len(self.sockets)]),
-            COLLD_COORDINATOR=self.coordinator,
-            COLLD_GROUP=name,
-            COLLD_RANK=str(rank),
-            COLLD_SIZE=str(size),
-        )
+        os.environ.update(COLLD_GROUP=name, COLLD_RANK=str(rank), COLLD_SIZE=str(size))
+        self._enter_host(rank)
         try:
             writer.send(("returned", function(rank)))
         except BaseException:
@@ -104,6 +106,50 @@ class Cluster:
         if process.exitcode == -signal.SIGKILL:
             return ("killed", None)
         return ("exited with", process.exitcode) if process.exitcode else outcome
+
+
+class BareHosts(Cluster):
+    """Ranks see no daemon and no service. Rank r has the temporary folder r modulo `count`."""
+
+    def __init__(self, folder):
+        self.folder, self.count = folder, 1
+        hidden = "mount -t tmpfs none /run && collctl embed --check"
+        if subprocess.run(["unshare", "--mount", "sh", "-c", hidden]).returncode:
+            pytest.skip("it needs a mount namespace, and a host without the service")
+
+    def _enter_host(self, rank):
+        new_mount_namespace = 0x20000
+        assert ctypes.CDLL(None).unshare(new_mount_namespace) == 0
+        subprocess.run(
+            "mount --make-rprivate / && mount -t tmpfs none /run", shell=True, check=True
+        )
+        own = self.folder / str(rank % self.count)
+        own.mkdir(exist_ok=True)
+        os.environ.pop("COLLD_SOCKET", None)
+        os.environ.update(TMPDIR=str(own), COLLD_EMBEDDED_FLAGS="--peer-timeout 10s")
+
+    def daemons(self):
+        """The command lines of the embedded daemons that run, by their pids."""
+        found = {}
+        for file in Path("/proc").glob("[0-9]*/cmdline"):
+            with contextlib.suppress(OSError):
+                words = file.read_text(errors="replace").split("\0")
+                if words[0].endswith("/colld") and any(str(self.folder) in word for word in words):
+                    found[int(file.parent.name)] = words
+        return found
+
+    def stop_daemons(self):
+        for pid in self.daemons():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def await_no_daemon(self):
+        wait_until(lambda: not self.daemons(), pause=0.1)
+        assert not list(self.folder.glob("*/colld-embedded-*/*"))
+
+
+def collctl(*arguments):
+    return subprocess.run(["collctl", *map(str, arguments)], capture_output=True, text=True)
 
 
 def signal_between_ranks():

@@ -36,6 +36,7 @@ int command_trace(const struct globals *globals, int argc, char **argv);
 int command_abort(const struct globals *globals, int argc, char **argv);
 int command_devices(const struct globals *globals, int argc, char **argv);
 int command_run(const struct globals *globals, int argc, char **argv);
+int command_embed(const struct globals *globals, int argc, char **argv);
 int command_bench(const struct globals *globals, int argc, char **argv);
 int command_selftest(const struct globals *globals, int argc, char **argv);
 int command_certs(const struct globals *globals, int argc, char **argv);

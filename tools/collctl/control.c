@@ -10,6 +10,7 @@
 #include "proto/support/socket_path.h"
 #include "proto/version.h"
 #include "tools/collctl/collctl.h"
+#include "tools/collctl/embedded.h"
 
 #define TIMEOUT_MS 10000
 #define CLUSTER_TIMEOUT_MS 30000
@@ -53,7 +54,7 @@ static void on_done(void *user, const struct rpc_result *result)
 /* gRPC would read a path as a URI, or as a list of them, so it gets a connection. */
 static int connect_to_control(const char *wanted, char socket[SOCKET_PATH_MAX], struct text *why)
 {
-    int fd = socket_connect(wanted, socket, why);
+    int fd = connect_to_inspect(wanted, socket, why);
     if (fd < 0)
         return fd;
     close(fd);

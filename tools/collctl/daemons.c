@@ -10,6 +10,7 @@
 
 #include "colld.h"
 #include "proto/version.h"
+#include "tools/collctl/embedded.h"
 #include "tools/collctl/launch.h"
 
 #define POLL_US 2000
@@ -107,13 +108,19 @@ bool daemons_start(struct daemons *daemons, const struct job *job)
     struct text why;
     *daemons = (struct daemons){0};
     int fd = job->daemons ? -1 : socket_connect(job->socket, daemons->shared_socket, &why);
-    if (fd >= 0)
+    if (fd >= 0) {
         close(fd);
-    else if (!job->daemons && job->socket)
+        return find_coordinator(daemons);
+    }
+    if (!job->daemons && job->socket)
         return complain(false, "%s", why.chars);
-    else if (!start_private(daemons, job->daemons ? job->daemons : 1))
-        return false;
-    return find_coordinator(daemons);
+    const char *evidence = job->daemons ? NULL : service_evidence();
+    if (evidence)
+        complain(0,
+                 "warning: %.*s, though colld is installed as a service (see %s); the job gets a "
+                 "private daemon, outside the service's quotas",
+                 (int)strcspn(why.chars, ";"), why.chars, evidence);
+    return start_private(daemons, job->daemons ? job->daemons : 1) && find_coordinator(daemons);
 }
 
 /* A daemon that was killed has left its files behind. */

@@ -8,6 +8,7 @@
 #include "proto/control.pb-c.h"
 #include "proto/support/socket_path.h"
 #include "tools/collctl/collctl.h"
+#include "tools/collctl/embedded.h"
 
 #define GRACE_MS 30000
 #define JOBS_POLL_MS 500
@@ -102,7 +103,7 @@ int command_drain(const struct globals *globals, int argc, char **argv)
         return complain(EXIT_USAGE, "drain takes no argument, and got \"%s\"", argv[optind]);
     char socket[SOCKET_PATH_MAX];
     struct text why;
-    int witness = socket_connect(globals->socket, socket, &why);
+    int witness = connect_to_inspect(globals->socket, socket, &why);
     if (witness < 0)
         return complain(EXIT_FAILURE, "%s", why.chars);
     bool drained = (!for_jobs || await_jobs(globals, witness)) && drain(globals, witness, socket);

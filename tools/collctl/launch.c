@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <netinet/in.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +19,8 @@ struct launcher {
     const struct job *job;
     struct daemons daemons;
     char group[64];
+    int master; /* keeps `master_port` for rank 0, or -1 */
+    uint16_t master_port;
     pid_t *ranks;
     uint32_t running;
     int status;
@@ -29,6 +32,31 @@ static void set_number(const char *name, uint32_t value)
     char text[16];
     snprintf(text, sizeof(text), "%u", value);
     setenv(name, text, 1);
+}
+
+/* While it is bound, the kernel gives the port to no other program that asks for a free one. It
+ * does not listen, so PyTorch's store, which also sets SO_REUSEADDR, can. */
+static bool reserve_master_port(struct launcher *launcher)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    int fd = launcher->master = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) ||
+        bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
+        getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}))
+        return complain(false, "cannot find a port for MASTER_PORT: %s", strerror(errno));
+    launcher->master_port = ntohs(address.sin_port);
+    return true;
+}
+
+static void set_torch_variables(const struct launcher *launcher, uint32_t rank)
+{
+    set_number("RANK", rank);
+    set_number("LOCAL_RANK", rank);
+    set_number("WORLD_SIZE", launcher->job->ranks);
+    set_number("LOCAL_WORLD_SIZE", launcher->job->ranks);
+    setenv("MASTER_ADDR", "127.0.0.1", 1);
+    set_number("MASTER_PORT", launcher->master_port);
+    unsetenv("TORCHELASTIC_USE_AGENT_STORE"); /* or rank 0 would not serve the store */
 }
 
 static pid_t spawn_rank(const struct launcher *launcher, uint32_t rank)
@@ -45,6 +73,8 @@ static pid_t spawn_rank(const struct launcher *launcher, uint32_t rank)
     setenv("COLLD_GROUP", launcher->group, 1);
     set_number("COLLD_RANK", rank);
     set_number("COLLD_SIZE", job->ranks);
+    if (job->like_torchrun)
+        set_torch_variables(launcher, rank);
     if (!job->preload || preload_first(job->preload))
         execvp(job->argv[0], job->argv);
     _exit(rank ? 127 : complain(127, "cannot run %s: %s", job->argv[0], strerror(errno)));
@@ -98,7 +128,8 @@ static void supervise(struct launcher *launcher, const sigset_t *signals)
 int launch(const struct job *job)
 {
     static const int watched[] = {SIGCHLD, SIGALRM, SIGINT, SIGTERM, SIGHUP};
-    struct launcher launcher = {.job = job, .ranks = calloc(job->ranks, sizeof(pid_t))};
+    struct launcher launcher = {
+        .job = job, .master = -1, .ranks = calloc(job->ranks, sizeof(pid_t))};
     sigset_t signals;
     sigemptyset(&signals);
     for (size_t i = 0; i < sizeof(watched) / sizeof(watched[0]); i++)
@@ -108,7 +139,8 @@ int launch(const struct job *job)
     snprintf(launcher.group, sizeof(launcher.group), "run-%d-%" PRIx64, getpid(),
              clock_now() / 1000 % 0x1000000);
 
-    if (!launcher.ranks || !daemons_start(&launcher.daemons, job))
+    if (!launcher.ranks || !daemons_start(&launcher.daemons, job) ||
+        (job->like_torchrun && !reserve_master_port(&launcher)))
         launcher.status = EXIT_FAILURE;
     for (uint32_t rank = 0; !launcher.status && rank < job->ranks; rank++) {
         launcher.ranks[rank] = spawn_rank(&launcher, rank);
@@ -122,6 +154,8 @@ int launch(const struct job *job)
     }
     supervise(&launcher, &signals);
     daemons_stop(&launcher.daemons);
+    if (launcher.master >= 0)
+        close(launcher.master);
     free(launcher.ranks);
     return launcher.status;
 }

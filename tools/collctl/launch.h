@@ -13,6 +13,7 @@ struct job {
     uint32_t ranks;
     uint32_t daemons;    /* private ones; with zero, one only if no daemon runs */
     bool keep_going;     /* when a rank fails, leave the others to it */
+    bool like_torchrun;  /* set its variables too */
     const char *preload; /* a library for the ranks, and not for the daemons; or NULL */
     char **argv;
 };

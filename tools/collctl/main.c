@@ -51,7 +51,10 @@ static const struct command {
     {"run", command_run, "Starts a program once for each rank.",
      "collctl run -n 4 -- python3 train.py\n"
      "collctl run -n 4 --nccl -- ./train        # its NCCL calls run on colld\n"
+     "collctl run -n 4 --torch -- python3 train.py\n"
      "collctl run -n 4 --daemons 2 -- ./train   # as if on two hosts"},
+    {"embed", command_embed, "Starts a daemon for one job, on a host that has no service.",
+     "COLLD_SOCKET=$(collctl embed) mpirun -n 4 ./train"},
     {"bench", command_bench, "Times a collective over a range of sizes, and checks its results.",
      "collctl bench all_gather -n 8 --max-bytes 256M\n"
      "srun collctl bench                        # across hosts"},

@@ -1,18 +1,28 @@
 """Runs a function on forked ranks that have called init_process_group."""
 
+import os
 import tempfile
 from datetime import timedelta
 
 import torch.distributed as dist
 
+from colld.pytorch import _replace
 from ranks import PATIENCE
 
 # Gloo aborts if the last reference to a group goes on one of its own threads, as a hook's may.
 gloo_groups = []
 
 
-def run_job(cluster, size, function, backend="colld", killed=(), **options):
+def replace(names):
+    """What `import torch` does if the variable is set."""
+    os.environ["COLLD_REPLACE"] = names
+    _replace.install()
+
+
+def run_job(cluster, size, function, backend="colld", killed=(), prepare=None, **options):
     def rank_main(rank):
+        if prepare:
+            prepare(rank)
         store = dist.FileStore(f"{folder}/store", size)
         timeout = timedelta(seconds=PATIENCE)
         dist.init_process_group(

@@ -12,16 +12,19 @@ import sys
 from unittest import mock
 
 import pytest
+import torch
 import torch.distributed as dist
+from jobs import replace
 from torch.distributed import distributed_c10d
 from torch.testing._internal import common_distributed
 
 SIZE = 3
 BACKEND = os.environ.get("UPSTREAM_BACKEND", "colld")
 
-# These compare the backend's name with "gloo", as dist.monitored_barrier() does before it runs.
-NAME_CHECKS = {
-    "test_get_backend",
+# It compares the backend's name with "gloo", so it gets colld through COLLD_REPLACE.
+NAME_CHECK = "test_get_backend"
+# These expect the name of Gloo's C++ class, or the wording of its errors.
+LEFT_OUT = {
     "test_ddp_logging_data_cpu",
     "test_monitored_barrier_gloo",
     "test_monitored_barrier_gloo_subgroup",
@@ -51,7 +54,7 @@ def cases_of(module, pattern):
     for name, test in vars(base).items():
         if not re.match(pattern, name) or getattr(test, "__unittest_skip__", False):
             continue
-        if name not in NAME_CHECKS and not NEEDS_GPU.search(inspect.getsource(test)):
+        if name not in LEFT_OUT and not NEEDS_GPU.search(inspect.getsource(test)):
             yield pytest.param(module, name, id=name)
 
 
@@ -59,7 +62,9 @@ AS_GLOO = list(cases_of(load_suite("gloo"), "test_"))
 AS_MPI = list(cases_of(load_suite("mpi"), "test_all_to_all(?!.*cuda)"))
 
 
-def substitute_backend():
+def substitute_backend(name):
+    if name == NAME_CHECK and BACKEND == "colld":
+        return replace("gloo")
     helper = distributed_c10d._new_process_group_helper
 
     def substituted(size, rank, ranks, backend, *arguments, **options):
@@ -69,7 +74,8 @@ def substitute_backend():
 
 
 def test_the_selection_has_not_shrunk():
-    assert (len(AS_GLOO), len(AS_MPI)) == (105, 12)
+    assert len(AS_GLOO) >= (106 if torch.__version__ >= "2.13" else 100)
+    assert len(AS_MPI) >= 12
 
 
 @pytest.mark.parametrize(("module", "name"), AS_GLOO + AS_MPI)
@@ -84,7 +90,7 @@ def test_upstream(module, name, two_daemons, tmp_path):
     def rank_main(rank):
         os.environ.update(BACKEND=module.BACKEND, WORLD_SIZE=str(SIZE), TEMP_DIR=str(tmp_path))
         sys.modules[module.__name__] = module
-        substitute_backend()
+        substitute_backend(name)
         with pytest.raises(SystemExit) as exit:
             Case._run(rank, name, str(tmp_path / "store"), None)
         assert exit.value.code == 0

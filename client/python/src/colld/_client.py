@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import re
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from typing import Self, TypeVar, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from colld import _arguments, _library, _process
+from colld import _arguments, _embedded, _library, _process
 from colld._arguments import JoinOptions
 from colld._buffers import Array
 from colld._errors import InvalidError, UnavailableError
@@ -61,13 +62,25 @@ def _close_all() -> None:
         connection.close()
 
 
+def _connect_by_default() -> _Connection:
+    try:
+        return _Connection(None)
+    except UnavailableError as failure:
+        if not _embedded.is_wanted(failure):
+            raise
+    # Slurm ends all of a job's processes, so its jobs cannot share a daemon.
+    job = re.sub(r"\D", "", os.environ.get("SLURM_JOB_ID", ""), flags=re.ASCII)[:18]
+    name = f"slurm-{job}" if job else "default"
+    return _embedded.connect(name, lambda socket: _Connection(os.fsencode(socket)))
+
+
 class Client:
     """A connection of its own, for a daemon other than the one that `colld.join` would find."""
 
     def __init__(self, socket: str | os.PathLike[str] | None = None) -> None:
         self._library = _library.load()
         path = _arguments.text("the socket", None if socket is None else os.fspath(socket))
-        self._connection = _Connection(path)
+        self._connection = _connect_by_default() if path is None else _Connection(path)
         weakref.finalize(self, self._connection.close).atexit = False
 
     def __enter__(self) -> Self:

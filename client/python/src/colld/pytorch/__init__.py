@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from colld import _process
+from colld.pytorch import _replace
 
 __all__ = ["Options", "register"]
 
@@ -36,17 +37,23 @@ def register() -> None:
 
     if dist.is_available() and "colld" not in dist.Backend.backend_list:
         dist.Backend.register_backend("colld", _create, extended_api=True, devices=["cpu", "cuda"])
+        if os.environ.get("COLLD_REPLACE"):
+            _replace.install()
 
 
-def _completed(native: ModuleType, options: Options) -> Options:
+def _backends_of(group: Any) -> list[Any]:
+    """colld's, for each device type on which it serves the group."""
+    backends = (group._get_backend(device) for device in group._device_types)
+    # TORCH_DISTRIBUTED_DEBUG=DETAIL wraps them.
+    unwrapped = (getattr(backend, "wrapped_pg", backend) for backend in backends)
+    return [backend for backend in unwrapped if _native and isinstance(backend, _native.Backend)]
+
+
+def _completed(options: Options) -> Options:
     import torch.distributed as dist
 
-    inherited: Any = Options(reproducible=False, weight=10)
-    for device in dist.group.WORLD._device_types if dist.is_initialized() else ():
-        backend = dist.group.WORLD._get_backend(device)
-        backend = getattr(backend, "wrapped_pg", backend)  # with TORCH_DISTRIBUTED_DEBUG=DETAIL
-        if isinstance(backend, native.Backend):
-            inherited = backend
+    of_world = _backends_of(dist.group.WORLD) if dist.is_initialized() else []
+    inherited: Any = of_world[0] if of_world else Options(reproducible=False, weight=10)
     given = {name: value for name, value in vars(options).items() if value is not None}
     return Options(**{"reproducible": inherited.reproducible, "weight": inherited.weight} | given)
 
@@ -57,7 +64,8 @@ def _create(group: Any, options: object) -> object:
     from colld.pytorch import _build, _rendezvous
 
     global _native
-    if options is None:
+    # Under COLLD_REPLACE, others are meant for the backend that the program asked for.
+    if options is None or (_replace.names() and not isinstance(options, Options)):
         options = Options()
     if not isinstance(options, Options):
         raise TypeError(f"pg_options must be a colld.pytorch.Options, not {type(options).__name__}")
@@ -69,7 +77,7 @@ def _create(group: Any, options: object) -> object:
         torch.distributed.Backend.backend_capability["colld"] = ["cpu"]
     # DDP asks a backend for its buckets only if this is set.
     os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
-    return _rendezvous.join(_native, group, _completed(_native, options))
+    return _rendezvous.join(_native, group, _completed(options))
 
 
 def _close_all() -> None:

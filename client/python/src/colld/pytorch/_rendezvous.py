@@ -19,7 +19,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from colld.pytorch import Options
+from colld.pytorch import Options, _daemon
 
 _KEY = "colld/invitation"
 _LOOPBACK = ("127.", "[::1]", "localhost:")
@@ -34,6 +34,7 @@ class Invitation:
     address: str
     host: str
     boot: str  # tells machines apart, which the host names of containers do not
+    job: _daemon.Job | None = None  # if the job has daemons of its own
 
 
 def _boot_id() -> str:
@@ -44,7 +45,15 @@ def _boot_id() -> str:
 
 
 def _read(store: dist.Store) -> Invitation:
-    return Invitation(**json.loads(store.get(_KEY)))
+    fields = json.loads(store.get(_KEY))
+    job = _daemon.Job(**fields.pop("job")) if "job" in fields else None
+    return Invitation(**fields, job=job)
+
+
+def _write(store: dist.Store, invitation: Invitation) -> None:
+    """The first release refuses a field that it does not know."""
+    fields = dataclasses.asdict(invitation).items()
+    store.set(_KEY, json.dumps({name: value for name, value in fields if value is not None}))
 
 
 def _formed_key(invitation: Invitation) -> str:
@@ -87,14 +96,32 @@ def coordinator_for(invitation: Invitation, own_address: str) -> str:
     return invitation.address
 
 
+def _connection_for(
+    native: ModuleType, store: dist.Store, invitation: Invitation, running: Any
+) -> Any:
+    """`running` is the connection to a daemon that was there before the job, or None."""
+    if (invitation.job is None) == (running is None):
+        has, lacks = ("this host", invitation.host) if running else (invitation.host, "this host")
+        raise dist.DistBackendError(
+            f"COLLD_ERR_UNAVAILABLE: {has} has a colld daemon running, but {lacks} has none; a "
+            "job needs one on all of its nodes, or else on none, and then starts its own"
+        )
+    if invitation.job is None:
+        return running
+    return _daemon.connect_to_embedded(native, invitation.job, store, _boot_id())
+
+
 def join(native: ModuleType, group: Any, options: Options) -> object:
-    connection = native.connect()
+    running = _daemon.connect_to_running(native)
     if group.group_rank == 0:
         name = f"torch-{group.group_id[:64]}-{secrets.token_hex(6)}"
-        own = Invitation(name, connection.address, socket.gethostname(), _boot_id())
-        group.store.set(_KEY, json.dumps(dataclasses.asdict(own)))
+        job = None if running else _daemon.own_job(group.group_size)
+        own = Invitation(name, "", socket.gethostname(), _boot_id(), job)
+        address = _connection_for(native, group.store, own, running).address
+        _write(group.store, dataclasses.replace(own, address=address))
 
     def accept(invitation: Invitation) -> object:
+        connection = _connection_for(native, group.store, invitation, running)
         identity = native.Identity(
             name=invitation.name,
             coordinator=coordinator_for(invitation, connection.address),

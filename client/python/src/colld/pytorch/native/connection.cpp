@@ -28,18 +28,18 @@ std::optional<c10::Stream> current_cuda_stream()
     return current_stream(at::kCUDA);
 }
 
-std::shared_ptr<Connection> Connection::shared()
+std::shared_ptr<Connection> Connection::shared(const std::string &socket)
 {
     static std::weak_ptr<Connection> latest; /* under the GIL */
     auto connection = latest.lock();
-    if (!connection || connection->process_ != getpid())
-        latest = connection = std::make_shared<Connection>();
+    if (!connection || connection->process_ != getpid() || connection->socket_ != socket)
+        latest = connection = std::make_shared<Connection>(socket);
     return connection;
 }
 
-Connection::Connection() : process_(getpid())
+Connection::Connection(const std::string &socket) : process_(getpid()), socket_(socket)
 {
-    check(colld_connect(nullptr, &client_));
+    check(colld_connect(socket.empty() ? nullptr : socket.c_str(), &client_));
     gpu_memory_ = std::make_unique<GpuMemory>(client_);
 }
 

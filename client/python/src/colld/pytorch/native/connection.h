@@ -20,10 +20,11 @@ std::optional<c10::Stream> current_cuda_stream();
 class Connection : public std::enable_shared_from_this<Connection>
 {
   public:
-    /* Groups share one, so that a tensor from the pool is mapped for all of them. */
-    static std::shared_ptr<Connection> shared();
+    /* Groups share one, so that a tensor from the pool is mapped for all of them. An empty
+     * `socket` means wherever libcolld looks. */
+    static std::shared_ptr<Connection> shared(const std::string &socket);
 
-    Connection();
+    explicit Connection(const std::string &socket);
     ~Connection();
 
     colld_client *client() const;
@@ -43,6 +44,7 @@ class Connection : public std::enable_shared_from_this<Connection>
 
     colld_client *client_ = nullptr;
     const pid_t process_;
+    const std::string socket_;
     std::unique_ptr<GpuMemory> gpu_memory_;
     std::mutex mutex_;
     std::list<Block> idle_; /* most recently used first */
