@@ -326,7 +326,7 @@ static const struct setting settings[] = {
      "Bytes a second out of one host, for planning and pipelining. From the coordinator."},
     {"drain_timeout", "TIME", "10s", AT(drain_timeout), parse_drain_timeout,
      "How long calls in flight may take after SIGTERM or collctl drain.", .reloads = true},
-    {"idle_exit", "TIME", "0", AT(idle_exit), parse_stall_warning,
+    {"idle_exit", "TIME", "0", AT(idle_exit), parse_timeout_or_zero,
      "Stops the daemon once it has had no client for this long. With 0 it never does."},
     {"user_max_clients", "N", "4096", AT(per_user.clients), parse_count_quota,
      "The most libcolld connections of one user, or unlimited.", .reloads = true},
