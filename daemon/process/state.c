@@ -23,6 +23,8 @@ void state_find_obstacle(const struct subsystems *parts, struct obstacle *obstac
     const struct tunnels *tunnels = &parts->ports->tunnels;
     if (!list_empty(&api->grpc_ranks) && obstacle_raise(obstacle, OBSTACLE_LASTING))
         text_set(&obstacle->what, "a rank takes part over gRPC, and its stream would end");
+    if (!list_empty(&api->errands) && obstacle_raise(obstacle, OBSTACLE_WAITING))
+        text_set(&obstacle->what, "collctl is asking other hosts through this daemon");
     context_find_obstacle(api->context, obstacle);
     clients_find_obstacle(api->clients, obstacle);
     /* Its caller would take this daemon for dead. Those who come later wait to be accepted. */
