@@ -13,9 +13,14 @@
 #include "proto/shape.h"
 #include "proto/support/phrases.h"
 
-/* Less than these, in one call and in all, may be the scheduler's doing. */
+/* A call that is late by less than this is on time. */
 #define MARGIN_MIN (2 * MILLISECOND)
+/* Shorter delays may be the scheduler's, which can keep one rank on a busy core for seconds. So
+ * they have to add up to much more than long ones. */
+#define LONG_DELAY (100 * MILLISECOND)
 #define LOSS_MIN (500 * MILLISECOND)
+#define EARLIER_LOSS_MIN SECOND
+#define EARLIER_LOSS_MIN_IF_SHORT (5 * SECOND)
 /* A straggler costs a twentieth of the group's time, and four times what the median rank does. */
 #define SHARE_DIVISOR 20
 #define TIMES_THE_USUAL 4
@@ -42,6 +47,7 @@ struct loss {
     size_t late;
     uint64_t longest, summed; /* of the margins of those calls */
     uint64_t lost;            /* less than `summed` if late calls overlap */
+    uint64_t lost_long;       /* the part of that in long delays */
     uint64_t span;            /* that the rounds took */
 };
 
@@ -104,7 +110,9 @@ static struct loss measure(struct rounds *rounds, const struct rank_report *repo
         loss.late++;
         loss.longest = max_u64(loss.longest, margin);
         loss.summed += margin;
-        loss.lost += due - min_u64(due, max_u64(counted, record->age_ns));
+        uint64_t lost = due - min_u64(due, max_u64(counted, record->age_ns));
+        loss.lost += lost;
+        loss.lost_long += margin >= LONG_DELAY ? lost : 0;
         counted = max_u64(counted, due);
     }
     return loss;
@@ -120,13 +128,14 @@ static bool stands_out(const struct loss *loss, uint64_t usual_loss)
  * long, the ranks' totals show whether it went on before them. */
 static bool is_habit(const struct loss *loss, uint64_t usual_total_wait)
 {
-    if (loss->lost >= LOSS_MIN && loss->lost / 2 > loss->longest + loss->longest / 8)
+    if (loss->lost_long >= LOSS_MIN && loss->lost_long / 2 > loss->longest + loss->longest / 8)
         return true;
     const struct rank_report *report = loss->report;
     uint64_t ever = usual_total_wait - min_u64(usual_total_wait, report->rank->wait_ns);
     uint64_t earlier = ever - min_u64(ever, loss->summed);
-    return earlier >= 2 * LOSS_MIN && earlier / 2 >= loss->longest &&
-           ever >= report->group->age_ns / SHARE_DIVISOR;
+    bool mostly_long = loss->lost_long > loss->lost / 2;
+    return earlier >= (mostly_long ? EARLIER_LOSS_MIN : EARLIER_LOSS_MIN_IF_SHORT) &&
+           earlier / 2 >= loss->longest && ever >= report->group->age_ns / SHARE_DIVISOR;
 }
 
 static void say_loss(struct text *line, const struct loss *loss, size_t rounds)

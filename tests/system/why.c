@@ -277,7 +277,7 @@ START_TEST(a_deadlock_is_followed_through_groups_that_have_no_rank_here)
 }
 END_TEST
 
-#define STEPS 16
+#define STEPS 6
 
 static void dawdle(struct rank *rank)
 {
@@ -285,7 +285,7 @@ static void dawdle(struct rank *rank)
     for (int step = 1; step <= STEPS; step++) {
         if (rank->rank == 1) {
             AWAIT(*calling == step * (rank->size - 1));
-            usleep(50000);
+            usleep(150000);
         }
         colld_request *request;
         EXPECT_OK(colld_barrier(rank->group, &(colld_call){.request = &request}));
@@ -302,7 +302,7 @@ START_TEST(a_straggler_is_named_with_its_margin)
                  .layout = "011", .run = dawdle, .argument = shared_memory(sizeof(atomic_int))});
     AWAIT(*settled == 3);
     await_verdict(0, "STRAGGLER", "[1]",
-                  PARTS("rank 1 is a straggler", "of the last 16 collectives, by up to "));
+                  PARTS("rank 1 is a straggler", "of the last 6 collectives, by up to "));
     finish();
 }
 END_TEST

@@ -141,9 +141,9 @@ END_TEST
 START_TEST(short_delays_make_a_straggler_once_they_have_added_up)
 {
     job_new(4);
-    steps(5, 60, 1 << 1, 20 * MILLISECOND);
+    steps(200, _i ? 60 : 3, 1 << 1, 20 * MILLISECOND);
     expect_verdict(VERDICT(HEALTHY), "");
-    steps(55, 60, 1 << 1, 20 * MILLISECOND);
+    steps(150, _i ? 60 : 3, 1 << 1, 20 * MILLISECOND);
     expect_verdict(VERDICT(STRAGGLER), "1");
 }
 END_TEST
@@ -343,7 +343,7 @@ SUITE(slowness)
     tcase_add_test(tests,
                    a_rank_still_receiving_over_a_slow_link_is_not_missing_but_an_absent_one_is);
     tcase_add_loop_test(tests, one_late_call_in_every_step_makes_a_straggler, 0, 4);
-    tcase_add_test(tests, short_delays_make_a_straggler_once_they_have_added_up);
+    tcase_add_loop_test(tests, short_delays_make_a_straggler_once_they_have_added_up, 0, 2);
     tcase_add_test(tests, ranks_that_are_late_together_are_all_named);
     tcase_add_test(tests, a_straggler_that_has_recovered_is_healthy);
     tcase_add_loop_test(tests, a_checkpoint_is_mentioned_and_not_held_against_its_rank, 0, 2);
