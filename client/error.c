@@ -9,7 +9,7 @@
 static _Thread_local char last_error[TEXT_MAX];
 static _Thread_local struct {
     int count;
-    int ranks[CULPRITS_MAX], global_ranks[CULPRITS_MAX];
+    int ranks[COLLD_CULPRITS_MAX], global_ranks[COLLD_CULPRITS_MAX];
 } blamed;
 
 colld_status error_set(colld_status status, const char *format, ...)
@@ -25,14 +25,10 @@ colld_status error_set(colld_status status, const char *format, ...)
     return status;
 }
 
-void error_blame(const struct culprits *culprits, const int *global_ranks, int size)
+void error_blame(int rank, int global_rank)
 {
-    for (uint32_t i = 0; i < culprits->count && i < CULPRITS_MAX; i++) {
-        int rank = culprits->ranks[i];
-        blamed.ranks[i] = rank;
-        blamed.global_ranks[i] = global_ranks && rank < size ? global_ranks[rank] : rank;
-        blamed.count = (int)i + 1;
-    }
+    blamed.ranks[blamed.count] = rank;
+    blamed.global_ranks[blamed.count++] = global_rank;
 }
 
 int colld_last_culprits(int *ranks, int *global_ranks, int capacity)

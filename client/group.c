@@ -37,9 +37,18 @@ colld_status group_check_handle(const colld_group *group)
 colld_status group_report(const colld_group *group, colld_status status, const char *error)
 {
     error_set(status, "%s", error);
-    const struct queue_header *header = group->queue.header;
-    if (header && error == header->cause)
-        error_blame(&header->culprits, group->global_ranks, group->size);
+    bool of_join = error == group->join_error.chars;
+    if (!of_join && error != group->queue.header->cause)
+        return status;
+    const struct culprits *culprits =
+        of_join ? &group->join_culprits : &group->queue.header->culprits;
+    for (uint32_t i = 0; i < culprits->count && i < CULPRITS_MAX; i++) {
+        int rank = culprits->ranks[i];
+        if (of_join) /* a rank that is missing has not said what its global rank is */
+            error_blame(rank, group->own_global_rank < 0 ? rank : -1);
+        else
+            error_blame(rank, colld_global_rank(group, rank));
+    }
     return status;
 }
 
@@ -47,7 +56,8 @@ static colld_status known_status(const colld_group *group)
 {
     colld_status status = group->joined;
     if (status)
-        return status == COLLD_PENDING ? status : error_set(status, "%s", group->join_error.chars);
+        return status == COLLD_PENDING ? status
+                                       : group_report(group, status, group->join_error.chars);
     status = atomic_load_explicit(&group->queue.header->broken, memory_order_acquire);
     if (status)
         return group_report(group, status, group->queue.header->cause);

@@ -84,6 +84,7 @@ struct colld_group {
     struct question question;
     colld_request *join_request;
     struct text join_error;
+    struct culprits join_culprits;
     bool withdrawn; /* under `lock`, which is also held while the join is sent */
 
     struct queue queue;

@@ -138,6 +138,8 @@ static void on_joined(struct question *question, const Reply *reply, int fds[REP
         return;
     }
     if (reply->status || reply->body_case != COLLD__CLIENT__REPLY__BODY_JOINED) {
+        for (size_t i = 0; i < reply->n_culprits; i++)
+            culprits_add(&group->join_culprits, reply->culprits[i]);
         join_finish(group, reply->status ? reply->status : COLLD_ERR_INTERNAL, reply->error);
         return;
     }

@@ -19,13 +19,23 @@ static Reply reply_to(uint64_t id)
     return reply;
 }
 
-static void refuse(struct session *session, uint64_t id, colld_status status, const char *error)
+static void refuse_blaming(struct session *session, uint64_t id, colld_status status,
+                           const char *error, const PeerJoinReply *refusal)
 {
     struct text clean = text_cleaned(error);
     Reply reply = reply_to(id);
     reply.status = status;
     reply.error = clean.chars;
+    if (refusal) {
+        reply.culprits = refusal->missing;
+        reply.n_culprits = min_u64(refusal->n_missing, CULPRITS_MAX);
+    }
     session_reply(session, &reply, NULL, 0);
+}
+
+static void refuse(struct session *session, uint64_t id, colld_status status, const char *error)
+{
+    refuse_blaming(session, id, status, error, NULL);
 }
 
 static const char *on_hello(struct session *session, uint64_t id, const Colld__Client__Hello *hello)
@@ -192,7 +202,7 @@ static void on_join_finished(struct join *join, colld_status status, const char 
     struct membership *membership = join->user;
     struct session *session = membership->session;
     if (status) {
-        refuse(session, membership->id, status, error);
+        refuse_blaming(session, membership->id, status, error, join->refusal);
         leave(membership, DEPARTURE_DROPPED);
         return;
     }

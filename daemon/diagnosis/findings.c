@@ -27,10 +27,12 @@ Snapshot *choose_subjects(struct arena *arena, const Snapshot *own, const char *
             last_gone = group;
     }
     for (size_t i = 0; i < own->n_joins; i++)
-        if (!*name || strcmp(own->joins[i]->name, name) == 0)
+        if (!*name || strcmp(own->joins[i]->name, name) == 0 ||
+            strcmp(own->joins[i]->description, name) == 0)
             APPEND(arena, chosen, joins) = own->joins[i];
     for (size_t i = 0; i < own->n_formations; i++)
-        if (!*name || strcmp(own->formations[i]->name, name) == 0)
+        if (!*name || strcmp(own->formations[i]->name, name) == 0 ||
+            strcmp(own->formations[i]->description, name) == 0)
             APPEND(arena, chosen, formations) = own->formations[i];
     if (last_gone && !chosen->n_groups && !chosen->n_joins && !chosen->n_formations)
         APPEND(arena, chosen, groups) = last_gone;

@@ -80,6 +80,8 @@ Colld__V1__GroupsReply *list_groups(struct arena *arena, const Snapshot *snapsho
         Colld__V1__Group *group = forming(arena, reply, join->name, join->uid, join->size);
         if (join->size)
             APPEND(arena, group, local_ranks) = join->rank;
+        if (!*group->description)
+            group->description = arena_string(arena, join->description);
         group->age_ms = max_u64(group->age_ms, join->age_ns / MILLISECOND);
         note_host(arena, group, join->seen_on);
     }
@@ -87,6 +89,8 @@ Colld__V1__GroupsReply *list_groups(struct arena *arena, const Snapshot *snapsho
         const FormationView *formation = snapshot->formations[i];
         Colld__V1__Group *group =
             forming(arena, reply, formation->name, formation->uid, formation->size);
+        if (*formation->description)
+            group->description = arena_string(arena, formation->description);
         group->age_ms = max_u64(group->age_ms, formation->age_ns / MILLISECOND);
     }
     return reply;

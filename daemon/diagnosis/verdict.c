@@ -249,6 +249,7 @@ static void judge_formation(struct verdict_builder builder, const FormationView 
                             const char *coordinator)
 {
     struct text line;
+    builder.verdict->description = arena_string(builder.arena, formation->description);
     set_forming(&builder, formation->age_ns);
     text_set(&line, "%zu of %u ranks have joined at %s; ", formation->size - formation->n_missing,
              formation->size, *coordinator ? coordinator : "this daemon");
@@ -285,6 +286,7 @@ static void judge_join(struct verdict_builder builder, const JoinView *join)
         judge_formation(builder, formation, join->coordinator);
         return;
     }
+    builder.verdict->description = arena_string(builder.arena, join->description);
     if (contact && !contact->snapshot) {
         verdict_set(&builder, VERDICT(UNREACHABLE),
                     "it cannot form: its coordinator is unreachable");

@@ -21,6 +21,8 @@ static void answer(struct claim *claim, colld_status status, const char *error)
     reply.status = status;
     reply.error = (char *)error;
     reply.group = status ? 0 : formation->group;
+    reply.missing = formation->missing;
+    reply.n_missing = status == COLLD_ERR_TIMEOUT ? formation->missing_count : 0;
     if (claim->placed) {
         formation->claims[claim->message->rank] = NULL;
         formation->count--;
@@ -134,16 +136,13 @@ static void list_hosts(struct claim *const *claims, uint32_t size, PeerRoster *r
     free(nodes);
 }
 
-static void list_labels(struct claim *const *claims, uint32_t size, PeerRoster *roster)
+static void list_global_ranks(struct claim *const *claims, uint32_t size, PeerRoster *roster)
 {
     bool all = true;
     bool differ = false;
     roster->global_ranks = xcalloc(size, sizeof(uint32_t));
     for (uint32_t rank = 0; rank < size; rank++) {
-        const PeerClaim *claim = claims[rank]->message;
-        if (!*roster->description && strlen(claim->description) <= LABEL_MAX_BYTES)
-            roster->description = claim->description;
-        roster->global_ranks[rank] = claim->global_rank - 1;
+        roster->global_ranks[rank] = claims[rank]->message->global_rank - 1;
         all &= roster->global_ranks[rank] <= INT32_MAX;
         differ |= roster->global_ranks[rank] != rank;
     }
@@ -177,7 +176,8 @@ static void install(struct formation *formation)
     roster.n_claimed = formation->kind == FORMATION_SHRINK || formation->growth ? size : 0;
     locate_neighbours(claims, size);
     list_hosts(claims, size, &roster);
-    list_labels(claims, size, &roster);
+    roster.description = (char *)formation_description(formation);
+    list_global_ranks(claims, size, &roster);
     formation->calling = true;
     install_send(forming, &roster, 0, (uint32_t)roster.n_hosts, on_installed, formation);
     free(roster.hosts);

@@ -47,11 +47,38 @@ void formation_describe_conflict(struct text *text, const struct claim *first,
     describe_terms(text, b, a);
 }
 
-void formation_describe_missing(struct text *text, const struct formation *formation)
+const char *formation_description(const struct formation *formation)
+{
+    for (uint32_t rank = 0; rank < formation->size; rank++) {
+        const struct claim *claim = formation->claims[rank];
+        const char *description = claim ? claim->message->description : "";
+        if (*description && strlen(description) <= LABEL_MAX_BYTES)
+            return description;
+    }
+    return "";
+}
+
+static void list_missing(struct formation *formation)
+{
+    formation->missing_count = 0;
+    for (uint32_t rank = 0; rank < formation->required; rank++)
+        if (!formation->claims[rank] && formation->missing_count < CULPRITS_MAX)
+            formation->missing[formation->missing_count++] = rank;
+}
+
+static void describe_formation(struct text *text, const struct formation *formation)
+{
+    text->length = 0;
+    phrase_group(text, formation->name, formation_description(formation), "");
+}
+
+void formation_describe_missing(struct text *text, struct formation *formation)
 {
     uint32_t missing = formation->required - formation->count;
-    text_set(text, "group \"%s\": timed out with %u of %u ranks joined; missing: ", formation->name,
-             formation->count, formation->required);
+    list_missing(formation);
+    describe_formation(text, formation);
+    text_add(text, ": timed out with %u of %u ranks joined; missing: ", formation->count,
+             formation->required);
     for (uint32_t rank = 0, ranges = 0; rank < formation->required; rank++) {
         if (formation->claims[rank])
             continue;

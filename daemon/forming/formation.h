@@ -45,6 +45,7 @@ struct formation {
     struct text *conflict;
     uint32_t conflict_size;
     uint64_t conflict_until;
+    uint32_t missing[CULPRITS_MAX], missing_count; /* at the last timeout */
 };
 
 enum formation_kind formation_kind_of(const PeerClaim *message);
@@ -56,4 +57,7 @@ static inline bool claim_is_invited(const PeerClaim *message)
 
 void formation_describe_conflict(struct text *text, const struct claim *first,
                                  const struct claim *second);
-void formation_describe_missing(struct text *text, const struct formation *formation);
+/* Also lists them in `missing`. */
+void formation_describe_missing(struct text *text, struct formation *formation);
+/* That of the lowest claim that has one, or "". */
+const char *formation_description(const struct formation *formation);

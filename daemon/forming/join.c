@@ -188,6 +188,12 @@ static void on_left_out(struct join *join, const char *reason)
     }
 }
 
+static void on_refused(struct join *join, const PeerJoinReply *reply)
+{
+    join->refusal = reply;
+    conclude(join, reply->status, reply->error);
+}
+
 static void on_answer(void *user, const struct rpc_result *result)
 {
     struct join *join = user;
@@ -200,7 +206,7 @@ static void on_answer(void *user, const struct rpc_result *result)
     else if (!reply)
         on_unanswered(join, result);
     else if (reply->status > COLLD_PENDING)
-        conclude(join, reply->status, reply->error);
+        on_refused(join, reply);
     else if (reply->status == JOIN_NOBODY_CAME && parent_grows(join->request.parent))
         conclude(join, JOIN_NOBODY_CAME, "");
     else if (newcomer_waits(join))

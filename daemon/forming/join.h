@@ -46,6 +46,7 @@ struct join {
     bool shrinking;         /* it has begun to, so this group can no longer grow */
     uint32_t growths_ended; /* the number of the last growth that the rank's part is over in */
     uint32_t passed_hosts;  /* of this group, as coordinators of the shrink that the rank is in */
+    const PeerJoinReply *refusal; /* the coordinator's, or NULL; only for `finished` */
 
     struct forming *forming;
     struct list node;

@@ -45,6 +45,7 @@ static void add_joins(struct pending_snapshot *pending, const struct context *co
             continue;
         JoinView *view = message_new(arena, &colld__peer__join_view__descriptor);
         view->name = arena_string(arena, request->name);
+        view->description = arena_string(arena, request->description);
         view->uid = request->uid;
         view->scope = request->scope;
         view->rank = request->rank;
@@ -65,6 +66,7 @@ static void add_formations(struct pending_snapshot *pending, const struct contex
             continue;
         FormationView *view = message_new(arena, &colld__peer__formation_view__descriptor);
         view->name = arena_string(arena, formation->name);
+        view->description = arena_string(arena, formation_description(formation));
         view->uid = formation->uid;
         view->scope = formation->scope;
         view->size = formation->required;

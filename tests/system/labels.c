@@ -212,6 +212,34 @@ START_TEST(labels_outlast_a_shrink_and_a_split)
 }
 END_TEST
 
+static void join_without_two(struct rank *rank)
+{
+    rank->options.description = "tp";
+    rank->options.timeout_ms = rank->rank ? 1 : -1;
+    if (rank->rank)
+        await_phase(rank, 1);
+    EXPECT_STATUS(
+        colld_join(rank->client, rank->name, 2 * rank->rank, 4, &rank->options, &rank->group),
+        COLLD_ERR_TIMEOUT);
+    EXPECT_ERROR_HAS("group \"tp\" (train): timed out with 2 of 4 ranks joined");
+    int ranks[3] = {0};
+    EXPECT(colld_last_culprits(NULL, ranks, 1) == 2 && ranks[0] == 1 && ranks[1] == 0);
+    EXPECT(colld_last_culprits(ranks, NULL, 3) == 2 && ranks[0] == 1 && ranks[1] == 3);
+}
+
+START_TEST(a_group_that_is_forming_has_its_description_and_culprits)
+{
+    struct job_spec spec = {
+        .name = "train", .layout = _i ? "10" : "00", .unjoined = true, .run = join_without_two};
+    struct scenario scenario = scenario_start_job("", spec, 0);
+    AWAIT(output_has(collctl(&scenario, "why tp"), "1 of 4 ranks have joined"));
+    EXPECT_OUTPUT(collctl(&scenario, "why tp"), 0, "group \"tp\" (train): ");
+    expect_json(&scenario, "groups --json", "\"description\":\"tp\"");
+    set_phase(&scenario, 1);
+    scenario_end(&scenario);
+}
+END_TEST
+
 #define TWENTY "01234567890123456789"
 
 static void give_odd_labels(struct rank *rank)
@@ -250,5 +278,6 @@ SUITE(labels)
     tcase_add_loop_test(tests, a_stuck_rank_is_named_with_its_group_and_its_last_site, 0, 3);
     tcase_add_loop_test(tests, a_mismatch_has_the_site_of_each_side, 0, 3);
     tcase_add_loop_test(tests, labels_outlast_a_shrink_and_a_split, 0, 2);
+    tcase_add_loop_test(tests, a_group_that_is_forming_has_its_description_and_culprits, 0, 2);
     tcase_add_loop_test(tests, labels_are_cut_and_stay_text, 0, 3);
 }

@@ -41,6 +41,10 @@ class JoinOptions(TypedDict, total=False):
     """The group's share of a busy daemon, 1 to 100."""
     reproducible: bool
     """Every reduction equals a loop over the ranks, bit for bit, wherever they run."""
+    description: str | None
+    """What errors and collctl call the group, such as "tp"."""
+    global_rank: int | None
+    """What they call this rank. In a split, by default what they call it in the parent."""
 
 
 def integer(
@@ -98,7 +102,12 @@ def call(options: CallOptions, request: ctypes.c_void_p, stats: _library.Stats) 
 
 def join(options: JoinOptions, request: ctypes.c_void_p) -> _library.JoinOptions:
     refuse_unknown(options, JoinOptions.__optional_keys__)
+    global_rank = options.get("global_rank")
     return _library.JoinOptions(
+        description=text("the description", options.get("description")),
+        global_rank=None
+        if global_rank is None
+        else ctypes.pointer(ctypes.c_int(integer("the global rank", global_rank, 0))),
         coordinator=text("the coordinator", options.get("coordinator")),
         timeout_ms=_milliseconds(options.get("timeout")),
         weight=integer("the weight", options.get("weight", 0)),

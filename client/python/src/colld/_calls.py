@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, Unpack
 
 import numpy as np
 
-from colld import _arguments, _library
+from colld import _arguments, _library, _sites
 from colld._arguments import CallOptions, Op
 from colld._buffers import Array, Buffers, as_array, as_output
 from colld._errors import InvalidError
@@ -51,6 +51,7 @@ class Calls(abc.ABC, Generic[Result, AtRoot, Nothing]):
     ) -> Any:
         request = Request(result, buffers)
         call = _arguments.call(options, request._handle, request._stats)
+        call.site = _sites.caller(3)
         return self._run(request, f"colld_{name}", *arguments, call)
 
     def _rows(self, what: str, rows: Sequence[int], total: int | None = None) -> list[int]:

@@ -4,6 +4,11 @@
 class Error(Exception):
     """The base of all of colld's failures."""
 
+    culprits: tuple[int, ...] = ()
+    """The ranks of the group that the failure blames, where that is known."""
+    global_culprits: tuple[int, ...] = ()
+    """The same, as global ranks."""
+
 
 class InvalidError(Error, ValueError):
     """A bad argument. The call was refused, and the group is as it was."""

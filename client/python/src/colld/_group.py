@@ -139,6 +139,12 @@ class Group(ObjectCalls):
             found: int = _library.load().colld_parent_rank(handle, rank)
         return None if found < 0 else found
 
+    def global_rank(self, rank: int) -> int:
+        """What errors and collctl call `rank`: in a split, its rank in the first group."""
+        rank = _arguments.integer("the rank", rank, 0, self.size - 1)
+        with self._membership.handle() as handle:
+            return int(_library.load().colld_global_rank(handle, rank))
+
     def check(self) -> None:
         """Raises what broke the group, if anything has."""
         with self._membership.handle() as handle:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ctypes import POINTER, c_char, c_char_p, c_int, c_size_t, c_uint, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
-from colld._errors import UnavailableError, error_for
+from colld._errors import Error, UnavailableError, error_for
 
 OK = 0
 PENDING = 1
@@ -16,6 +16,7 @@ REPRODUCIBLE = 0x1
 WILL_WAIT = 0x20000
 TYPE_LABELS = 0x2
 LABEL_MAX = 0x7FFFFF
+CULPRITS_MAX = 256
 INT_MAX = 2**31 - 1
 
 _SONAME = "libcolld.so.1"
@@ -72,6 +73,7 @@ _JOIN = (POINTER(JoinOptions), POINTER(c_void_p))
 # name: (result, *parameters)
 _PROTOTYPES = {
     "last_error": (c_char_p,),
+    "last_culprits": (c_int, POINTER(c_int), POINTER(c_int), c_int),
     "version": (c_char_p,),
     "connect": (c_int, c_char_p, POINTER(c_void_p)),
     "disconnect": (None, _P),
@@ -89,6 +91,7 @@ _PROTOTYPES = {
     "rank": (c_int, _P),
     "size": (c_int, _P),
     "parent_rank": (c_int, _P, c_int),
+    "global_rank": (c_int, _P, c_int),
     "wait": (c_int, _P, c_int),
     "release": (None, _P),
     "all_reduce": (c_int, _P, _P, _P, c_size_t, c_int, c_int, _CALL),
@@ -132,4 +135,12 @@ def load() -> ctypes.CDLL:
 def check(status: int, explain: Callable[[str], str] = str) -> None:
     """Raises this thread's last failure."""
     if status != OK:
-        raise error_for(status)(explain(load().colld_last_error().decode(errors="replace")))
+        raise _last_failure(status, explain)
+
+
+def _last_failure(status: int, explain: Callable[[str], str]) -> Error:
+    ranks, global_ranks = (c_int * CULPRITS_MAX)(), (c_int * CULPRITS_MAX)()
+    count = load().colld_last_culprits(ranks, global_ranks, CULPRITS_MAX)
+    error = error_for(status)(explain(load().colld_last_error().decode(errors="replace")))
+    error.culprits, error.global_culprits = tuple(ranks[:count]), tuple(global_ranks[:count])
+    return error

@@ -13,7 +13,7 @@ from typing import Any
 from colld import _process
 from colld.pytorch import _replace
 
-__all__ = ["Options", "register"]
+__all__ = ["Options", "culprits", "register"]
 
 _native: ModuleType | None = None
 
@@ -61,7 +61,7 @@ def _completed(options: Options) -> Options:
 def _create(group: Any, options: object) -> object:
     import torch
 
-    from colld.pytorch import _build, _rendezvous
+    from colld.pytorch import _build, _labels, _rendezvous
 
     global _native
     # Under COLLD_REPLACE, others are meant for the backend that the program asked for.
@@ -71,13 +71,22 @@ def _create(group: Any, options: object) -> object:
         raise TypeError(f"pg_options must be a colld.pytorch.Options, not {type(options).__name__}")
     if _native is None:
         _native = _build.load()
+    _labels.install(_native)
     _process.at_end(_close_all)
     # ShardedTensor communicates on a GPU if the backend lists one. Counting does not start CUDA.
     if not torch.cuda.device_count():
         torch.distributed.Backend.backend_capability["colld"] = ["cpu"]
     # DDP asks a backend for its buckets only if this is set.
     os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
-    return _rendezvous.join(_native, group, _completed(options))
+    with _labels.joining(group.global_ranks_in_group):
+        return _rendezvous.join(_native, group, _completed(options))
+
+
+def culprits(error: BaseException) -> tuple[int, ...]:
+    """The global ranks that colld blames, also where PyTorch has made the error a RuntimeError."""
+    if "culprits" in vars(error):
+        return tuple(vars(error)["culprits"])
+    return tuple(_native.culprits_of(str(error).encode(errors="replace"))) if _native else ()
 
 
 def _close_all() -> None:

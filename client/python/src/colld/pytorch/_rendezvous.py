@@ -19,7 +19,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from colld.pytorch import Options, _daemon
+from colld.pytorch import Options, _daemon, _labels
 
 _KEY = "colld/invitation"
 _LOOPBACK = ("127.", "[::1]", "localhost:")
@@ -75,9 +75,11 @@ def _await_invitation(store: dist.Store, rank: int, timeout: timedelta) -> Invit
     pause = 0.001
     while (invitation := _open_invitation(store, rank)) is None:
         if time.monotonic() > deadline:
-            raise dist.DistBackendError(
+            error = dist.DistBackendError(
                 f"COLLD_ERR_TIMEOUT: rank 0 has not joined in {timeout.total_seconds():g} s"
             )
+            error.culprits = (0,)
+            raise error
         time.sleep(pause)
         pause = min(2 * pause, 0.25)
     return invitation
@@ -120,6 +122,8 @@ def join(native: ModuleType, group: Any, options: Options) -> object:
         address = _connection_for(native, group.store, own, running).address
         _write(group.store, dataclasses.replace(own, address=address))
 
+    description = _labels.description()
+
     def accept(invitation: Invitation) -> object:
         connection = _connection_for(native, group.store, invitation, running)
         identity = native.Identity(
@@ -131,6 +135,7 @@ def join(native: ModuleType, group: Any, options: Options) -> object:
             weight=options.weight,
             reproducible=options.reproducible,
         )
+        identity.description, identity.global_rank = description, _labels.global_rank(group)
         return native.join(connection, identity, lambda: _is_current(group.store, invitation))
 
     backend = None

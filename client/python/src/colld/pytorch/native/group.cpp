@@ -31,7 +31,10 @@ std::shared_ptr<Group> Group::join(std::shared_ptr<Connection> connection, const
                                .weight = identity.weight,
                                .flags = COLLD_TYPE_LABELS | COLLD_TIMEOUT_IN_TURN |
                                         (identity.reproducible ? COLLD_REPRODUCIBLE : 0),
-                               .request = &request};
+                               .request = &request,
+                               .description = identity.description.c_str(),
+                               .global_rank =
+                                   identity.global_rank < 0 ? nullptr : &identity.global_rank};
     check(colld_join(membership->connection->client(), identity.name.c_str(), identity.rank,
                      identity.size, &options, &membership->group));
     Requests joining;

@@ -29,6 +29,8 @@ struct Identity {
     milliseconds timeout;
     int weight;
     bool reproducible;
+    std::string description = {};
+    int global_rank = -1;
 };
 
 class Group

@@ -1,10 +1,12 @@
 /* What colld.pytorch calls. */
 #include <pybind11/chrono.h>
 #include <pybind11/functional.h>
+#include <pybind11/stl.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
 #include "completer.h"
+#include "site.h"
 
 namespace colld
 {
@@ -48,7 +50,9 @@ PYBIND11_MODULE(colld_backend, module)
     pybind11::class_<Identity>(module, "Identity")
         .def(pybind11::init<std::string, std::string, int, int, milliseconds, int, bool>(),
              "name"_a, "coordinator"_a, "rank"_a, "size"_a, "timeout"_a, "weight"_a,
-             "reproducible"_a);
+             "reproducible"_a)
+        .def_readwrite("description", &Identity::description)
+        .def_readwrite("global_rank", &Identity::global_rank);
     pybind11::class_<Backend, c10::intrusive_ptr<Backend>, c10d::Backend>(module, "Backend")
         .def_readonly("reproducible", &Backend::reproducible)
         .def_readonly("weight", &Backend::weight)
@@ -58,5 +62,7 @@ PYBIND11_MODULE(colld_backend, module)
              pybind11::call_guard<pybind11::gil_scoped_release>());
     module.def("connect", &Connection::shared);
     module.def("join", &join);
+    module.def("skip_sites_in", &skip_sites_in);
+    module.def("culprits_of", &culprits_of);
     module.def("close_all", &close_all);
 }

@@ -8,16 +8,48 @@
 
 #include <algorithm>
 #include <climits>
+#include <deque>
 
 namespace colld
 {
 
 static constexpr milliseconds signal_interval{100};
+static constexpr size_t blames_max = 256;
+
+struct Blame {
+    std::string sentence;
+    std::vector<int> culprits;
+};
+static std::deque<Blame> blames; /* newest first; under process_mutex() */
+
+/* A join that fails knows only the group's own ranks; see _labels.py. */
+static void remember_culprits()
+{
+    int ranks[COLLD_CULPRITS_MAX], global_ranks[COLLD_CULPRITS_MAX];
+    int count = colld_last_culprits(ranks, global_ranks, COLLD_CULPRITS_MAX);
+    if (!count)
+        return;
+    const int *known = global_ranks[0] < 0 ? ranks : global_ranks;
+    std::lock_guard lock(process_mutex());
+    std::erase_if(blames, [](const Blame &old) { return old.sentence == colld_last_error(); });
+    blames.push_front({colld_last_error(), {known, known + count}});
+    blames.resize(std::min(blames.size(), blames_max));
+}
+
+std::vector<int> culprits_of(const std::string &message)
+{
+    std::lock_guard lock(process_mutex());
+    for (const Blame &blame : blames)
+        if (message.find(blame.sentence) != message.npos)
+            return blame.culprits;
+    return {};
+}
 
 void check(colld_status status)
 {
     if (status == COLLD_OK)
         return;
+    remember_culprits();
     const char *hint = status == COLLD_ERR_TIMEOUT
                            ? " (the timeout is an argument of init_process_group and new_group)"
                            : "";

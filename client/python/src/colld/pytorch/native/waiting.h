@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <mutex>
+#include <string>
 #include <vector>
 
 #include "colld.h"
@@ -19,6 +20,9 @@ constexpr Clock::time_point never = Clock::time_point::max();
 
 /* Throws this thread's last colld error as torch.distributed.DistBackendError. */
 void check(colld_status status);
+
+/* The global ranks that were blamed by the recent error whose sentence is in `message`. */
+std::vector<int> culprits_of(const std::string &message);
 
 /* A PyTorch timeout as colld takes it. One that is not positive selects the default. */
 int to_timeout(milliseconds timeout);

@@ -4,6 +4,7 @@
 #include <c10/core/StreamGuard.h>
 
 #include "completer.h"
+#include "site.h"
 
 namespace colld
 {
@@ -157,7 +158,8 @@ void Work::submit(Call call)
                        .user = this,
                        .flags = blocking_ ? COLLD_WILL_WAIT : 0,
                        .timeout_ms = is_timed_in_wait() ? -1 : timeout_ms_,
-                       .stats = &stats_};
+                       .stats = &stats_,
+                       .site = current_site()};
     if (on_gpu() || follows_) {
         options.flags = COLLD_CUDA;
         options.stream = native_handle(follows_.value_or(stream_));
