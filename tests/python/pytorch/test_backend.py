@@ -165,7 +165,7 @@ MISMATCHES = {
 def test_a_mismatch_names_the_rank_on_every_rank(cluster, difference):
     def check(rank):
         with pytest.raises(
-            RuntimeError, match=rf"MISMATCH.*rank 2 \(pid [^)]*\) passed {difference}"
+            RuntimeError, match=rf"MISMATCH.*rank 2 \(pid [^)]*\) at \S+ passed {difference}"
         ):
             MISMATCHES[difference](rank == 2)
 
@@ -446,7 +446,9 @@ def test_a_queued_collective_has_its_whole_timeout_once_its_turn_comes(two_daemo
         assert backend().options._timeout == timedelta(seconds=2)
         *answered, last = [dist.all_reduce(torch.ones(1), async_op=True) for _ in range(21)]
         assert [work.get_future().wait()[0] for work in answered] == [2] * 20
-        with pytest.raises(RuntimeError, match=r"all_reduce 21: timed out after 2.*rank 1 \(pid"):
+        with pytest.raises(
+            RuntimeError, match=r"all_reduce 21 at \S+: timed out after 2.*rank 1 \(pid"
+        ):
             last.get_future().wait()
         timed_out.set()
 
