@@ -6,10 +6,9 @@
 ifdef CUDA_TOOLKIT
 NCCL_FRONT := $(BUILD)/lib/colld/libnccl.so.2
 PROGRAMS += $(NCCL_FRONT)
-$(BUNDLE): $(NCCL_FRONT)
 
 NCCL_FRONT_FLAGS := -shared -Wl,-soname,libnccl.so.2,--version-script=client/nccl/libnccl.map \
-                    -Wl,-Bsymbolic,-z,nodelete,-rpath,'$$ORIGIN/..:$$ORIGIN' -L$(BUILD)/lib -lcolld
+                    -Wl,-Bsymbolic,-z,nodelete,-rpath,'$$ORIGIN/..' -L$(BUILD)/lib -lcolld
 $(NCCL_FRONT): $(call objects,$(wildcard client/nccl/*.c) proto/cuda/driver.c proto/shape.c \
                  $(addprefix proto/support/,ancestors.c launcher.c text.c this_host.c thread.c units.c)) \
                client/nccl/libnccl.map $(LIBCOLLD)

@@ -8,13 +8,17 @@ static void let_go(struct cuda_call *call)
 {
     call->slot->done = call->ticket;
     call->holder = NULL;
+    parked_calls_add(-1);
 }
 
 void hold_settle(struct cuda_call *call, colld_status status)
 {
     if (!status)
         call->holder = NULL;
-    else if (call->holder && call->holder->streams_released)
+    if (!call->holder)
+        return;
+    parked_calls_add(1);
+    if (call->holder->streams_released)
         let_go(call);
 }
 
@@ -32,6 +36,7 @@ static colld_status hold(struct cuda_client *cuda, const colld_group *group,
         status = COLLD_ERR_DEVICE;
     call->slot->ready = call->ticket;
     call->holder = group;
+    parked_calls_add(1);
     pthread_mutex_lock(&cuda->lock);
     if (status || group->streams_released)
         let_go(call);

@@ -44,7 +44,7 @@ void slots_collect(struct cuda_client *cuda)
                 block_give(call->blocks[i], call);
             call->blocks[i] = NULL;
         }
-        if (call->slot->done == call->ticket) {
+        if (call->slot->done == call->ticket && !call->holder) {
             TAILQ_REMOVE(&cuda->retired, call, node);
             TAILQ_INSERT_HEAD(&cuda->spare, call, node);
         }

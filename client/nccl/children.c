@@ -10,6 +10,7 @@ static ncclResult_t child_new(const struct comm *parent, struct settings setting
     if (!*child)
         return report_no_memory();
     (*child)->parent = parent->handle;
+    (*child)->joins_later = !parent->settings.blocking;
     return ncclSuccess;
 }
 

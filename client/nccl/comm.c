@@ -20,7 +20,10 @@ struct comm *comm_new(struct connection *connection, struct gpu gpu, struct sett
         connection_release(connection);
         return NULL;
     }
-    *comm = (struct comm){.connection = connection, .gpu = gpu, .settings = settings};
+    *comm = (struct comm){.connection = connection,
+                          .gpu = gpu,
+                          .settings = settings,
+                          .joins_later = !settings.blocking};
     TAILQ_INIT(&comm->flights);
     return comm;
 }

@@ -49,6 +49,7 @@ struct comm {
     struct settings settings;
     colld_group *group;
     colld_request *join;
+    bool joins_later;     /* its parent, or with none it itself, does not block */
     ncclUniqueId next_id; /* from ncclCommGetUniqueId(), until a growth uses it; else zeros */
     struct growth growth;
 

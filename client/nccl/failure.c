@@ -66,7 +66,9 @@ EXPORT(ncclResult_t, ncclCommGetAsyncError, ncclComm_t handle, ncclResult_t *sta
     if (!comm)
         return ncclInvalidArgument;
     pthread_mutex_lock(&comms_lock);
-    bool busy = comm_is_forming(comm) || (comm->finalized && !TAILQ_EMPTY(&comm->flights));
+    /* A watchdog may ask while another thread blocks, and would take this for an error. */
+    bool busy = !comm->settings.blocking &&
+                (comm_is_forming(comm) || (comm->finalized && !TAILQ_EMPTY(&comm->flights)));
     pthread_mutex_unlock(&comms_lock);
     colld_status status = colld_group_status(comm->group);
     if (status > COLLD_PENDING)
@@ -76,7 +78,7 @@ EXPORT(ncclResult_t, ncclCommGetAsyncError, ncclComm_t handle, ncclResult_t *sta
     if (comm->asked)
         *state = report_again(comm->failure, comm->cause.chars);
     else
-        *state = busy ? ncclInProgress : ncclSuccess;
+        *state = busy || status == COLLD_PENDING ? ncclInProgress : ncclSuccess;
     pthread_mutex_unlock(&comms_lock);
     comm_exit(comm);
     return ncclSuccess;

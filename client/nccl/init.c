@@ -26,7 +26,7 @@ ncclResult_t init_await(struct comm *comm, colld_request *request)
 
 static ncclResult_t await_join(struct comm *comm, ncclComm_t *out)
 {
-    ncclResult_t result = comm->settings.blocking ? init_await(comm, comm->join) : ncclInProgress;
+    ncclResult_t result = comm->joins_later ? ncclInProgress : init_await(comm, comm->join);
     /* One that another thread has aborted is that thread's to free. */
     if (result && result != ncclInProgress && !is_stopped(comm)) {
         *out = NULL;

@@ -76,6 +76,20 @@ static void split_and_shrink(struct rank *rank)
     EXPECT_RESULT(ncclCommInitRankScalable(&comm, 4, rank->rank, 2, ids, &config), begun);
     NCCL(comm_await(comm));
 
+    if (config.blocking && rank->rank == 0) { /* what a watchdog sees during a blocking split */
+        ncclResult_t state;
+        NCCL(ncclGroupStart());
+        NCCL(ncclCommSplit(comm, 0, 0, &part, NULL));
+        NCCL(ncclCommGetAsyncError(comm, &state));
+        EXPECT(state == ncclSuccess);
+        meet(rank);
+        NCCL(ncclGroupEnd());
+        NCCL(ncclCommDestroy(part));
+    } else if (config.blocking) {
+        meet(rank);
+        NCCL(ncclCommSplit(comm, NCCL_SPLIT_NOCOLOR, 0, &part, NULL));
+    }
+
     int color = rank->rank == 1 ? NCCL_SPLIT_NOCOLOR : 7;
     EXPECT_RESULT(ncclCommSplit(comm, color, -rank->rank, &part, NULL), begun);
     NCCL(comm_await(comm));

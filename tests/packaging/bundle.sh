@@ -19,5 +19,5 @@ fi
 if [ "${2-}" = cuda ]; then
     LD_LIBRARY_PATH=$build/emulator "$folder/colld/bin/collctl" selftest --quick release parked
     "$folder/colld/bin/collctl" run --nccl -n 1 --daemons 1 -- cat /proc/self/maps |
-        grep -q "$folder/colld/lib/colld/libnccl.so.2"
+        grep "$folder/colld/lib/colld/libnccl.so.2" >/dev/null
 fi
