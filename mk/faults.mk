@@ -1,5 +1,6 @@
 # make soak       FAULTS=1000 faults among several jobs on three daemons; SEED=n, ONLY=kill-rank, LIMIT=seconds
 # make resets     RESETS=1000 resets of links under a job that checks every result, on each transport
+# make upgrades   UPGRADES=100 rolling upgrades among ten times as many resets; then as many again, timed
 # make neighbours TURNS=1 turns of greedy jobs beside a steady one, with its times; ONLY=early-sends
 # make sweep      ROUNDS=10 rounds of the simulator with new seeds, from round FROM=1; ONLY=faults
 # make verdicts   `collctl why` on four hosts in network namespaces: slow jobs, and RUNS=100 healthy ones
@@ -7,6 +8,7 @@
 
 FAULTS ?= 1000
 RESETS ?= 1000
+UPGRADES ?= 100
 TURNS ?= 1
 ROUNDS ?= 10
 FROM ?= 1
@@ -14,7 +16,7 @@ RUNS ?= 100
 TSAN_BUILD := $(BUILD)/tsan
 TSAN_SUITES := board board_faults safety shrink mismatch soak
 
-.PHONY: soak resets neighbours sweep verdicts test-tsan
+.PHONY: soak resets upgrades neighbours sweep verdicts test-tsan
 
 soak:
 	@sh tools/packages.sh install build test
@@ -26,6 +28,12 @@ resets:
 	@sh tools/packages.sh install build test
 	+@$(SUBMAKE) all $(BUILD)/tests/system
 	RESUME_RESETS=$(RESETS) CK_RUN_SUITE=resume $(BUILD)/tests/system
+
+upgrades:
+	@sh tools/packages.sh install build test
+	+@$(SUBMAKE) all $(BUILD)/tests/system
+	UPGRADES=$(UPGRADES) CK_RUN_SUITE=rolling_upgrades $(BUILD)/tests/system
+	UPGRADES=$(UPGRADES) CK_RUN_SUITE=upgrade_pause $(BUILD)/tests/system
 
 neighbours:
 	@sh tools/packages.sh install build test

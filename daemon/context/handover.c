@@ -2,33 +2,16 @@
 
 #include "daemon/forming/formation.h"
 #include "daemon/forming/newcomer.h"
-#include "proto/support/phrases.h"
-
-static void check_join(const struct join *join, struct obstacle *obstacle)
-{
-    const struct context *context = context_of(join->forming);
-    if (!join->formed) {
-        if (!newcomer_waits(join) && obstacle_raise(obstacle, OBSTACLE_WAITING))
-            text_set(&obstacle->what, "group \"%s\" is forming, and pid %u waits for it",
-                     join->request.name, join->request.pid);
-        return;
-    }
-    /* Other daemons hear nothing until the new binary has opened the GPUs again. */
-    uint64_t opening = context->gpus ? context->gpus->opening_ns : 0;
-    if (join->roster->layout.hosts > 1 && 2 * opening > context->config->peer_timeout &&
-        obstacle_raise(obstacle, OBSTACLE_LASTING)) {
-        text_set(&obstacle->what, "group \"%s\" spans hosts, and the GPUs here take ",
-                 join->roster->name);
-        phrase_duration(&obstacle->what, opening);
-        text_add(&obstacle->what, " to open, which is more than half of peer_timeout");
-    }
-}
 
 void context_find_obstacle(const struct context *context, struct obstacle *obstacle)
 {
     const struct forming *forming = &context->forming;
-    list_each (node, &forming->joins)
-        check_join(container_of(node, struct join, node), obstacle);
+    list_each (node, &forming->joins) {
+        const struct join *join = container_of(node, struct join, node);
+        if (!join->formed && !newcomer_waits(join) && obstacle_raise(obstacle, OBSTACLE_WAITING))
+            text_set(&obstacle->what, "group \"%s\" is forming, and pid %u waits for it",
+                     join->request.name, join->request.pid);
+    }
     if (!list_empty(&forming->formations) && obstacle_raise(obstacle, OBSTACLE_WAITING))
         text_set(&obstacle->what, "group \"%s\" is forming, with this daemon as its coordinator",
                  list_first(&forming->formations, struct formation, node)->name);

@@ -52,7 +52,9 @@ static void check_op(const struct op *op, struct obstacle *obstacle)
     bool runs = op->state == OP_OFFLOADED || run_has_begun(&op->run);
     if (op->state == OP_DISPUTED)
         blame_call(obstacle, OBSTACLE_WAITING, op->first, "its ranks disagree");
-    else if (op->state == OP_RUNNING_AHEAD && runs)
+    else if (op->state == OP_RUNNING_AHEAD && run_can_restart(&op->run))
+        return;
+    else if (op->state == OP_RUNNING_AHEAD && op->run.irreversible)
         blame_call(obstacle, OBSTACLE_WAITING, op->first,
                    "it has begun to move data, and waits for a rank on another host to call");
     else if (runs)
@@ -69,6 +71,11 @@ static void check_group(const struct group *group, struct obstacle *obstacle)
         describe_group(&obstacle->what, group);
         text_add(&obstacle->what, " has run calls on NCCL across hosts, whose connections end with "
                                   "the binary that made them");
+    }
+    if (group_layout(group)->hosts > 1 && group->roster->tuning.protocol < 2 &&
+        obstacle_raise(obstacle, OBSTACLE_LASTING)) {
+        describe_group(&obstacle->what, group);
+        text_add(&obstacle->what, " has a daemon of an older release, whose links cannot resume");
     }
     if (group->probe.call)
         blame_call(obstacle, OBSTACLE_WAITING, group->probe.call, "it has just timed out");

@@ -4,7 +4,8 @@
  * progress only this binary understands. So the engine first holds back the plans that would run
  * ahead of their agreement, which keeps no rank waiting. Once those that had begun are agreed,
  * every plan in progress can end with no further call from anybody. Then it holds back all, until
- * they have. Calls and messages are taken throughout. */
+ * they have. Calls and messages are taken throughout. A plan that has run ahead, but has nothing to
+ * show for it yet, need not end: the new binary starts it again. */
 #pragma once
 
 #include "daemon/base/handover.h"

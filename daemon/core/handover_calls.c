@@ -119,8 +119,11 @@ static Handover__Op *save_op(struct saving *saving, const struct op *op, const s
     saved->agreed_at = op->agreed_at;
     saved->agreement = save_agreement(saving, op);
     saved->payload = bytes_at(op->payload, op->payload_bytes);
-    saved->bytes_sent = op->run.bytes_sent;
-    saved->bytes_received = op->run.bytes_received;
+    if (!run_has_begun(&op->run)) {
+        saved->bytes_sent = op->run.bytes_sent;
+        saved->bytes_received = op->run.bytes_received;
+    }
+    saved->restarts = op->run.restarts || run_has_begun(&op->run);
     saved->place_in_lane = place_in_lane(&op->run);
     return saved;
 }
@@ -251,6 +254,7 @@ static void restore_matched(struct op *op, const Handover__Op *saved)
         .algorithm = saved->algorithm, .channels = saved->channels, .steps = saved->steps};
     op->announced = saved->announced;
     op->agreed_at = saved->agreed_at;
+    op->run.restarts = saved->restarts;
     op->run.bytes_sent = saved->bytes_sent;
     op->run.bytes_received = saved->bytes_received;
     if (saved->payload.len) {

@@ -129,6 +129,12 @@ bool run_has_begun(const struct run *run)
     return run->active && (run->begun || run->next_batch || run->live || list_empty(&run->node));
 }
 
+bool run_can_restart(const struct run *run)
+{
+    return run->live && !run->working && !run->irreversible && !run->failed &&
+           lane_of(run)->reserving != run;
+}
+
 static bool is_held(const struct run *run)
 {
     enum hold hold = run->workspace->executor->hold;
@@ -424,6 +430,7 @@ void run_start(struct run *run, const struct call_spec *spec, enum plan_part par
     run->place_in_lane = ++run->workspace->executor->runs_started;
     run->next_slice = run->next_batch = run->begun = run->footprint = 0;
     run->next_strand = run->live = 0;
+    run->irreversible = false;
     list_init(&run->node);
     for (uint32_t party = 0; party < run->party_count; party++)
         run->footprint += run->parties[party].bytes;
@@ -442,7 +449,7 @@ void run_cancel(struct run *run)
     if (!run->active)
         return;
     run->failed = true;
-    if (run->live && run->cached->plan->uses_links) {
+    if (run->restarts || (run->live && run->cached->plan->uses_links)) {
         struct network *network = run->workspace->executor->network;
         network->cancel(network, run->workspace->roster->id, run->operation);
     }

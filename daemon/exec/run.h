@@ -24,6 +24,7 @@ struct run {
     uint64_t operation; /* in the tags of its chunks */
     enum lane_id lane;
     bool ends_calls; /* nothing comes after it, so its last step may store the parties' `done` */
+    bool restarts;   /* the last binary had begun it, and may have given credit for its chunks */
     void (*started)(struct run *run); /* optional: its first slice holds its registers */
     /* Runs once, as one of the executor's tasks, when no step touches a buffer any more. */
     void (*done)(struct run *run);
@@ -41,13 +42,18 @@ struct run {
     struct task task;
     uint64_t next_slice, next_batch, begun, footprint;
     uint32_t next_strand;
-    uint32_t live; /* slices, batches and reservations */
+    uint32_t live;     /* slices, batches and reservations */
+    uint32_t working;  /* steps and chains in flight, other than transfers */
+    bool irreversible; /* before `ends_calls`: a chunk has travelled, or an input is overwritten */
 };
 
 void run_start(struct run *run, const struct call_spec *spec, enum plan_part part,
                struct choice choice);
 /* False if it is not active, or only waits in its lane, so that it could as well start again. */
 bool run_has_begun(const struct run *run);
+/* For one that runs ahead of its agreement: whether it only waits for other hosts, and has done
+ * nothing that it could not do again. */
+bool run_can_restart(const struct run *run);
 /* Starts no more steps. Harmless on a run that is not active. */
 void run_cancel(struct run *run);
 

@@ -97,6 +97,7 @@ static void job_done(struct job *job, const char *error)
 {
     struct work *work = container_of(job, struct work, job);
     struct run *run = work->slice->run;
+    run->working--;
     if (error)
         run_fail(run, (struct run_error){error, run->parties[0].call});
     work_finished(work);
@@ -106,6 +107,7 @@ static void transfer_done(struct transfer *transfer)
 {
     struct work *work = container_of(transfer, struct work, transfer);
     struct lane *lane = work->slice->lane;
+    work->slice->run->irreversible = true;
     lane->round_trip = max_u64(lane->round_trip, transfer->round_trip);
     if (transfer->error)
         run_fail(work->slice->run,
@@ -117,7 +119,9 @@ static void transfer_done(struct transfer *transfer)
 
 static void copy_done(struct client_copy *copy)
 {
-    work_finished(container_of(copy, struct work, copy));
+    struct work *work = container_of(copy, struct work, copy);
+    work->slice->run->working--;
+    work_finished(work);
 }
 
 static uint64_t element_size(const struct slice *slice, const struct operand *operand)
@@ -270,6 +274,22 @@ static void start_copy(struct work *work, const struct step *step, uint64_t coun
     list_push(&party->window->copies, &work->copy.node);
 }
 
+/* Other kinds of call put nothing in an input's place but that same input. */
+static void note_overwriting(const struct slice *slice, const struct step *step)
+{
+    struct run *run = slice->run;
+    unsigned kind = run->spec.shape.kind;
+    if (run->ends_calls || run->irreversible ||
+        !(kind_reduces(kind) || kind == CALL_ALL_TO_ALL || kind == CALL_ALL_TO_ALL_V))
+        return;
+    const struct operand *targets = &slice->strand->operands[step->first_operand + step->sources];
+    for (uint32_t i = 0; i < step->targets; i++)
+        if (targets[i].space == SPACE_OUT)
+            run->irreversible |= run->parties[targets[i].index].party.in_place;
+    for (uint32_t i = 0; step->kind == STEP_UNPACK && i < run->party_count; i++)
+        run->irreversible |= run->parties[i].party.in_place;
+}
+
 /* Returns true if the step has finished already. A failed run drains by skipping its steps. */
 static bool start_step(struct slice *slice, uint32_t index)
 {
@@ -280,12 +300,16 @@ static bool start_step(struct slice *slice, uint32_t index)
     struct work *work = work_take(slice, index);
     if (step->kind == STEP_SEND || step->kind == STEP_RECV) {
         start_transfer(work, step, count);
-    } else if (step->kind == STEP_FETCH || step->kind == STEP_PUT) {
+        return false;
+    }
+    note_overwriting(slice, step);
+    if (step->kind == STEP_FETCH || step->kind == STEP_PUT) {
         start_copy(work, step, count);
     } else if (step->kind >= STEP_PACK ? start_tile(work, step) : start_job(work, step, count)) {
         work_give(work);
         return true;
     }
+    slice->run->working++;
     return false;
 }
 
@@ -303,6 +327,7 @@ static void pump(struct slice *slice)
 static void chain_done(struct chain *chain, const char *error)
 {
     struct slice *slice = container_of(chain, struct slice, chain);
+    slice->run->working--;
     if (error)
         run_fail(slice->run, (struct run_error){error, run_gpu_party(slice->run)->call});
     slice->ended(slice);
@@ -311,11 +336,13 @@ static void chain_done(struct chain *chain, const char *error)
 /* Breadth first, since a step on a stream holds up those behind it. */
 static void start_chain(struct slice *slice)
 {
-    const struct run *run = slice->run;
+    struct run *run = slice->run;
     const struct strand *strand = slice->strand;
+    run->working++;
     while (slice->ready_head < slice->ready_tail) {
         uint32_t index = slice->ready[slice->ready_head++];
         const struct step *step = &strand->steps[index];
+        note_overwriting(slice, step);
         slice->passes[index] =
             pass_of(slice, step, plan_slice_count(slice->plan, step, slice->index));
         step_finished(slice, index);

@@ -62,6 +62,7 @@ struct link {
     uint64_t since;         /* when the connection was dialled or opened */
     uint64_t idle_since;    /* as far as ticks have seen */
     uint64_t excused_until; /* the end of a pause that the peer has announced */
+    uint64_t pause_told_by; /* the offset after this end's news of a pause; zero without one */
     uint64_t round_trip;    /* as of its handshake */
     struct link_meter meter;
 

@@ -114,7 +114,7 @@ void link_begin(struct link *link)
 {
     random_bytes(&link->id, sizeof(link->id));
     link->id |= 1;
-    link->peer_id = 0;
+    link->peer_id = link->pause_told_by = 0;
     link->heard = link->idle_since = clock_now();
 }
 

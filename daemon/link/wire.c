@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "daemon/base/util.h"
+#include "daemon/link/promise.h"
 
 /* Among chunks, read little past a header, because what follows it has to be copied. */
 #define READ_AHEAD_CHUNKS 1024
@@ -17,12 +18,6 @@
 #define BATCH_BYTES (64U << 10)
 /* While this much is unacknowledged, no chunk is copied. */
 #define COPIES_MAX (WIRE_BACKLOG_MAX / 4)
-
-struct credit {
-    struct map_node by_tag;
-    struct list node;
-    struct frame_tag tag;
-};
 
 static uint64_t hash_tag(const struct frame_tag *tag)
 {
@@ -60,6 +55,7 @@ void wire_init(struct wire *wire, const struct wire_hooks *hooks, bool carries_c
     *wire = (struct wire){.hooks = hooks, .carries_chunks = carries_chunks};
     list_init(&wire->waiting);
     list_init(&wire->spare_credits);
+    list_init(&wire->promises);
     fair_init(&wire->ready);
     replay_init(&wire->out, 0);
 }
@@ -96,6 +92,8 @@ void wire_fini(struct wire *wire)
     fail_transfer(wire, wire->receiving);
     while (!list_empty(&wire->spare_credits))
         free(list_take(&wire->spare_credits, struct credit, node));
+    while (!list_empty(&wire->promises))
+        promise_free(wire, list_first(&wire->promises, struct promise, node));
     map_clear(&wire->credits, free_credit);
     map_fini(&wire->credits);
     map_fini(&wire->sends);
@@ -161,8 +159,9 @@ void wire_say_goodbye(struct wire *wire)
 bool wire_is_idle(struct wire *wire)
 {
     return wire->confirmed >= wire->owed && list_empty(&wire->waiting) &&
-           list_empty(&wire->ready.items) && !wire->credits.count && !wire->unreceived &&
-           !wire->said_goodbye && !(wire->hooks->is_needed && wire->hooks->is_needed(wire));
+           list_empty(&wire->promises) && list_empty(&wire->ready.items) && !wire->credits.count &&
+           !wire->unreceived && !wire->said_goodbye &&
+           !(wire->hooks->is_needed && wire->hooks->is_needed(wire));
 }
 
 void wire_ask_to_close(struct wire *wire)
@@ -196,10 +195,14 @@ void wire_transfer(struct wire *wire, struct transfer *transfer)
         fair_push(&wire->ready, &transfer->share, transfer->tag.bytes);
         return;
     }
+    struct promise *promise = transfer->sends ? NULL : promise_find(wire, &transfer->tag);
+    bool credited = promise;
+    if (promise && promise_redeem(wire, promise, transfer))
+        return;
     list_push(&wire->waiting, &transfer->node);
     map_insert(transfer->sends ? &wire->sends : &wire->receives, &transfer->by_tag,
                hash_tag(&transfer->tag));
-    if (!transfer->sends)
+    if (!transfer->sends && !credited)
         post_tag(wire, FRAME_CREDIT, &transfer->tag);
 }
 
@@ -214,6 +217,13 @@ void wire_cancel(struct wire *wire, uint64_t group, uint64_t operation)
         if (!transfer->sends)
             post_tag(wire, FRAME_REVOKE, &transfer->tag);
         wire->hooks->finished(wire, transfer);
+    }
+    list_each (node, &wire->promises) {
+        struct promise *promise = container_of(node, struct promise, node);
+        if (promise->tag.group != group || promise->tag.operation != operation)
+            continue;
+        post_tag(wire, FRAME_REVOKE, &promise->tag);
+        promise_free(wire, promise);
     }
     list_each (node, &wire->ready.items) {
         struct transfer *transfer = container_of(node, struct transfer, share.node);
@@ -315,7 +325,7 @@ bool wire_resume(struct wire *wire, uint64_t received)
     return true;
 }
 
-static bool accept_credit(struct wire *wire, const struct frame_tag *tag)
+bool wire_accept_credit(struct wire *wire, const struct frame_tag *tag)
 {
     struct transfer *send = take_waiting(&wire->sends, tag);
     if (send) {
@@ -341,11 +351,12 @@ static bool accept_tagged(struct wire *wire, struct frame_header header, const c
     if (!tag.bytes || tag.bytes > FRAME_MAX_CHUNK)
         return false;
     if (header.kind == FRAME_CREDIT)
-        return accept_credit(wire, &tag);
+        return wire_accept_credit(wire, &tag);
     if (header.kind == FRAME_REVOKE) {
         take_credit(wire, &tag);
     } else {
         wire->receiving = take_waiting(&wire->receives, &tag);
+        wire->filling = wire->receiving ? NULL : promise_find_empty(wire, &tag);
         wire->unreceived = tag.bytes;
     }
     return true;
@@ -427,6 +438,8 @@ static char *chunk_position(const struct wire *wire)
 static void chunk_advance(struct wire *wire, size_t bytes)
 {
     wire->unreceived -= bytes;
+    if (!wire->unreceived)
+        wire->filling = NULL;
     if (wire->unreceived || !wire->receiving)
         return;
     wire->hooks->finished(wire, wire->receiving);
@@ -442,6 +455,8 @@ static bool parse(struct wire *wire)
             size = min_u64(size, wire->unreceived);
             if (wire->receiving)
                 memcpy(chunk_position(wire), data, size);
+            else if (wire->filling)
+                buffer_append(&wire->filling->data, data, size);
             buffer_consume(&wire->in, size);
             chunk_advance(wire, size);
             continue;

@@ -18,7 +18,14 @@
 #define WIRE_CREDITS_MAX (1U << 22)
 #define WIRE_BACKLOG_MAX (256U << 20)
 
+struct promise;
 struct wire;
+
+struct credit {
+    struct map_node by_tag;
+    struct list node;
+    struct frame_tag tag;
+};
 
 struct wire_hooks {
     /* Both return the bytes moved, 0 if they would block, or -1 with the reason in `failure`. */
@@ -65,6 +72,9 @@ struct wire {
     struct buffer in;           /* read, and not yet a whole frame */
     struct transfer *receiving; /* NULL while a cancelled chunk is read and dropped */
     size_t unreceived;
+
+    struct list promises;    /* see promise.h */
+    struct promise *filling; /* takes the chunk in place of `receiving` */
 };
 
 enum wire_result {
@@ -84,6 +94,8 @@ void wire_set_failure(struct wire *wire, const char *format, ...)
 void wire_post(struct wire *wire, enum frame_kind kind, const struct iovec *parts, size_t count);
 void wire_transfer(struct wire *wire, struct transfer *transfer);
 void wire_cancel(struct wire *wire, uint64_t group, uint64_t operation);
+/* As if the peer had sent it. Returns false if it has given too many. */
+bool wire_accept_credit(struct wire *wire, const struct frame_tag *tag);
 /* A sign of life. */
 void wire_ping(struct wire *wire);
 /* Only on a wire that resumes. The peer then answers at once with an acknowledgement. */

@@ -2,19 +2,33 @@
 
 #include "daemon/clients/handover.h"
 #include "daemon/context/handover.h"
+#include "daemon/link/handover.h"
 #include "proto/support/clock.h"
 
-void state_find_worker_obstacle(const struct context *context, const struct engine *engine,
+/* How long other daemons put up with a pause, beside the time for the GPUs. */
+#define PAUSE_ALLOWED (15 * SECOND)
+
+/* The new binary says nothing to other daemons until it has opened the GPUs again. */
+static uint64_t expected_silence(const struct context *context)
+{
+    return context->gpus ? 2 * context->gpus->opening_ns : 0;
+}
+
+void state_hold_worker(struct context *context, uint32_t worker, enum hold hold)
+{
+    struct engine *engine = &context->workers[worker].engine;
+    if ((hold == HOLD_ALL) != (engine->executor.hold == HOLD_ALL))
+        mesh_announce_pause(context->mesh, worker,
+                            hold == HOLD_ALL ? PAUSE_ALLOWED + 2 * expected_silence(context) : 0);
+    engine_hold(engine, hold);
+}
+
+void state_find_worker_obstacle(const struct context *context, uint32_t worker,
                                 struct obstacle *obstacle)
 {
-    (void)context;
-    engine_find_obstacle(engine, obstacle);
-    list_each (node, &engine->groups) {
-        const struct roster *roster = container_of(node, struct group, node)->roster;
-        if (roster->layout.hosts > 1 && obstacle_raise(obstacle, OBSTACLE_LASTING))
-            text_set(&obstacle->what, "group \"%s\" spans hosts, and its links would break",
-                     roster->name);
-    }
+    engine_find_obstacle(&context->workers[worker].engine, obstacle);
+    mesh_find_obstacle(context->mesh, worker,
+                       expected_silence(context) > context->mesh->peer_timeout / 2, obstacle);
 }
 
 void state_find_obstacle(const struct subsystems *parts, struct obstacle *obstacle)
@@ -32,6 +46,8 @@ void state_find_obstacle(const struct subsystems *parts, struct obstacle *obstac
         obstacle_raise(obstacle, OBSTACLE_WAITING))
         text_set(&obstacle->what,
                  "another daemon has a request open here, as while a group is split or shrunk");
+    if (tunnels->dialled && obstacle_raise(obstacle, OBSTACLE_WAITING))
+        text_set(&obstacle->what, "this daemon waits for an answer from another");
 }
 
 static void save_setting(struct saving *saving, const char *key, char *value)
@@ -76,12 +92,14 @@ void state_save(struct saving *saving, const struct subsystems *parts)
     state->now = clock_now();
     state->counters = SAVING_NEW(saving, counters);
     context_save(saving, context);
+    mesh_save(saving, context->mesh);
     clients_save(saving, parts->api->clients);
 }
 
 bool state_restore(const struct subsystems *parts, const Handover__State *state, struct text *why)
 {
     struct context *context = parts->api->context;
+    mesh_restore(context->mesh, state);
     return context_restore(context, state, why) &&
            clients_restore(parts->api->clients, state, why) &&
            context_restore_calls(context, state, why);
@@ -92,7 +110,7 @@ void state_resume(const struct subsystems *parts, const Handover__State *state)
     struct context *context = parts->api->context;
     for (uint32_t i = 0; i < context->self->workers; i++) {
         engine_read_journals(&context->workers[i].engine);
-        engine_hold(&context->workers[i].engine, HOLD_NONE);
+        state_hold_worker(context, i, HOLD_NONE);
     }
     clients_resume(parts->api->clients, state);
 }

@@ -13,8 +13,9 @@ struct subsystems {
     const struct ports *ports;
 };
 
-/* On a worker, or for one that is stopped. */
-void state_find_worker_obstacle(const struct context *context, const struct engine *engine,
+/* These two run on that worker, or while it is stopped. */
+void state_hold_worker(struct context *context, uint32_t worker, enum hold hold);
+void state_find_worker_obstacle(const struct context *context, uint32_t worker,
                                 struct obstacle *obstacle);
 /* On the control thread. */
 void state_find_obstacle(const struct subsystems *parts, struct obstacle *obstacle);

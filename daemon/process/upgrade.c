@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 
-#include "daemon/core/handover.h"
 #include "daemon/forming/recess.h"
 #include "daemon/process/systemd.h"
 #include "proto/support/clock.h"
@@ -115,7 +114,7 @@ static void try_to_hand_over(struct upgrade *upgrade)
     stop_workers(context);
     catch_up(context);
     for (uint32_t i = 0; i < context->self->workers; i++)
-        state_find_worker_obstacle(context, &context->workers[i].engine, &upgrade->found);
+        state_find_worker_obstacle(context, i, &upgrade->found);
     state_find_obstacle(&upgrade->parts, &upgrade->found);
     if (upgrade->call && !upgrade->found.kind)
         hand_over(upgrade, &why);
@@ -133,8 +132,9 @@ static void try_to_hand_over(struct upgrade *upgrade)
 static void visit(struct each_worker *round, struct engine *engine)
 {
     struct upgrade *upgrade = container_of(round, struct upgrade, round);
-    engine_hold(engine, upgrade->round_hold);
-    state_find_worker_obstacle(round->context, engine, &upgrade->found);
+    uint32_t worker = container_of(engine, struct worker, engine)->index;
+    state_hold_worker(round->context, worker, upgrade->round_hold);
+    state_find_worker_obstacle(round->context, worker, &upgrade->found);
 }
 
 /* The rest in between is random, or two daemons could keep waiting for each other. */

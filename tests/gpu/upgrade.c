@@ -6,7 +6,7 @@
 
 static const struct test_memory *const memories[] = {&daemon_gpu_memory, &registered_memory,
                                                      &device_memory};
-static const char *const layouts[] = {"00"};
+static const char *const layouts[] = {"00", "01"};
 
 /* Both have called before the upgrade, but rank 1's stream gets there only after it. */
 static void reduce_across_the_upgrade(struct rank *rank)

@@ -2,6 +2,7 @@
  * goes by mail to the worker that carries its channel. A daemon's id is its index plus one. */
 #include <stdlib.h>
 
+#include "daemon/link/handover.h"
 #include "tests/sim/sim.h"
 
 struct end {
@@ -128,6 +129,7 @@ static bool deliver(struct wire *wire, const void *message, size_t bytes)
 static void report(void *subject)
 {
     struct transfer *transfer = subject;
+    ((struct sim_worker *)transfer->owner)->host->transfers--;
     transfer->done(transfer);
 }
 
@@ -201,6 +203,7 @@ static void carry(struct task *task)
 static void start_transfer(struct network *network, struct transfer *transfer)
 {
     transfer->owner = worker_of(network);
+    worker_of(network)->host->transfers++;
     sim_send(worker_of(network), carrier_of(transfer), &transfer->task, carry);
 }
 
@@ -236,7 +239,8 @@ void sim_network_fini(struct sim_worker *worker)
 {
     while (!list_empty(&worker->ends)) {
         struct end *end = list_take(&worker->ends, struct end, node);
-        if (!end->closed && (end->wire.credits.count || !list_empty(&end->wire.waiting)))
+        if (!end->closed && (end->wire.credits.count || !list_empty(&end->wire.promises) ||
+                             !list_empty(&end->wire.waiting)))
             sim_fail(worker->sim, "a credit or a transfer is left");
         if (!end->closed)
             wire_fini(&end->wire);
@@ -289,7 +293,7 @@ uint32_t sim_link_count(const struct sim_host *host)
 static void resume(void *subject)
 {
     struct end *end = subject;
-    if (end->reset)
+    if (end->reset || !end->cut)
         return;
     if (!wire_resume(&end->wire, end->received_by_peer))
         sim_fail(end->worker->sim, "%s", end->wire.failure);
@@ -376,4 +380,51 @@ void sim_stall_messages(struct sim_host *from, struct sim_host *to, bool stalled
             sim_schedule(end->worker, 0, read_arrived, end);
         }
     }
+}
+
+bool sim_links_are_at_rest(const struct sim_host *host)
+{
+    size_t waiting = 0;
+    struct end *end;
+    for (uint64_t nth = 0; (end = open_end(host, nth)); nth++) {
+        if (!wire_is_at_rest(&end->wire))
+            return false;
+        waiting += end->wire.sends.count + end->wire.receives.count;
+    }
+    return waiting == host->transfers; /* or some are in the mail */
+}
+
+static void finish_at_once(struct wire *wire, struct transfer *transfer)
+{
+    (void)wire;
+    report(transfer);
+}
+
+static size_t replace_wire(struct end *end)
+{
+    static const struct wire_hooks last_hooks = {.finished = finish_at_once};
+    struct wire *wire = &end->wire;
+    const struct wire old = *wire;
+    struct saving saving = {0};
+    Handover__Wire *saved = sim_repack(wire_save(&saving, wire));
+    arena_fini(&saving.arena);
+    wire->hooks = &last_hooks;
+    wire_fini(wire);
+    wire_init(wire, old.hooks, old.carries_chunks);
+    wire->copy_limit = old.copy_limit;
+    wire_restore(wire, saved);
+    size_t promises = saved->n_promises;
+    handover__wire__free_unpacked(saved, NULL);
+    cut(end);
+    cut(end->other);
+    return promises;
+}
+
+size_t sim_replace_wires(struct sim_host *host)
+{
+    size_t promises = 0;
+    struct end *end;
+    for (uint64_t nth = 0; (end = open_end(host, nth)); nth++)
+        promises += replace_wire(end);
+    return promises;
 }

@@ -1,6 +1,7 @@
 #include "tests/sim/sim.h"
 
 #include <check.h>
+#include <protobuf-c/protobuf-c.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -102,6 +103,16 @@ void sim_run_until_idle(struct sim *sim)
 {
     while (sim_step(sim))
         continue;
+}
+
+void *sim_repack(const void *message)
+{
+    const ProtobufCMessage *original = message;
+    uint8_t *packed = xmalloc(protobuf_c_message_get_packed_size(original));
+    size_t bytes = protobuf_c_message_pack(original, packed);
+    void *copy = protobuf_c_message_unpack(original->descriptor, NULL, bytes, packed);
+    free(packed);
+    return copy;
 }
 
 static void run_now(struct device *device, const struct pass *pass)

@@ -61,7 +61,8 @@ struct sim_host {
     struct sim_worker *workers;
     struct sim_daemon *daemon; /* only where groups form by themselves; see daemon.h */
     struct team *team;
-    uint32_t ranks; /* of any job, that are not released yet */
+    uint32_t ranks;   /* of any job, that are not released yet */
+    size_t transfers; /* that have yet to be reported */
     bool dead;
     bool drains; /* it stops cleanly once it has no rank */
 };
@@ -104,6 +105,9 @@ void sim_send(struct sim_worker *from, struct sim_worker *to, struct task *task,
 bool sim_step(struct sim *sim);
 void sim_run_until_idle(struct sim *sim);
 
+/* A protobuf message, packed and unpacked again. The caller frees it. */
+void *sim_repack(const void *message);
+
 /* offload.c */
 void sim_offload_init(struct sim_worker *worker);
 
@@ -127,3 +131,8 @@ void sim_close_links(struct sim_host *host);
 /* Holds back the messages that one host sends to another, or lets them through again. */
 void sim_stall_messages(struct sim_host *from, struct sim_host *to, bool stalled);
 uint32_t sim_link_count(const struct sim_host *host);
+/* Whether its transfers all wait in wires that could be handed over. */
+bool sim_links_are_at_rest(const struct sim_host *host);
+/* Makes its wires anew from their saved state, fails the old ones' transfers, and cuts every
+ * connection. Returns how many promises the new ones hold. */
+size_t sim_replace_wires(struct sim_host *host);

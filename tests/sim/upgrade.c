@@ -1,7 +1,5 @@
 #include "tests/sim/upgrade.h"
 
-#include <stdlib.h>
-
 #include "daemon/core/handover.h"
 
 static void take_turn(void *subject)
@@ -41,10 +39,20 @@ static void ignore_release(struct member_ops *ops)
     (void)ops;
 }
 
-static void discard(struct group *group)
+static void ignore_cancellation(struct network *network, uint64_t group, uint64_t operation)
+{
+    (void)network;
+    (void)group;
+    (void)operation;
+}
+
+/* Its plans end once their transfers have. */
+static void silence(struct group *group)
 {
     static struct member_ops deaf = {ignore_call, NULL, ignore_fault, ignore_release};
+    static struct network nowhere = {.cancel = ignore_cancellation};
     struct engine *engine = group->engine;
+    engine->executor.network = &nowhere;
     for (uint32_t host = 0; host < group_layout(group)->hosts; host++)
         group->peers[host].gone = true;
     for (uint32_t slot = 0; slot < group->member_count; slot++)
@@ -57,16 +65,6 @@ static void discard(struct group *group)
 }
 
 /* ---- The hand-over ---- */
-
-static Handover__State *pack_and_unpack(struct saving *saving)
-{
-    uint8_t *packed = xmalloc(handover__state__get_packed_size(saving->state));
-    Handover__State *state =
-        handover__state__unpack(NULL, handover__state__pack(saving->state, packed), packed);
-    free(packed);
-    arena_fini(&saving->arena);
-    return state;
-}
 
 static void note_what_is_carried(struct sim_upgrade *upgrade, const Handover__Group *saved)
 {
@@ -97,25 +95,38 @@ static void restore_group(struct sim_upgrade *upgrade, struct engine *engine, st
 }
 
 /* The engine has the job's group, or the history of that, or neither. */
-static void replace_engine(struct sim_upgrade *upgrade, struct engine *engine)
+static Handover__State *save(struct engine *engine, uint64_t id)
 {
-    struct roster *roster = &upgrade->host->sim->rosters->views[upgrade->host->index];
-    struct group *group = engine_find(engine, roster->id);
-    const struct history *history = history_find_retired(engine, roster->id);
+    const struct group *group = engine_find(engine, id);
+    const struct history *history = history_find_retired(engine, id);
     struct saving saving = {0};
     saving.state = SAVING_NEW(&saving, state);
     if (group)
         SAVING_ADD(&saving, saving.state, groups) = group_save(&saving, group);
     if (history)
         SAVING_ADD(&saving, saving.state, retired) = retired_save(&saving, history);
-    Handover__State *state = pack_and_unpack(&saving);
+    Handover__State *state = sim_repack(saving.state);
+    arena_fini(&saving.arena);
+    return state;
+}
 
-    if (group)
-        discard(group);
+static void hand_over(struct sim_upgrade *upgrade)
+{
+    struct sim_host *host = upgrade->host;
+    struct roster *roster = &host->sim->rosters->views[host->index];
+    struct sim_worker *worker = &host->workers[roster_worker(roster, host->index, 0)];
+    struct engine *engine = &worker->engine;
+    Handover__State *state = save(engine, roster->id);
+
+    if (state->n_groups)
+        silence(engine_find(engine, roster->id));
+    upgrade->promises += sim_replace_wires(host);
+    engine_run(engine, engine->now);
     history_free_retired(engine);
     if (engine->expecting || !list_empty(&engine->groups))
-        sim_fail(upgrade->host->sim, "the old binary has left something behind");
+        sim_fail(host->sim, "the old binary has left something behind");
     engine->next_deadline = NEVER;
+    engine->executor.network = &worker->network;
 
     if (state->n_groups)
         restore_group(upgrade, engine, roster, state->groups[0]);
@@ -133,15 +144,15 @@ bool sim_upgrade_try(struct sim_upgrade *upgrade)
     for (uint32_t i = 0; i < host->worker_count; i++)
         engine_find_obstacle(&host->workers[i].engine, &upgrade->found);
     enum hold hold = upgrade->found.kind >= OBSTACLE_WAITING ? HOLD_UNAGREED : HOLD_ALL;
-    if (hold != upgrade->hold)
+    if (hold != upgrade->hold) {
         set_hold(upgrade, hold);
-    else if (!upgrade->found.kind) {
-        for (uint32_t i = 0; i < host->worker_count; i++)
-            replace_engine(upgrade, &host->workers[i].engine);
-        set_hold(upgrade, HOLD_NONE);
-        return true;
+        return false;
     }
-    return false;
+    if (upgrade->found.kind || !sim_links_are_at_rest(host))
+        return false;
+    hand_over(upgrade);
+    set_hold(upgrade, HOLD_NONE);
+    return true;
 }
 
 void sim_upgrade_give_up(struct sim_upgrade *upgrade)

@@ -1,5 +1,5 @@
-/* An upgrade of a simulated host, in the steps of daemon/process/upgrade.c. Its groups go through
- * the packed state, and nothing else of them is kept. */
+/* An upgrade of a simulated host, in the steps of daemon/process/upgrade.c. Its group and its
+ * wires go through the packed state, and nothing else of them is kept. */
 #pragma once
 
 #include "daemon/base/handover.h"
@@ -13,6 +13,7 @@ struct sim_upgrade {
     struct obstacle found;
     /* A bit for each phase of an operation, and each place of a posting, that it has carried. */
     unsigned phases, places;
+    size_t promises;
     bool gated, broken; /* and whether a call that waited for its stream, and a broken group */
 };
 

@@ -5,6 +5,10 @@
 #include "tests/sim/upgrade.h"
 
 #define SEEDS 5
+#define REST_MIN (25 * MICROSECOND) /* between upgrades, for the links to resume */
+#define JOBS_MIN 80
+#define JOBS_MAX 800
+#define EVENTS_MAX 200000
 #define STREAM_DELAY (200 * MICROSECOND)
 
 static struct sim_job *job_new(struct sim_options options, uint32_t hosts, uint32_t calls,
@@ -141,6 +145,48 @@ START_TEST(a_fault_round_an_upgrade_is_reported_as_ever)
 }
 END_TEST
 
+/* Host 1's ranks call only once host 0 has been upgraded twice. An all-to-all in place has
+ * overwritten inputs by then, so it may be an obstacle. */
+START_TEST(a_large_call_that_waits_for_a_late_host_stays)
+{
+    uint64_t promises = 0;
+    for (uint64_t seed = 0; seed < 150; seed++) {
+        struct sim_options options = SIM_TIGHT((uint64_t)_i * 150 + seed);
+        options.depth = seed % 2 ? 1 : 4;
+        options.places = seed % 3 ? 1 : 3;
+        struct sim_job *job =
+            sim_job_new(sim_new(2, options), (const uint32_t[]){0, 1, 0, 1}, 2 + seed % 3, 0);
+        struct sim *sim = job->sim;
+        struct sim_upgrade upgrade = {job, &sim->hosts[0]};
+        enum call_kind kind = CALL_ALL_REDUCE + seed / 6 % (CALL_ALL_TO_ALL_V - 1);
+        struct model model = model_draw(&sim->state, kind, job->size, 100);
+        struct call_spec spec = model_spec(&model, 0);
+        model.shape.algorithm =
+            spec_allows(&spec, ALGORITHM_RING) ? ALGORITHM_RING : ALGORITHM_DIRECT;
+        sim_job_add(job, model, "");
+        for (uint32_t rank = 1; rank < job->size; rank += 2)
+            job->ranks[rank].stopped = true;
+        reach_event(job, UINT64_MAX);
+        for (int i = 0; i < 2; i++) {
+            if (!run_until_upgraded(&upgrade) && kind < CALL_ALL_TO_ALL)
+                sim_fail(sim, "no upgrade: %s", upgrade.found.what.chars);
+            for (uint64_t steps = draw(&sim->state, 60); steps--;)
+                sim_step(sim);
+        }
+        sim_upgrade_give_up(&upgrade);
+        for (uint32_t rank = 1; rank < job->size; rank += 2) {
+            job->ranks[rank].stopped = false;
+            sim_rank_start(&job->ranks[rank]);
+        }
+        sim_run_until_idle(sim);
+        expect_success(job);
+        promises += upgrade.promises;
+        job_free(job);
+    }
+    ck_assert_uint_gt(promises, 0);
+}
+END_TEST
+
 static void finish_producing(void *subject)
 {
     struct sim_call *call = subject;
@@ -169,14 +215,14 @@ static void upgrade_without_a_break(struct sim_job *job, struct sim_upgrade upgr
     struct sim *sim = job->sim;
     uint32_t count = (uint32_t)min_u64(2, sim->host_count);
     uint64_t resting_until[2] = {0};
-    while (!sim_job_succeeded(job)) {
+    while (!sim_job_succeeded(job) && sim->events_run < EVENTS_MAX) {
         for (uint32_t i = 0; i < count; i++) {
             struct sim_upgrade *upgrade = &upgrades[i];
             uint32_t host = i + 2 * (uint32_t)draw(&sim->state, (sim->host_count + 1 - i) / 2);
             if (!upgrade->hold)
                 upgrade->host = &sim->hosts[host];
-            if (sim->events_run >= resting_until[i] && sim_upgrade_try(upgrade))
-                resting_until[i] = sim->events_run + draw(&sim->state, 40);
+            if (sim->now >= resting_until[i] && sim_upgrade_try(upgrade))
+                resting_until[i] = sim->now + REST_MIN + draw(&sim->state, REST_MIN);
         }
         if (sim_step(sim))
             continue;
@@ -186,17 +232,29 @@ static void upgrade_without_a_break(struct sim_job *job, struct sim_upgrade upgr
         if (upgrades[loser].hold != HOLD_ALL)
             sim_fail(sim, "the job hangs although nothing is held back");
         sim_upgrade_give_up(&upgrades[loser]);
-        resting_until[loser] = sim->events_run + 40;
+        resting_until[loser] = sim->now + 10 * REST_MIN;
     }
+    if (sim->events_run >= EVENTS_MAX)
+        sim_fail(sim, "the job does not end: %s; %s", upgrades[0].found.what.chars,
+                 upgrades[1].found.what.chars);
     for (uint32_t i = 0; i < count; i++)
         sim_upgrade_give_up(&upgrades[i]);
     sim_run_until_idle(sim);
 }
 
+static bool has_seen_everything(const struct sim_upgrade *upgrade)
+{
+    return upgrade->phases == (1U << handover__op__phase__descriptor.n_values) - 1 &&
+           upgrade->places == (1U << handover__posting__place__descriptor.n_values) - 1 &&
+           upgrade->gated && upgrade->promises;
+}
+
 START_TEST(upgrades_without_a_break_carry_calls_in_every_state)
 {
     struct sim_upgrade upgrades[2] = {0};
-    for (uint64_t seed = (uint64_t)_i * 40; seed < (uint64_t)_i * 40 + 40; seed++) {
+    for (uint64_t jobs = 0; jobs < JOBS_MIN || !has_seen_everything(&upgrades[0]); jobs++) {
+        ck_assert_uint_lt(jobs, JOBS_MAX);
+        uint64_t seed = (uint64_t)_i * JOBS_MAX + jobs;
         struct sim_options options = SIM_TIGHT(seed);
         options.depth = seed % 3 ? 1 : 8;
         options.places = seed % 2 ? 1 : 4;
@@ -209,10 +267,6 @@ START_TEST(upgrades_without_a_break_carry_calls_in_every_state)
         expect_success(job);
         job_free(job);
     }
-    ck_assert_uint_eq(upgrades[0].phases, (1U << handover__op__phase__descriptor.n_values) - 1);
-    ck_assert_uint_eq(upgrades[0].places,
-                      (1U << handover__posting__place__descriptor.n_values) - 1);
-    ck_assert(upgrades[0].gated);
 }
 END_TEST
 
@@ -220,5 +274,6 @@ SUITE(upgrades)
 {
     SWEEP(tests, an_upgrade_at_any_event_happens_and_changes_no_result, SEEDS);
     SWEEP(tests, a_fault_round_an_upgrade_is_reported_as_ever, SEEDS);
-    SWEEP(tests, upgrades_without_a_break_carry_calls_in_every_state, 2);
+    SWEEP(tests, a_large_call_that_waits_for_a_late_host_stays, 1);
+    SWEEP(tests, upgrades_without_a_break_carry_calls_in_every_state, 1);
 }

@@ -1,4 +1,4 @@
-/* Jobs that outlive resets and outages. RESUME_RESETS is how many links are reset on each
+/* Jobs that outlive resets, outages and upgrades. RESUME_RESETS is how many links are reset on each
  * transport.
  */
 #include <limits.h>
@@ -147,6 +147,59 @@ START_TEST(resets_fail_no_call_and_leave_nothing_behind)
     scenario_end(&scenario);
 }
 END_TEST
+
+/* The resets begin with the trial run, and are spread so that some meet the hand-over. */
+static void upgrade_among_resets(const struct cluster *cluster, long turn, long resets)
+{
+    pid_t upgrade = fork_bound();
+    if (upgrade == 0) {
+        cluster_upgrade(cluster, (int)(turn % 3));
+        _exit(EXIT_SUCCESS);
+    }
+    for (uint64_t draw = 0; resets; draw++) {
+        uint64_t random = hash_mix((uint64_t)turn, draw);
+        ck_assert_msg(draw < 10000, "the daemons have no connections");
+        usleep((useconds_t)(random % 30000));
+        resets -= reset_connection(&cluster->daemons[(random >> 16) % 3], (uint32_t)(random >> 32));
+    }
+    ck_assert_int_eq(wait_for_exit(upgrade), 0);
+}
+
+/* UPGRADES is how many, each with ten resets. */
+START_TEST(rolling_upgrades_among_resets_fail_no_call_and_leave_nothing_behind)
+{
+    const char *wanted = getenv("UPGRADES");
+    long upgrades = wanted ? strtol(wanted, NULL, 10) : 3;
+    ck_assert_msg(upgrades > 0, "UPGRADES must be a positive number");
+    struct cluster *cluster = cluster_on(_i, "60s");
+    struct scenario scenario = start_job(cluster, "0121");
+    long fds = cluster_fds(cluster);
+    long heap = cluster_heap(cluster);
+    for (long turn = 0; turn < upgrades; turn++) {
+        upgrade_among_resets(cluster, turn, RESETS_AT_A_TIME);
+        await_rounds(&scenario, 1);
+    }
+    AWAIT(cluster_fds(cluster) <= fds);
+    long growth = cluster_heap(cluster) - heap;
+    if (wanted)
+        printf("%s: %ld upgrades and %ld resets in %d rounds of calls; the 3 daemons had %ld "
+               "descriptors and have %ld, and their %ld KiB of heap grew by %ld\n",
+               (const char *[]){"TCP", "TLS", "UCX"}[_i], upgrades, upgrades * RESETS_AT_A_TIME,
+               scenario.shared->arrivals, fds, cluster_fds(cluster), heap >> 10, growth / 1024);
+    fflush(stdout);
+    ck_assert_int_le(growth / cluster->count, GROWTH_MAX);
+    set_phase(&scenario, 1);
+    scenario_end(&scenario);
+}
+END_TEST
+
+SUITE(rolling_upgrades)
+{
+    if (getenv("UPGRADES"))
+        tcase_set_timeout(tests, 0); /* each wait has a limit of its own */
+    tcase_add_loop_test(tests, rolling_upgrades_among_resets_fail_no_call_and_leave_nothing_behind,
+                        TLS, TLS + 1);
+}
 
 static void outlive_a_daemon(struct rank *rank)
 {

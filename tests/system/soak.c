@@ -240,6 +240,13 @@ static void pause_daemon(struct soak *soak)
     pause_process(soak, soak->cluster->daemons[draw(soak, DAEMONS)].pid);
 }
 
+/* While groups are forming too. An exec would free what daemon 0 is there to leak. */
+static void upgrade_daemon(struct soak *soak)
+{
+    cluster_upgrade(soak->cluster, 1 + draw(soak, DAEMONS - 1));
+    expect_all_running(soak);
+}
+
 /* If the daemon `lives`, it is only cut off, and its own ranks go on among themselves. */
 static void doom_daemon(struct soak *soak, int daemon, bool lives)
 {
@@ -355,6 +362,7 @@ static struct fault {
     {"hang-rank", hang_rank, 8},
     {"grow", grow_job, 30},
     {"kill-daemon", kill_daemon, 16},
+    {"upgrade-daemon", upgrade_daemon, 20},
     {"stop-daemon", stop_daemon, 8},
     {"pause-daemon", pause_daemon, 15},
     {"freeze-daemon", freeze_daemon, 1, true},

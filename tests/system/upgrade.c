@@ -51,7 +51,7 @@ static void call_across_the_upgrade(struct rank *rank)
     EXPECT_OK(checked_sum(rank->group, 100, 2));
 }
 
-static const char *const layouts[] = {"000"};
+static const char *const layouts[] = {"000", "001", "011"};
 
 START_TEST(waiting_calls_of_every_kind_stay)
 {
@@ -66,7 +66,7 @@ START_TEST(waiting_calls_of_every_kind_stay)
     ck_assert_int_eq(cluster_status(cluster, 0, "calls"), calls);
     ck_assert_int_eq(cluster_status(cluster, 0, "mapped_bytes"), mapped);
     EXPECT_OUTPUT(ask(cluster, "metrics"), 0, "\ncolld_upgrades_total 2\n");
-    EXPECT_OUTPUT(ask(cluster, "why"), 0, "the oldest in flight, all_reduce 2,");
+    EXPECT_OUTPUT(ask(cluster, "why"), 0, " all_reduce 2");
     set_phase(&scenario, 1);
     scenario_end(&scenario);
 }
