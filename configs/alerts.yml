@@ -54,6 +54,13 @@ groups:
         annotations:
           summary: "Groups on {{ $labels.instance }} have broken with a {{ $labels.cause }} error"
 
+      - alert: ColldLinksFlapping
+        expr: increase(colld_link_resumes_total[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Links of {{ $labels.instance }} keep being cut; the log names the peers"
+
       - alert: ColldQuotaRefusing
         expr: increase(colld_quota_refusals_total[5m]) > 0
         for: 15m

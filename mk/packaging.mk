@@ -2,6 +2,8 @@
 # make test-release   the same from a fresh clone and from its package, which takes a full build
 # make test-demos     `make demo` in minimal Debian 12 and 13 roots, and from environment.yml. It needs
 #                     root and micromamba. test-demo-bookworm, -trixie and -conda run one each
+# make test-systemd   boots systemd in a container, installs the package, and runs the commands of the
+#                     operator's guide and the runbook. It needs root
 
 .PHONY: test-install test-release
 
@@ -24,3 +26,7 @@ test-demos: $(DEMOS)
 $(DEMOS): test-demo-%:
 	@sh tools/packages.sh install roots
 	sh tests/packaging/demo.sh $* $(ROOTS)
+
+.PHONY: test-systemd
+test-systemd:
+	+sh tests/packaging/systemd/boot.sh '$(SUBMAKE)' $(BUILD) $(ROOTS)

@@ -12,8 +12,9 @@ library=$(cd "$1" && find debian/colld -name libcolld.so.1)
 strip --strip-unneeded "$root"/usr/bin/* "$1/$library"
 find "$root" -name libnccl.so.2 -exec strip --strip-unneeded {} +
 gzip -9n "$root"/usr/share/man/man*/*
-install -m 755 "$here/postinst" "$here/prerm" "$here/postrm" "$root/DEBIAN"
-echo /etc/colld/colld.conf >"$root/DEBIAN/conffiles"
+install -m 755 "$here/preinst" "$here/postinst" "$here/prerm" "$here/postrm" "$root/DEBIAN"
+# postinst makes it. As a file of the package, dpkg would ask about it at an upgrade.
+rm "$root/etc/colld/colld.conf"
 echo 'activate-noawait ldconfig' >"$root/DEBIAN/triggers"
 echo "libcolld 1 colld (>= $2)" >"$root/DEBIAN/shlibs"
 (cd "$root" && find usr -type f -exec md5sum {} + | sort -k 2 >DEBIAN/md5sums)

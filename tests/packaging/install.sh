@@ -36,6 +36,16 @@ check_manuals() {
     echo "ok: the manual covers every setting and command"
 }
 
+check_manifest() {
+    "$prefix/bin/collctl" certs "$work/tls" node >/dev/null
+    for address in 192.0.2.1 2001:db8::1; do
+        sed -n 's/^ *- \(--.*\)/\1/p' configs/kubernetes.yaml |
+            sed "s|\$(NODE_IP)|$address|; s|\$(NODE_NAME)|node|; s|/etc/colld|$work|; s|/run/colld|$work|" |
+            xargs "$prefix/bin/colld" --check | grep -qx "listen = $address" ||
+            fail "the Kubernetes manifest does not suit $address"
+    done
+}
+
 # Usage: completes EXPECTED FUNCTION WORD...
 completes() {
     expected=$1
@@ -49,6 +59,7 @@ $make install PREFIX="$prefix" >/dev/null
 PKG_CONFIG_PATH=$prefix/lib/pkgconfig run_example "$prefix"
 check_units
 check_manuals
+check_manifest
 completes drain _collctl collctl --socket x dra
 completes --daemons _collctl collctl run --daemon
 completes --peer-timeout _colld colld --peer-t
