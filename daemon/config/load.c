@@ -102,7 +102,9 @@ static bool set_for_user(struct loading *loading, const struct setting *setting,
     if (!parse(setting, &(uint64_t){0}, value, why))
         return false;
     uint32_t uid;
-    if (!user_find(user, &uid)) {
+    struct text login;
+    text_set(&login, "%s", user);
+    if (!user_find(&login, &uid)) {
         text_set(&loaded->unknown_user, "%s:%u: this host has no user \"%.100s\"", loading->path,
                  line, user);
         return true;
@@ -110,7 +112,7 @@ static bool set_for_user(struct loading *loading, const struct setting *setting,
     const struct named_quota *quota = named_quota_find(config, setting, uid);
     struct text before;
     text_set(&before, "%s", quota ? quota->value : "");
-    quota = named_quota_set(config, setting, user, uid, spell(setting, config, value).chars);
+    quota = named_quota_set(config, setting, login.chars, uid, spell(setting, config, value).chars);
     return note_line(loading, SETTINGS_MAX + (size_t)(quota - config->named_quotas), line,
                      quota->key, before.chars, quota->value, why);
 }

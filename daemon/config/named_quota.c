@@ -32,19 +32,19 @@ static bool find_login(const char *name, uint32_t *uid)
     return found;
 }
 
-bool user_find(const char *user, uint32_t *uid)
+bool user_find(struct text *user, uint32_t *uid)
 {
     uint64_t number;
-    if (parse_number(user, &number)) {
+    if (parse_number(user->chars, &number)) {
         *uid = (uint32_t)number;
         return number < UINT32_MAX;
     }
+    if (find_login(user->chars, uid))
+        return true;
     /* The name is part of a key, and keys may be in capitals. */
-    struct text lower;
-    text_set(&lower, "%s", user);
-    for (char *at = lower.chars; *at; at++)
+    for (char *at = user->chars; *at; at++)
         *at = (char)tolower((unsigned char)*at);
-    return find_login(user, uid) || find_login(lower.chars, uid);
+    return find_login(user->chars, uid);
 }
 
 struct named_quota *named_quota_find(const struct config *config, const struct setting *setting,

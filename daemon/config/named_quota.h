@@ -4,8 +4,9 @@
 #include "daemon/config/config.h"
 
 bool setting_is_quota(const struct setting *setting);
-/* `user` is a login name or a uid. A name may take as long as the host's user database does. */
-bool user_find(const char *user, uint32_t *uid);
+/* `user` is a uid or a login name, which this may put in lower case. A name takes as long as the
+ * host's user database does. */
+bool user_find(struct text *user, uint32_t *uid);
 
 /* NULL if the user has none of its own for that setting. */
 struct named_quota *named_quota_find(const struct config *config, const struct setting *setting,

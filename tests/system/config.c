@@ -34,7 +34,7 @@ static const struct sample accepted[] = {
     SAMPLE("user_max_groups = Unlimited", "user_max_groups = unlimited\n"),
     SAMPLE("User-Max-Memory.root = 64 MiB", "\nuser_max_memory.root = 64M\n"),
     SAMPLE("user_max_groups.0: 2\nuser_max_groups.root = 2", "\nuser_max_groups.root = 2\n"),
-    SAMPLE("USER_MAX_GROUPS.ROOT = 2", "\nuser_max_groups.ROOT = 2\n"),
+    SAMPLE("USER_MAX_GROUPS.ROOT = 2", "\nuser_max_groups.root = 2\n"),
     SAMPLE("INSECURE = True", "insecure = yes\n"),
     SAMPLE("listen = [::1]:7000", "listen = [::1]:7000\n"),
     SAMPLE("socket = /tmp/a#b", "socket = \"/tmp/a#b\"\n"),
