@@ -54,6 +54,14 @@ groups:
         annotations:
           summary: "Groups on {{ $labels.instance }} have broken with a {{ $labels.cause }} error"
 
+      # About 0.4 Gbit/s. Raise it to a quarter of what `collctl ping` shows between good hosts.
+      - alert: ColldLinkSlow
+        expr: colld_link_slowest_bytes_per_second < 50e6
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A job waits for a slow link to {{ $labels.instance }}; `collctl why` says which end is at fault"
+
       - alert: ColldLinksFlapping
         expr: increase(colld_link_resumes_total[5m]) > 0
         for: 15m

@@ -5,8 +5,10 @@
 
 #include "daemon/base/util.h"
 #include "daemon/context/accounting.h"
+#include "daemon/context/each_worker.h"
 #include "daemon/diagnosis/listing.h"
 #include "daemon/inspect/snapshot.h"
+#include "daemon/link/meter.h"
 #include "daemon/loop/log_writer.h"
 #include "proto/operator.pb-c.h"
 #include "proto/support/clock.h"
@@ -15,6 +17,9 @@
 #define GROUPS_MAX 500
 #define GROUP_FIGURES 7
 #define USER_FIGURES 3
+/* A link is busy if it has lately carried this much, and been awaited for a quarter of the time. */
+#define BUSY_LINK_BYTES (1U << 20)
+#define BUSY_LINK_DIVISOR 4
 
 typedef Colld__V1__Group Group;
 
@@ -23,6 +28,8 @@ struct rendering {
     int64_t whose;
     void (*done)(void *user, char *text);
     void *user;
+    struct each_worker links;
+    double slowest_link; /* of the busy ones, in bytes a second; zero if none is */
     FILE *out;
 };
 
@@ -95,12 +102,12 @@ static void print_totals(FILE *out, const struct api *api)
     }
 }
 
-static void print_certificate(FILE *out, int64_t expiry)
+/* Zero stands for no value. */
+static void print_optional(FILE *out, struct figure figure)
 {
-    declare(out, "certificate_expiry_timestamp_seconds",
-            "When the daemon's certificate, or one above it, expires.");
-    if (expiry)
-        fprintf(out, "colld_certificate_expiry_timestamp_seconds %" PRId64 "\n", expiry);
+    declare(out, figure.name, figure.help);
+    if (figure.value != 0)
+        fprintf(out, "colld_%s %.16g\n", figure.name, figure.value);
 }
 
 static void print_outcomes(FILE *out, const struct ledger *ledger)
@@ -254,7 +261,14 @@ static void on_snapshot(void *user, struct arena *arena, const Snapshot *snapsho
     if (!rendering->out)
         abort(); /* out of heap, as in xmalloc() */
     print_totals(rendering->out, rendering->api);
-    print_certificate(rendering->out, context->certificate_expiry);
+    print_optional(rendering->out,
+                   (struct figure){"certificate_expiry_timestamp_seconds",
+                                   "When the daemon's certificate, or one above it, expires.",
+                                   (double)context->certificate_expiry});
+    print_optional(rendering->out,
+                   (struct figure){"link_slowest_bytes_per_second",
+                                   "How fast chunks have lately arrived on the slowest busy link.",
+                                   rendering->slowest_link});
     print_outcomes(rendering->out, &context->ledger);
     print_group_totals(rendering->out, groups);
     if (rendering->whose != METRICS_OF_NOBODY) {
@@ -267,17 +281,40 @@ static void on_snapshot(void *user, struct arena *arena, const Snapshot *snapsho
     free(rendering);
 }
 
+static void weigh_link(void *user, const struct link_reading *link)
+{
+    struct rendering *rendering = user;
+    if (link->recent_received < BUSY_LINK_BYTES ||
+        link->recent_awaited < link->span / BUSY_LINK_DIVISOR)
+        return;
+    double rate = (double)link->recent_received * SECOND / (double)link->recent_awaited;
+    if (rendering->slowest_link == 0 || rate < rendering->slowest_link)
+        rendering->slowest_link = rate;
+}
+
+static void visit_links(struct each_worker *each, struct engine *engine)
+{
+    link_meters_read(each->context->mesh, engine, weigh_link,
+                     container_of(each, struct rendering, links));
+}
+
+static void on_links_visited(struct each_worker *each)
+{
+    SnapshotRequest everything = snapshot_request_for(0);
+    snapshot_take(each->context, &everything, on_snapshot,
+                  container_of(each, struct rendering, links));
+}
+
 static void on_accounted(void *user)
 {
     struct rendering *rendering = user;
-    SnapshotRequest everything = snapshot_request_for(0);
-    snapshot_take(rendering->api->context, &everything, on_snapshot, rendering);
+    each_worker_start(&rendering->links, rendering->api->context);
 }
 
 void metrics_render(struct api *api, int64_t whose, void (*done)(void *user, char *text),
                     void *user)
 {
-    struct rendering rendering = {api, whose, done, user};
+    struct rendering rendering = {api, whose, done, user, {visit_links, on_links_visited}};
     accounting_update(api->context, on_accounted, xmemdup(&rendering, sizeof(rendering)));
 }
 

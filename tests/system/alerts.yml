@@ -47,6 +47,8 @@ tests:
       - {series: 'colld_groups_broken_total{instance="bad", cause="device"}', values: 0x15 1x15}
       - {series: 'colld_groups_broken_total{instance="good", cause="device"}', values: 1x30}
       - {series: 'colld_groups_broken_total{instance="good", cause="mismatch"}', values: 0+1x30}
+      - {series: 'colld_link_slowest_bytes_per_second{instance="bad"}', values: 5000000x30}
+      - {series: 'colld_link_slowest_bytes_per_second{instance="good"}', values: 110000000x15 5000000x15}
       - {series: 'colld_link_resumes_total{instance="bad"}', values: 0+1x30}
       - {series: 'colld_link_resumes_total{instance="good"}', values: 0x15 900x15}
       - {series: 'colld_quota_refusals_total{instance="bad"}', values: 0+1x30}
@@ -58,6 +60,7 @@ tests:
           - {labels: '{alertname="ColldJobStuck", instance="bad"}', value: 1}
           - {labels: '{alertname="ColldJobNotForming", instance="bad"}', value: 1}
           - {labels: '{alertname="ColldGroupsBreaking", instance="bad"}', value: 1}
+          - {labels: '{alertname="ColldLinkSlow", instance="bad"}', value: 1}
           - {labels: '{alertname="ColldLinksFlapping", instance="bad"}', value: 1}
           - {labels: '{alertname="ColldQuotaRefusing", instance="bad"}', value: 1}
     alert_rule_test:

@@ -95,6 +95,16 @@ static struct text await_verdict(const struct netns_cluster *netns, const char *
     }
 }
 
+/* Whether some host's metrics show a link that is no faster than the throttle. */
+static bool metrics_show_throttle(const struct netns_cluster *netns)
+{
+    return output_has(
+        shell("for socket in %s/*.sock; do collctl --socket $socket metrics; done | "
+              "awk '/^colld_link_slowest/ && $2 > 1e5 && $2 < 1e7 { print \"slow\" }'",
+              netns->cluster->folder),
+        "slow\n");
+}
+
 /* Both ways; only what it sends; only what it receives. */
 START_TEST(why_names_a_throttled_host)
 {
@@ -105,6 +115,7 @@ START_TEST(why_names_a_throttled_host)
     ck_assert_msg(strstr(verdict.chars, "(10.9.0.3:7470) is slow") &&
                       strstr(verdict.chars, " retransmits"),
                   "%s", verdict.chars);
+    AWAIT(metrics_show_throttle(netns));
     struct output peers =
         shell("collctl --socket %s peers --json", netns->cluster->daemons[2].socket);
     json_t *reply = json_loads(peers.text, 0, NULL);
