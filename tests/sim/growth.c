@@ -18,6 +18,7 @@
 #define TIMEOUT_MS 1500
 #define LOBBY_TIMEOUT_MS 10000
 #define TRIES 2
+#define ALL_HAVE_BEGUN (40 * MILLISECOND)
 #define HANG (60 * SECOND)
 
 /* A member's groups, or a newcomer's but for the first. */
@@ -148,16 +149,17 @@ static void on_barrier(struct join *join, colld_status status)
     struct membership *membership = join->user;
     struct process *process = membership->process;
     membership->passed_barrier = !status;
-    if (membership == &process->groups[SHRUNK])
-        process->done = true;
-    else if (process->shrinks)
+    bool is_last = membership == &process->groups[SHRUNK];
+    if (process->shrinks && !is_last)
         return;
-    else if (status)
+    if (status && !is_last)
         shrink(membership);
-    else if (membership == &process->groups[FIRST] && process->tries < TRIES)
-        after_a_while(process, grow);
-    else
+    else if (membership != &process->groups[FIRST] || process->tries == TRIES)
         process->done = true;
+    else if (process->tries)
+        sim_daemon_schedule(process->daemon, ALL_HAVE_BEGUN, grow, process);
+    else
+        after_a_while(process, grow);
 }
 
 static void on_finished(struct join *join, colld_status status, const char *error)
