@@ -59,19 +59,23 @@ def continuation(model: nn.Module, text: Tensor, length: int) -> str:
     return bytes(text.tolist()).decode(errors="replace")
 
 
+def read_text(parser: argparse.ArgumentParser, file: Path) -> Tensor:
+    try:
+        content = bytearray(file.read_bytes())
+    except OSError as error:
+        parser.error(str(error))
+    if len(content) <= CONTEXT:
+        parser.error(f"{file} needs more than {CONTEXT} bytes")
+    return torch.frombuffer(content, dtype=torch.uint8)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--backend", default="colld")
     arguments = parser.parse_args()
-    try:
-        content = bytearray(arguments.file.read_bytes())
-    except OSError as error:
-        parser.error(str(error))
-    if len(content) <= CONTEXT:
-        parser.error(f"{arguments.file} needs more than {CONTEXT} bytes")
-    text = torch.frombuffer(content, dtype=torch.uint8)
+    text = read_text(parser, arguments.file)
 
     dist.init_process_group(arguments.backend)
     torch.manual_seed(dist.get_rank())  # for different batches; DDP copies rank 0's weights

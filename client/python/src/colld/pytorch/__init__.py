@@ -7,13 +7,14 @@ import dataclasses
 import os
 import sys
 import time
+from datetime import timedelta
 from types import ModuleType
 from typing import Any
 
 from colld import _process
 from colld.pytorch import _replace
 
-__all__ = ["Options", "culprits", "register"]
+__all__ = ["Options", "culprits", "find_lost_ranks", "new_process_group", "register"]
 
 _native: ModuleType | None = None
 
@@ -39,6 +40,41 @@ def register() -> None:
         dist.Backend.register_backend("colld", _create, extended_api=True, devices=["cpu", "cuda"])
         if os.environ.get("COLLD_REPLACE"):
             _replace.install()
+
+
+def new_process_group(
+    store: Any,
+    rank: int,
+    size: int,
+    *,
+    timeout: timedelta = timedelta(minutes=30),
+    options: Options | None = None,
+) -> Any:
+    """Makes a `ProcessGroup` of the ranks that share `store`, for libraries such as torchft.
+
+    It needs no `init_process_group`, and is not one of the world's subgroups.
+    """
+    from colld.pytorch import _elastic
+
+    register()
+    return _elastic.new_process_group(store, rank, size, timeout, options)
+
+
+def find_lost_ranks(group: Any = None, *, min_size: int | None = None) -> list[int]:
+    """Returns the group's ranks that have not survived a failure, for `dist.shrink_group`.
+
+    All survivors call it, and all get the same list. It breaks the group, and raises if fewer than
+    `min_size` ranks are left: by default a majority, so that a split network leaves only one job.
+    """
+    import torch.distributed as dist
+
+    group = dist.distributed_c10d._get_default_group() if group is None else group
+    backends = _backends_of(group)
+    if not backends:
+        raise ValueError("find_lost_ranks needs a process group whose backend is colld")
+    return list(
+        backends[0].find_lost_ranks(group.size() // 2 + 1 if min_size is None else min_size)
+    )
 
 
 def _backends_of(group: Any) -> list[Any]:
@@ -78,6 +114,10 @@ def _create(group: Any, options: object) -> object:
         torch.distributed.Backend.backend_capability["colld"] = ["cpu"]
     # DDP asks a backend for its buckets only if this is set.
     os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
+    if getattr(group, "enable_reconfigure", False):
+        return _native.await_reconfigure(
+            _rendezvous.identity_in(_native, group, _completed(options))
+        )
     with _labels.joining(group.global_ranks_in_group):
         return _rendezvous.join(_native, group, _completed(options))
 

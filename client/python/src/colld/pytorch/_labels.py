@@ -34,12 +34,12 @@ def install(native: ModuleType) -> None:
     dist.DistBackendError.culprits = attribute
 
 
-def description() -> str:
+def description(group: Any) -> str:
     """The `group_desc` of the group that this thread is making. A backend is told it too late."""
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_code.co_name != "_new_process_group_helper":
         frame = frame.f_back
-    found = frame.f_locals.get("group_desc") if frame else None
+    found = frame.f_locals.get("group_desc") if frame else getattr(group, "group_desc", None)
     if not isinstance(found, str) or found == "undefined":
         return ""
     return found.encode(errors="replace").decode()

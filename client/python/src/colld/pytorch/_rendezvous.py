@@ -12,6 +12,7 @@ import json
 import secrets
 import socket
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from types import ModuleType
@@ -44,16 +45,20 @@ def _boot_id() -> str:
         return socket.gethostname()
 
 
-def _read(store: dist.Store) -> Invitation:
-    fields = json.loads(store.get(_KEY))
+def decode(text: str | bytes) -> Invitation:
+    fields = json.loads(text)
     job = _daemon.Job(**fields.pop("job")) if "job" in fields else None
     return Invitation(**fields, job=job)
 
 
-def _write(store: dist.Store, invitation: Invitation) -> None:
+def encode(invitation: Invitation) -> str:
     """The first release refuses a field that it does not know."""
     fields = dataclasses.asdict(invitation).items()
-    store.set(_KEY, json.dumps({name: value for name, value in fields if value is not None}))
+    return json.dumps({name: value for name, value in fields if value is not None})
+
+
+def _read(store: dist.Store) -> Invitation:
+    return decode(store.get(_KEY))
 
 
 def _formed_key(invitation: Invitation) -> str:
@@ -113,35 +118,57 @@ def _connection_for(
     return _daemon.connect_to_embedded(native, invitation.job, store, _boot_id())
 
 
+def invite(native: ModuleType, name: str, size: int, store: dist.Store) -> Invitation:
+    """To a group of that size, at this rank's daemon."""
+    running = _daemon.connect_to_running(native)
+    job = None if running else _daemon.own_job(size)
+    own = Invitation(name, "", socket.gethostname(), _boot_id(), job)
+    return dataclasses.replace(own, address=_connection_for(native, store, own, running).address)
+
+
+def identity_in(
+    native: ModuleType, group: Any, options: Options, name: str = "", coordinator: str = ""
+) -> Any:
+    return native.Identity(
+        name=name,
+        coordinator=coordinator,
+        rank=group.group_rank,
+        size=group.group_size,
+        timeout=group.timeout,
+        weight=options.weight,
+        reproducible=options.reproducible,
+    )
+
+
+def accept(
+    native: ModuleType,
+    invitation: Invitation,
+    group: Any,
+    options: Options,
+    is_current: Callable[[dist.Store, Invitation], bool],
+) -> object:
+    """Returns the backend, or None once the invitation is no longer current."""
+    running = _daemon.connect_to_running(native)
+    connection = _connection_for(native, group.store, invitation, running)
+    coordinator = coordinator_for(invitation, connection.address)
+    identity = identity_in(native, group, options, invitation.name, coordinator)
+    identity.description = _labels.description(group)
+    identity.global_rank = _labels.global_rank(group)
+    return native.join(connection, identity, lambda: is_current(group.store, invitation))
+
+
 def join(native: ModuleType, group: Any, options: Options) -> object:
+    # A daemon that is down or refuses this user is reported at once, not when rank 0 has come.
     running = _daemon.connect_to_running(native)
     if group.group_rank == 0:
         name = f"torch-{group.group_id[:64]}-{secrets.token_hex(6)}"
-        job = None if running else _daemon.own_job(group.group_size)
-        own = Invitation(name, "", socket.gethostname(), _boot_id(), job)
-        address = _connection_for(native, group.store, own, running).address
-        _write(group.store, dataclasses.replace(own, address=address))
-
-    description = _labels.description()
-
-    def accept(invitation: Invitation) -> object:
-        connection = _connection_for(native, group.store, invitation, running)
-        identity = native.Identity(
-            name=invitation.name,
-            coordinator=coordinator_for(invitation, connection.address),
-            rank=group.group_rank,
-            size=group.group_size,
-            timeout=group.timeout,
-            weight=options.weight,
-            reproducible=options.reproducible,
-        )
-        identity.description, identity.global_rank = description, _labels.global_rank(group)
-        return native.join(connection, identity, lambda: _is_current(group.store, invitation))
+        group.store.set(_KEY, encode(invite(native, name, group.group_size, group.store)))
 
     backend = None
     while backend is None:
         invitation = _await_invitation(group.store, group.group_rank, group.timeout)
-        backend = accept(invitation)
+        backend = accept(native, invitation, group, options, _is_current)
+    del running  # it has kept all of these on one connection
     _joined.add((invitation.name, group.group_rank))
     if group.group_rank == 0:
         group.store.set(_formed_key(invitation), "1")

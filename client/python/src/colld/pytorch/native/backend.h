@@ -1,4 +1,5 @@
-/* torch.distributed's interface. collectives.cpp has the calls, and backend.cpp the rest. */
+/* torch.distributed's interface. collectives.cpp has the calls, elastic.cpp makes groups from this
+ * one, and backend.cpp has the rest. */
 #pragma once
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
@@ -66,13 +67,32 @@ class Backend : public c10d::Backend
     void abort() override;
     void shutdown() override;
 
+#if COLLD_TORCH_SINCE(2, 10)
+    bool supportsShrinking() const override;
+    c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<int64_t> &ranks, int flags,
+                                             const c10::intrusive_ptr<Options> &options) override;
+    bool supportsSplitting() const override;
+    c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store> &store,
+                                            const std::vector<int> &ranks,
+                                            const c10::intrusive_ptr<Options> &options) override;
+#endif
+#ifdef C10D_BACKEND_HAS_RECONFIGURE
+    bool supportsReconfigure() const override;
+    c10d::ReconfigureHandle get_reconfigure_handle() const override;
+    Result reconfigure(const c10d::ReconfigureOptions &options) override;
+#endif
+
     at::Tensor allocate(int64_t count, const at::TensorOptions &options);
+    /* Forms the group of the survivors, and keeps it for shrink(). */
+    std::vector<int> find_lost_ranks(int min_size);
 
     /* For subgroups to inherit. */
     const bool reproducible;
     const int weight;
 
   private:
+    bool is_world() const;
+    std::shared_ptr<Group> leave_out(const std::vector<int> &excluded, milliseconds timeout);
     Result barrier_after(std::optional<c10::Stream> stream, const c10d::BarrierOptions &options);
     Result run(Description description, const Tensors &inputs, Tensors outputs,
                c10::function_ref<void(Work &)> body);
@@ -82,6 +102,8 @@ class Backend : public c10d::Backend
     const std::shared_ptr<Group> group_;
     std::atomic<milliseconds> timeout_;
     std::atomic<uint64_t> collectives_ = 0;
+    std::mutex shrinking_;
+    std::shared_ptr<Group> survivors_;
 };
 
 } // namespace colld

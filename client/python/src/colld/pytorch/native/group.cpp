@@ -45,7 +45,26 @@ std::shared_ptr<Group> Group::join(std::shared_ptr<Connection> connection, const
         poll = std::min(2 * poll, longest_join_poll);
     }
     joining.check_all();
+    return open(std::move(membership));
+}
 
+std::shared_ptr<Group> Group::derive(colld_join_options options, const Former &form)
+{
+    auto parent = membership();
+    auto made = std::make_shared<Membership>();
+    made->connection = parent->connection;
+    colld_request *request = nullptr;
+    options.request = &request;
+    check(form(parent->group, &options, &made->group));
+    Requests joining;
+    joining.add(request);
+    joining.wait(never);
+    joining.check_all();
+    return open(std::move(made));
+}
+
+std::shared_ptr<Group> Group::open(std::shared_ptr<Membership> membership)
+{
     auto group = std::make_shared<Group>(std::move(membership));
     std::lock_guard lock(process_mutex());
     std::erase_if(open_groups, [](const auto &other) { return other.expired(); });
@@ -86,8 +105,21 @@ std::shared_ptr<Membership> Group::membership()
         DistBackendError, !is_inherited(),
         "this colld process group was inherited through fork(); only the parent can use it");
     std::lock_guard lock(mutex_);
-    TORCH_CHECK_WITH(DistBackendError, membership_, "this colld process group has been shut down");
+    TORCH_CHECK_WITH(DistBackendError, membership_,
+                     "this colld process group has been shut down, or has yet to be reconfigured");
     return membership_;
+}
+
+std::shared_ptr<Connection> Group::connection()
+{
+    std::lock_guard lock(mutex_);
+    return membership_ ? membership_->connection : nullptr;
+}
+
+void Group::take_over(Group &other)
+{
+    std::scoped_lock lock(mutex_, other.mutex_);
+    membership_ = std::move(other.membership_);
 }
 
 /* PyTorch's streams come from small pools, and programs rarely use the one of high priority. */

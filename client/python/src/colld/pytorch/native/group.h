@@ -37,11 +37,15 @@ class Group
 {
   public:
     using Calls = std::vector<c10::intrusive_ptr<Work>>;
+    using Former = std::function<colld_status(
+        colld_group *parent, const colld_join_options *options, colld_group **made)>;
 
     /* Asks `still_wanted` now and then, and returns null if it says no. */
     static std::shared_ptr<Group> join(std::shared_ptr<Connection> connection,
                                        const Identity &identity,
                                        const std::function<bool()> &still_wanted);
+    /* With no membership, it takes no call before take_over(). */
+    static std::shared_ptr<Group> open(std::shared_ptr<Membership> membership);
     /* Returns whether any had calls in flight. */
     static bool close_all();
 
@@ -57,6 +61,12 @@ class Group
     void track(const c10::intrusive_ptr<Work> &work);
     Calls collectives_in_flight();
     void abort();
+    /* Waits for a group that `form` makes from this one. */
+    std::shared_ptr<Group> derive(colld_join_options options, const Former &form);
+    /* Null once the group is closed. */
+    std::shared_ptr<Connection> connection();
+    /* Once this group is closed: opens it again, with the other's membership. */
+    void take_over(Group &other);
     /* Gives what is in flight a moment to end, aborts the group if it does not, and leaves.
      * Returns whether there was anything. */
     bool close();
