@@ -12,8 +12,9 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are written as they lie");
 
 #define LINK_MAGIC UINT64_C(0x6b6c646c6c6f63) /* "colldlk" */
-/* "colldux", in a challenge. After the verdict each side writes a 32-bit length and its UCX
- * worker's address, and the frames go on a UCX stream. */
+/* "colldux", in a challenge. After the verdict each side writes a ucx_offer, and the frames go in
+ * UCX's active messages. In protocol 1 each writes a 32-bit length and its UCX worker's address,
+ * and the frames go on a UCX stream. */
 #define LINK_MAGIC_UCX UINT64_C(0x7875646c6c6f63)
 #define LINK_KEY_BYTES 32
 
@@ -49,6 +50,16 @@ struct link_position {
     uint64_t peer_id;  /* of the reader's end, or zero if the link has never been open */
     uint64_t epoch;    /* grows with each handshake, so that one which comes late is known */
     uint64_t received; /* bytes of frames, over all the link's connections */
+};
+
+struct ucx_offer {
+    uint64_t token; /* random; the messages to the writer carry it */
+    uint64_t port;  /* of a UCX listener, from the daemon with the lower id; otherwise zero */
+};
+
+/* Of an active message, which holds the next bytes of frames. */
+struct ucx_header {
+    uint64_t token, number;
 };
 
 enum frame_kind {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/util.h"
+#include "daemon/net/ucx.h"
 #include "proto/support/clock.h"
 
 #define TICK_MAX_MS 250
@@ -97,12 +98,9 @@ static void start_transfer(struct network *network, struct transfer *transfer)
 static void cancel_here(struct task *task)
 {
     struct cancellation *cancellation = container_of(task, struct cancellation, task);
-    list_each (node, &cancellation->hub->links) {
-        struct link *link = container_of(node, struct link, node);
-        wire_cancel(&link->wire, cancellation->group, cancellation->operation);
-        if (link->state == LINK_OPEN)
-            link_mark_dirty(link);
-    }
+    list_each (node, &cancellation->hub->links)
+        link_cancel(container_of(node, struct link, node), cancellation->group,
+                    cancellation->operation);
     free(cancellation);
 }
 
@@ -148,6 +146,7 @@ void hub_links_changed(struct hub *hub)
     if (hub->closing_until && !hub->reported_closed) {
         hub->reported_closed = true;
         uv_close((uv_handle_t *)&hub->tick, NULL);
+        ucx_worker_free(hub->ucx);
         mailbox_post(hub->mesh->control, &hub->closer, mesh_on_hub_closed);
     }
 }

@@ -14,6 +14,7 @@ struct hub {
     struct map by_name;
     struct poller flusher;
     uv_timer_t tick;
+    struct ucx_worker *ucx; /* made at the first need */
     uint64_t closing_until; /* zero while the daemon runs */
     struct task closer;
     bool reported_closed;
@@ -101,6 +102,7 @@ void link_disconnect(struct link *link);
 void link_mark_dirty(struct link *link);
 void link_flush(struct link *link);
 void link_ping(struct link *link);
+void link_cancel(struct link *link, uint64_t group, uint64_t operation);
 
 /* resume.c */
 /* Its connection, or an attempt at one, has failed for the reason in the wire's `failure`. It dials

@@ -233,16 +233,42 @@ static void on_event(uv_poll_t *poll, int status, int events)
         read_some(link, READS_PER_TURN);
 }
 
+static void on_news(void *owner)
+{
+    struct link *link = owner;
+    link->blocked = false;
+    link_mark_dirty(link);
+}
+
+/* Returns NULL, and the reason. */
+static struct stream *ucx_stream_for(struct link *link, struct text *why)
+{
+    struct hub *hub = link->hub;
+    if (!link->wire.resumes) {
+        struct stream *stream =
+            ucx_stream_v1_new(hub->mesh->ucx, connection_detach(&link->connection));
+        text_set(why, "%s", strerror(errno));
+        return stream;
+    }
+    if (!hub->ucx && !(hub->ucx = ucx_worker_new(hub->mesh->ucx, hub->worker, why)))
+        return NULL;
+    struct stream *stream = ucx_stream_new(hub->ucx, connection_detach(&link->connection),
+                                           hub->mesh->self->id < link->name.daemon);
+    stream->on_news = on_news;
+    stream->owner = link;
+    return stream;
+}
+
 /* Returns false if the link has failed, and is gone. */
 static bool move_to_ucx(struct link *link)
 {
-    struct stream *stream =
-        ucx_stream_new(link->hub->mesh->ucx, connection_detach(&link->connection));
+    struct text why;
+    struct stream *stream = ucx_stream_for(link, &why);
     if (stream) {
         connection_attach(&link->connection, &link->hub->worker->loop, stream);
         return true;
     }
-    wire_set_failure(&link->wire, "cannot move it to UCX: %s", strerror(errno));
+    wire_set_failure(&link->wire, "cannot move it to UCX: %s", why.chars);
     link_fail(link);
     return false;
 }
@@ -294,7 +320,8 @@ static void write_some(struct link *link)
     } else if (result == WIRE_BLOCKED) {
         link->blocked = true;
         link_meter_blocked(link);
-        uv_poll_start(link->connection.poll, UV_READABLE | UV_WRITABLE, on_event);
+        if (!link->connection.stream->on_news)
+            uv_poll_start(link->connection.poll, UV_READABLE | UV_WRITABLE, on_event);
     } else if (link->hub->closing_until) {
         say_goodbye(link);
     }
@@ -311,6 +338,20 @@ void link_flush(struct link *link)
         if (link->state == LINK_WAITING && link->dial_at <= clock_now())
             link_dial(link);
     }
+}
+
+/* A stream that has borrowed a chunk gives it back only by closing. The link then resumes. */
+void link_cancel(struct link *link, uint64_t group, uint64_t operation)
+{
+    struct wire *wire = &link->wire;
+    if (link->state >= LINK_OPEN && link->connection.stream->borrows &&
+        (replay_holds(&wire->out, group, operation) ||
+         transfer_belongs(wire->receiving, group, operation))) {
+        link_note_cut(link, "a call was cancelled while UCX moved its data");
+        link_disconnect(link);
+    }
+    wire_cancel(wire, group, operation);
+    link_mark_dirty(link);
 }
 
 void link_ping(struct link *link)

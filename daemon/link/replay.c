@@ -44,7 +44,7 @@ void replay_hold(struct replay *replay, struct transfer *transfer)
         replay->sending = transfer;
 }
 
-static bool holds_any(const struct replay *replay, uint64_t group, uint64_t operation)
+bool replay_holds(const struct replay *replay, uint64_t group, uint64_t operation)
 {
     list_each (node, &replay->held)
         if (transfer_belongs(container_of(node, struct transfer, node), group, operation))
@@ -54,7 +54,7 @@ static bool holds_any(const struct replay *replay, uint64_t group, uint64_t oper
 
 void replay_detach(struct replay *replay, uint64_t group, uint64_t operation, struct list *detached)
 {
-    if (!holds_any(replay, group, operation))
+    if (!replay_holds(replay, group, operation))
         return;
     struct buffer old = replay->copied;
     uint64_t at = replay->start;

@@ -28,6 +28,7 @@ void replay_fini(struct replay *replay);
 
 void replay_append(struct replay *replay, const void *data, size_t bytes);
 void replay_hold(struct replay *replay, struct transfer *transfer);
+bool replay_holds(const struct replay *replay, uint64_t group, uint64_t operation);
 /* Copies an operation's held chunks in, and moves their transfers to `detached`. */
 void replay_detach(struct replay *replay, uint64_t group, uint64_t operation,
                    struct list *detached);

@@ -4,7 +4,6 @@
  * answer, means that the peer has died. Anything else is tried again until the peer has been silent
  * for peer_timeout. */
 #include <inttypes.h>
-#include <poll.h>
 #include <stdio.h>
 
 #include "daemon/base/log.h"
@@ -110,8 +109,7 @@ bool link_resume(struct link *link, struct link_position theirs)
 /* If this worker was the one that stood still, the peer's pings are waiting in the socket. */
 static bool has_unread(const struct link *link)
 {
-    return link->connection.stream &&
-           poll(&(struct pollfd){link->connection.stream->fd, POLLIN}, 1, 0) > 0;
+    return link->connection.stream && stream_has_input(link->connection.stream);
 }
 
 static bool is_lost(const struct link *link, uint64_t now)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/tcp.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -149,6 +150,12 @@ void stream_measure(const struct stream *stream, uint64_t *round_trip, uint64_t 
     struct tcp_info info = tcp_info_of(stream);
     *round_trip = info.tcpi_rtt * MICROSECOND;
     *retransmits = info.tcpi_total_retrans;
+}
+
+bool stream_has_input(struct stream *stream)
+{
+    return stream->kind->has_input ? stream->kind->has_input(stream)
+                                   : poll(&(struct pollfd){stream->fd, POLLIN}, 1, 0) > 0;
 }
 
 void stream_free(struct stream *stream)

@@ -14,14 +14,22 @@ struct stream_kind {
     ssize_t (*read)(struct stream *stream, const struct iovec *parts, int count);
     ssize_t (*write)(struct stream *stream, const struct iovec *parts, int count);
     void (*free)(struct stream *stream);
+    bool (*has_input)(struct stream *stream); /* NULL if the fd tells */
 };
 
 struct stream {
     const struct stream_kind *kind;
     int fd;
-    /* The fd is no socket. It turns readable for input and for room alike, and must then be read.
-     */
+    /* The data does not go through the fd. Unless there is `on_news`, that turns readable for input
+     * and for room alike, and must then be read. */
     bool indirect;
+    /* Tells of room, or of `holds_input`. It must not call into the stream. */
+    void (*on_news)(void *owner);
+    void *owner;
+    /* It copies no chunk. So it uses a write's second part until the peer has received that. And
+     * after a read into two parts it may go on filling the first, which the next read must offer
+     * again. Only freeing the stream ends either sooner. */
+    bool borrows;
     /* Input has left the socket and not been read yet, so polling will not announce it. */
     bool holds_input;
 
@@ -50,6 +58,9 @@ void stream_measure(const struct stream *stream, uint64_t *round_trip, uint64_t 
 /* Whether the other host has yet to accept the connection, or TCP is backing off for want of
  * acknowledgements. A host whose daemon is only slow or frozen does neither. */
 bool stream_is_stalled(const struct stream *stream);
+
+/* Whether a read would find anything, or a failure. */
+bool stream_has_input(struct stream *stream);
 
 /* Both return the bytes moved, which fall short only if the socket would block; or -1. */
 static inline ssize_t stream_read(struct stream *stream, const struct iovec *parts, int count)

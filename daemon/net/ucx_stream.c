@@ -1,38 +1,54 @@
-/* A stream on UCX's stream API. Each has a UCX worker of its own, so that its progress touches no
- * other link. A write is copied, since the caller's bytes may move while UCX still sends them. */
-#include "daemon/net/ucx_library.h"
+/* A stream on UCX's active messages. Frames are copied, and sent eagerly. A held chunk goes by
+ * rendezvous, from the sender's memory straight into the receiver's, over as many lanes as UCX
+ * likes. Lanes may overtake each other, so messages are numbered.
+ *
+ * The endpoints meet through a UCX listener that lasts for this one connection. By worker address,
+ * UCX would pair them in the order of their making, which a connection that is cut can upset. */
+#include "daemon/net/ucx_worker.h"
 
 #ifdef COLLD_UCX
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
-#include "daemon/base/buffer.h"
-#include "daemon/base/list.h"
 #include "daemon/base/util.h"
 
-#define BATCH_BYTES (512U << 10)
-#define ADDRESS_BYTES_MAX (64U << 10)
+#define EAGER_BYTES_MAX (256U << 10)
+/* Enough to hide a rendezvous, and few enough that the link's fair queue still decides. */
+#define SENDS_MAX 8
+/* What a peer can make a stream hold. */
+#define QUEUED_MAX (256U << 20)
 
 struct ucx_stream {
-    struct stream stream; /* its fd is an epoll set of the next two, and of the worker's */
+    struct stream stream; /* its fd is the connection's */
     struct stream *connection;
-    int reminder; /* an eventfd: a write has come across input */
-    bool reminded;
-
+    struct ucx_worker *worker;
     const struct ucx *ucx;
-    ucp_worker_h worker;
-    struct buffer address; /* the peer's, after its 32-bit length */
-    ucp_ep_h endpoint;     /* NULL until that is whole */
+    struct map_node by_token;
+    struct ucx_offer ours, theirs;
+    size_t offer_bytes; /* of theirs, so far */
+    ucp_listener_h listener;
+    ucp_ep_h endpoint;
 
-    void *sending; /* the request that uses `batch` */
-    struct buffer batch;
-    char *input; /* UCX's */
-    size_t input_bytes, input_read;
+    struct list sends;
+    uint32_t send_count;
+    uint64_t sent;   /* messages */
+    bool wants_room; /* a write has fallen short */
+
+    struct list inbox; /* by number */
+    uint64_t taken;    /* messages */
+    size_t queued;
+};
+
+/* On its way out, or come in. */
+struct message {
+    struct list node;
+    struct ucx_header header;
+    void *request; /* UCX's, while that sends or fetches it */
+    bool by_rendezvous;
+    void *rendezvous; /* UCX's descriptor of data that has yet to be fetched */
+    char *copy;       /* NULL if the data lies in the caller's memory */
+    size_t bytes, read;
 };
 
 static struct ucx_stream *ucx_of(struct stream *stream)
@@ -45,13 +61,55 @@ static bool has_failed(const struct ucx_stream *self)
     return *self->stream.failure;
 }
 
+static void announce(struct ucx_stream *self)
+{
+    self->stream.holds_input = true;
+    if (self->stream.on_news)
+        self->stream.on_news(self->stream.owner);
+}
+
 static bool check(struct ucx_stream *self, ucs_status_t status, const char *action)
 {
-    if (status && !has_failed(self))
+    if (status && !has_failed(self)) {
         stream_fail(&self->stream, "UCX cannot %s: %s", action,
                     self->ucx->ucs_status_string(status));
+        announce(self);
+    }
     return !status;
 }
+
+/* Whether UCX has done with it. The stream may have failed. */
+static bool has_ended(struct ucx_stream *self, struct message *message, const char *action)
+{
+    if (!message->request)
+        return true;
+    ucs_status_t status = self->ucx->ucp_request_check_status(message->request);
+    if (status == UCS_INPROGRESS)
+        return false;
+    self->ucx->ucp_request_free(message->request);
+    message->request = NULL;
+    check(self, status, action);
+    return true;
+}
+
+static void note_request(struct ucx_stream *self, struct message *message, void *request,
+                         const char *action)
+{
+    if (UCS_PTR_IS_ERR(request))
+        check(self, UCS_PTR_STATUS(request), action);
+    else
+        message->request = request;
+    ucx_worker_unpark(self->worker);
+}
+
+static void message_free(struct message *message)
+{
+    list_remove(&message->node);
+    free(message->copy);
+    free(message);
+}
+
+/* ---- Connecting ---- */
 
 static void on_endpoint_error(void *user, ucp_ep_h endpoint, ucs_status_t status)
 {
@@ -59,223 +117,355 @@ static void on_endpoint_error(void *user, ucp_ep_h endpoint, ucs_status_t status
     check(user, status, "reach it");
 }
 
-static void connect_endpoint(struct ucx_stream *self)
+static void make_endpoint(struct ucx_stream *self, ucp_ep_params_t parameters)
 {
-    ucp_ep_params_t parameters = {
-        .field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE |
-                      UCP_EP_PARAM_FIELD_ERR_HANDLER,
-        .address = (const ucp_address_t *)(buffer_data(&self->address) + sizeof(uint32_t)),
-        .err_mode = UCP_ERR_HANDLING_MODE_PEER,
-        .err_handler = {on_endpoint_error, self}};
+    parameters.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+    parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    parameters.err_handler = (ucp_err_handler_t){on_endpoint_error, self};
     ucp_ep_h endpoint;
-    if (check(self, self->ucx->ucp_ep_create(self->worker, &parameters, &endpoint), "connect"))
+    if (check(self, self->ucx->ucp_ep_create(self->worker->handle, &parameters, &endpoint),
+              "connect"))
         self->endpoint = endpoint;
+    ucx_worker_unpark(self->worker);
+    announce(self);
 }
 
-/* The connection brings the peer's address, and then nothing but its end. */
+static void on_request(ucp_conn_request_h request, void *user)
+{
+    struct ucx_stream *self = user;
+    if (self->endpoint || has_failed(self))
+        self->ucx->ucp_listener_reject(self->listener, request);
+    else
+        make_endpoint(self,
+                      (ucp_ep_params_t){UCP_EP_PARAM_FIELD_CONN_REQUEST, .conn_request = request});
+}
+
+/* On the address at which the peer reaches this end of the connection. */
+static void listen_for_peer(struct ucx_stream *self)
+{
+    struct address address = {.length = sizeof(address.v6)};
+    getsockname(self->connection->fd, &address.any, &address.length);
+    address = address_from(&address.any);
+    address_set_port(&address, 0);
+    ucp_listener_params_t parameters = {.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
+                                                      UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
+                                        .sockaddr = {&address.any, address.length},
+                                        .conn_handler = {on_request, self}};
+    ucp_listener_h listener;
+    if (!check(self, self->ucx->ucp_listener_create(self->worker->handle, &parameters, &listener),
+               "listen"))
+        return;
+    self->listener = listener;
+    ucp_listener_attr_t bound = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
+    if (!check(self, self->ucx->ucp_listener_query(listener, &bound), "listen"))
+        return;
+    address = address_from((const struct sockaddr *)&bound.sockaddr);
+    self->ours.port = address_port(&address);
+}
+
+static void stop_listening(struct ucx_stream *self)
+{
+    if (self->listener)
+        self->ucx->ucp_listener_destroy(self->listener);
+    self->listener = NULL;
+}
+
+static void dial_peer(struct ucx_stream *self)
+{
+    struct address address;
+    if (!self->theirs.port || !address_of_peer(&address, self->connection->fd)) {
+        stream_fail(&self->stream, "it offers no UCX port");
+        return;
+    }
+    address_set_port(&address, (uint16_t)self->theirs.port);
+    make_endpoint(self, (ucp_ep_params_t){UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS,
+                                          .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
+                                          .sockaddr = {&address.any, address.length}});
+}
+
+static bool has_offer(const struct ucx_stream *self)
+{
+    return self->offer_bytes == sizeof(self->theirs);
+}
+
+/* The connection brings the peer's offer, and then nothing but its end. */
 static void read_connection(struct ucx_stream *self)
 {
-    struct buffer *address = &self->address;
-    uint32_t bytes = 0;
+    struct iovec rest = {(char *)&self->theirs + self->offer_bytes,
+                         sizeof(self->theirs) - self->offer_bytes};
     ssize_t got =
-        stream_read(self->connection, &(struct iovec){buffer_reserve(address, 4096), 4096}, 1);
+        stream_read(self->connection, has_offer(self) ? &(struct iovec){&(char){0}, 1} : &rest, 1);
     if (got < 0) {
+        ucx_worker_progress(self->worker); /* its last words may be there */
         self->stream.ended = self->connection->ended;
         stream_fail(&self->stream, "%s", self->connection->failure);
+    } else if (got && has_offer(self)) {
+        stream_fail(&self->stream, "it sent more than its UCX offer");
+    } else if (got) {
+        self->offer_bytes += (size_t)got;
+        if (has_offer(self) && !self->ours.port)
+            dial_peer(self);
+        announce(self);
     }
-    if (got <= 0)
-        return;
-    address->end += (size_t)got;
-    if (buffer_size(address) < sizeof(bytes))
-        return;
-    memcpy(&bytes, buffer_data(address), sizeof(bytes));
-    if (!bytes || bytes > ADDRESS_BYTES_MAX || buffer_size(address) > sizeof(bytes) + bytes)
-        stream_fail(&self->stream, "it sent a malformed UCX address");
-    else if (buffer_size(address) == sizeof(bytes) + bytes)
-        connect_endpoint(self);
 }
 
-static void fetch(struct ucx_stream *self)
+/* ---- Receiving ---- */
+
+static struct message *message_at(const struct ucx_stream *self, const struct list *node)
 {
-    if (self->input || !self->endpoint)
-        return;
-    void *input = self->ucx->ucp_stream_recv_data_nb(self->endpoint, &self->input_bytes);
-    self->input_read = 0;
-    if (UCS_PTR_IS_ERR(input))
-        check(self, UCS_PTR_STATUS(input), "receive");
-    else
-        self->input = input;
+    return node == &self->inbox ? NULL : container_of(node, struct message, node);
 }
 
-/* Does all that can be done now, after which the fd announces whatever happens next. */
-static void settle(struct ucx_stream *self)
+ucs_status_t ucx_stream_on_message(void *user, const void *header, size_t header_bytes, void *data,
+                                   size_t bytes, const ucp_am_recv_param_t *parameters)
 {
-    const struct ucx *ucx = self->ucx;
-    ucs_status_t status;
-    do {
-        while (ucx->ucp_worker_progress(self->worker))
-            continue;
-    } while ((status = ucx->ucp_worker_arm(self->worker)) == UCS_ERR_BUSY);
-    check(self, status, "wait");
-    if (self->sending &&
-        (status = ucx->ucp_request_check_status(self->sending)) != UCS_INPROGRESS) {
-        ucx->ucp_request_free(self->sending);
-        self->sending = NULL;
-        check(self, status, "send");
+    struct ucx_worker *worker = user;
+    struct ucx_header name;
+    if (header_bytes != sizeof(name))
+        return UCS_OK;
+    memcpy(&name, header, sizeof(name));
+    struct map_node *found = map_find(&worker->streams, name.token); /* tokens are random */
+    struct ucx_stream *self = found ? container_of(found, struct ucx_stream, by_token) : NULL;
+    if (!self || has_failed(self))
+        return UCS_OK;
+    bool is_rendezvous = parameters->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV;
+    if (!bytes || bytes > FRAME_MAX_CHUNK || self->queued > QUEUED_MAX) {
+        check(self, UCS_ERR_EXCEEDS_LIMIT, "receive");
+        return UCS_OK;
     }
-    fetch(self);
+    struct message *message = xmalloc(sizeof(*message));
+    *message = (struct message){.header = name,
+                                .by_rendezvous = is_rendezvous,
+                                .rendezvous = is_rendezvous ? data : NULL,
+                                .copy = is_rendezvous ? NULL : xmemdup(data, bytes),
+                                .bytes = bytes};
+    struct list *before = self->inbox.prev;
+    while (before != &self->inbox && message_at(self, before)->header.number > name.number)
+        before = before->prev;
+    list_push(before->next, &message->node);
+    self->queued += sizeof(*message) + bytes;
+    announce(self);
+    return is_rendezvous ? UCS_INPROGRESS : UCS_OK;
 }
 
-static size_t take_input(struct ucx_stream *self, char *into, size_t room)
+static void on_fetched(void *request, ucs_status_t status, size_t bytes, void *user)
 {
-    size_t done = 0;
-    while (self->input && done < room) {
-        size_t bytes = min_u64(room - done, self->input_bytes - self->input_read);
-        memcpy(into + done, self->input + self->input_read, bytes);
-        done += bytes;
-        self->input_read += bytes;
-        if (self->input_read == self->input_bytes) {
-            self->ucx->ucp_stream_data_release(self->endpoint, self->input);
-            self->input = NULL;
-            fetch(self);
-        }
+    (void)request;
+    (void)status;
+    (void)bytes;
+    announce(user);
+}
+
+/* `place` is NULL if the reader has no room that will last. */
+static void fetch(struct ucx_stream *self, struct message *message, void *place)
+{
+    if (!place)
+        place = message->copy = xmalloc(message->bytes);
+    ucp_request_param_t parameters = {UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                      .cb.recv_am = on_fetched, .user_data = self};
+    void *request = self->ucx->ucp_am_recv_data_nbx(self->worker->handle, message->rendezvous,
+                                                    place, message->bytes, &parameters);
+    message->rendezvous = NULL;
+    note_request(self, message, request, "receive");
+}
+
+static struct message *next_message(const struct ucx_stream *self)
+{
+    struct message *message = message_at(self, self->inbox.next);
+    return message && message->header.number == self->taken ? message : NULL;
+}
+
+/* Of a message whose data has come. Data that was fetched in place is there already. */
+static size_t take(struct ucx_stream *self, struct message *message, char *into, size_t room)
+{
+    size_t bytes = min_u64(room, message->bytes - message->read);
+    if (message->copy)
+        memcpy(into, message->copy + message->read, bytes);
+    message->read += bytes;
+    if (message->read == message->bytes) {
+        self->taken++;
+        self->queued -= sizeof(*message) + message->bytes;
+        message_free(message);
     }
-    return done;
+    return bytes;
 }
 
-/* Makes the fd readable for what UCX has announced already. */
-static void remind(struct ucx_stream *self)
+/* Only a read's first message is fetched, since the reader must see the frame before it to know
+ * where it goes. */
+static bool is_ready(struct ucx_stream *self, struct message *message, const struct iovec *parts,
+                     int count, bool is_first)
 {
-    if (!self->reminded)
-        self->reminded = eventfd_write(self->reminder, 1) == 0;
+    if (!message->by_rendezvous || message->read)
+        return true;
+    if (!is_first || has_failed(self))
+        return false;
+    if (message->rendezvous)
+        fetch(self, message,
+              count == 2 && parts->iov_len >= message->bytes ? parts->iov_base : NULL);
+    return has_ended(self, message, "receive") && !has_failed(self);
 }
 
 static ssize_t ucx_read(struct stream *stream, const struct iovec *parts, int count)
 {
     struct ucx_stream *self = ucx_of(stream);
-    if (self->reminded)
-        self->reminded = eventfd_read(self->reminder, &(eventfd_t){0}) != 0;
-    if (!stream->holds_input && !has_failed(self)) {
+    if (!stream->holds_input && !has_failed(self))
         read_connection(self);
-        settle(self);
-    }
+    if (self->endpoint)
+        stop_listening(self);
     size_t total = 0;
-    for (int i = 0; i < count; i++)
-        total += take_input(self, parts[i].iov_base, parts[i].iov_len);
-    stream->holds_input = self->input;
-    if (!has_failed(self))
-        return (ssize_t)total;
-    remind(self); /* what came before the failure still counts; the next call reports it */
-    return total ? (ssize_t)total : -1;
+    size_t filled = 0;
+    struct message *message;
+    for (int i = 0; i < count && (message = next_message(self)) &&
+                    is_ready(self, message, parts, count, !total);) {
+        size_t bytes =
+            take(self, message, (char *)parts[i].iov_base + filled, parts[i].iov_len - filled);
+        total += bytes;
+        filled += bytes;
+        if (filled == parts[i].iov_len) {
+            filled = 0;
+            i++;
+        }
+    }
+    message = next_message(self);
+    /* What came before a failure still counts; the next call reports it. */
+    stream->holds_input = has_failed(self) || (message && !message->request);
+    return has_failed(self) && !total ? -1 : (ssize_t)total;
 }
 
-static void send_batch(struct ucx_stream *self, const struct iovec *parts, int count, size_t skip)
+static bool ucx_has_input(struct stream *stream)
 {
-    struct buffer *batch = &self->batch;
-    buffer_consume(batch, buffer_size(batch));
-    for (const struct iovec *part = parts; part < parts + count; part++) {
-        size_t start = min_u64(skip, part->iov_len);
-        size_t bytes = min_u64(part->iov_len - start, BATCH_BYTES - buffer_size(batch));
-        skip -= start;
-        if (bytes)
-            buffer_append(batch, (char *)part->iov_base + start, bytes);
+    ucx_worker_progress(ucx_of(stream)->worker);
+    ucx_worker_unpark(ucx_of(stream)->worker);
+    return stream->holds_input;
+}
+
+/* ---- Sending ---- */
+
+static void on_sent(void *request, ucs_status_t status, void *user)
+{
+    (void)request;
+    struct ucx_stream *self = user;
+    if (check(self, status, "send") && self->wants_room)
+        announce(self);
+}
+
+static void reap_sends(struct ucx_stream *self)
+{
+    list_each (node, &self->sends) {
+        struct message *message = container_of(node, struct message, node);
+        if (has_ended(self, message, "send")) {
+            message_free(message);
+            self->send_count--;
+        }
     }
-    void *request = self->ucx->ucp_stream_send_nbx(self->endpoint, buffer_data(batch),
-                                                   buffer_size(batch), &(ucp_request_param_t){0});
-    if (UCS_PTR_IS_ERR(request))
-        check(self, UCS_PTR_STATUS(request), "send");
-    else
-        self->sending = request;
+}
+
+static void send_message(struct ucx_stream *self, const char *data, size_t bytes, bool borrows)
+{
+    struct message *message = xmalloc(sizeof(*message));
+    *message = (struct message){.header = {self->theirs.token, self->sent++},
+                                .copy = borrows ? NULL : xmemdup(data, bytes)};
+    list_push(&self->sends, &message->node);
+    self->send_count++;
+    ucp_request_param_t parameters = {
+        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS,
+        .flags = borrows ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER, .cb.send = on_sent,
+        .user_data = self};
+    void *request = self->ucx->ucp_am_send_nbx(self->endpoint, UCX_MESSAGE_ID, &message->header,
+                                               sizeof(message->header),
+                                               borrows ? data : message->copy, bytes, &parameters);
+    note_request(self, message, request, "send");
+}
+
+static bool has_room(struct ucx_stream *self)
+{
+    reap_sends(self);
+    self->wants_room = !self->endpoint || !has_offer(self) || self->send_count >= SENDS_MAX;
+    return !self->wants_room && !has_failed(self);
 }
 
 static ssize_t ucx_write(struct stream *stream, const struct iovec *parts, int count)
 {
     struct ucx_stream *self = ucx_of(stream);
-    size_t wanted = 0;
     size_t total = 0;
-    for (int i = 0; i < count; i++)
-        wanted += parts[i].iov_len;
-    while (total < wanted && self->endpoint && !self->sending && !has_failed(self)) {
-        send_batch(self, parts, count, total);
-        total += buffer_size(&self->batch);
-        settle(self);
+    for (int i = 0; i < count; i++) {
+        for (size_t done = 0, bytes; done < parts[i].iov_len; done += bytes, total += bytes) {
+            if (!has_room(self))
+                return has_failed(self) ? -1 : (ssize_t)total;
+            bytes = min_u64(parts[i].iov_len - done, i == 1 ? SIZE_MAX : EAGER_BYTES_MAX);
+            send_message(self, (char *)parts[i].iov_base + done, bytes, i == 1);
+        }
     }
-    if (self->input)
-        remind(self);
-    return has_failed(self) ? -1 : (ssize_t)total;
+    return (ssize_t)total;
+}
+
+/* ---- Beginning and ending ---- */
+
+/* By force, which waits for no peer, and ends the endpoint's requests. */
+static void close_endpoint(struct ucx_stream *self)
+{
+    const struct ucx *ucx = self->ucx;
+    ucp_request_param_t forced = {UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    void *closing = ucx->ucp_ep_close_nbx(self->endpoint, &forced);
+    if (UCS_PTR_IS_PTR(closing)) {
+        while (ucx->ucp_request_check_status(closing) == UCS_INPROGRESS)
+            ucx->ucp_worker_progress(self->worker->handle);
+        ucx->ucp_request_free(closing);
+    }
+    ucx_worker_progress(self->worker);
+}
+
+static void drop_messages(struct ucx_stream *self, struct list *messages)
+{
+    list_each (node, messages) {
+        struct message *message = container_of(node, struct message, node);
+        if (message->request)
+            self->ucx->ucp_request_free(message->request);
+        message_free(message);
+    }
 }
 
 static void ucx_free(struct stream *stream)
 {
     struct ucx_stream *self = ucx_of(stream);
-    const struct ucx *ucx = self->ucx;
-    if (self->input)
-        ucx->ucp_stream_data_release(self->endpoint, self->input);
-    if (self->endpoint) {
-        ucp_request_param_t forced = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                      .flags = UCP_EP_CLOSE_FLAG_FORCE};
-        void *closing = ucx->ucp_ep_close_nbx(self->endpoint, &forced);
-        if (UCS_PTR_IS_PTR(closing)) {
-            while (ucx->ucp_request_check_status(closing) == UCS_INPROGRESS)
-                ucx->ucp_worker_progress(self->worker); /* which waits for no peer */
-            ucx->ucp_request_free(closing);
-        }
-    }
-    if (self->sending)
-        ucx->ucp_request_free(self->sending);
-    if (self->worker)
-        ucx->ucp_worker_destroy(self->worker);
-    if (self->reminder >= 0)
-        close(self->reminder);
-    stream_free(self->connection);
-    buffer_fini(&self->address);
-    buffer_fini(&self->batch);
+    stream->on_news = NULL;
+    map_remove(&self->worker->streams, &self->by_token);
+    stop_listening(self);
+    list_each (node, &self->inbox)
+        if (message_at(self, node)->rendezvous)
+            self->ucx->ucp_am_data_release(self->worker->handle,
+                                           message_at(self, node)->rendezvous);
+    if (self->endpoint)
+        close_endpoint(self);
+    drop_messages(self, &self->sends);
+    drop_messages(self, &self->inbox);
+    ucx_worker_unpark(self->worker);
+    self->connection->kind->free(self->connection); /* the caller closes the descriptor */
     free(self);
 }
 
-static bool watch(struct ucx_stream *self, int fd)
+struct stream *ucx_stream_new(struct ucx_worker *worker, struct stream *connection, bool listens)
 {
-    if (epoll_ctl(self->stream.fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN}) == 0)
-        return true;
-    stream_fail(&self->stream, "cannot wait for UCX: %s", strerror(errno));
-    return false;
-}
-
-/* A fresh socket has room for it. */
-static void send_address(struct ucx_stream *self)
-{
-    ucp_address_t *address;
-    size_t bytes;
-    if (!check(self, self->ucx->ucp_worker_get_address(self->worker, &address, &bytes), "start"))
-        return;
-    struct iovec parts[] = {{&(uint32_t){(uint32_t)bytes}, sizeof(uint32_t)}, {address, bytes}};
-    if (stream_write(self->connection, parts, 2) != (ssize_t)(sizeof(uint32_t) + bytes))
-        stream_fail(&self->stream, "the connection closed during the handshake");
-    self->ucx->ucp_worker_release_address(self->worker, address);
-}
-
-struct stream *ucx_stream_new(struct ucx *ucx, struct stream *connection)
-{
-    static const struct stream_kind kind = {.read = ucx_read, .write = ucx_write, .free = ucx_free};
-    int set = epoll_create1(EPOLL_CLOEXEC);
-    if (set < 0) {
-        stream_free(connection);
-        return NULL;
-    }
+    static const struct stream_kind kind = {
+        .read = ucx_read, .write = ucx_write, .free = ucx_free, .has_input = ucx_has_input};
     struct ucx_stream *self = xmalloc(sizeof(*self));
-    *self = (struct ucx_stream){.stream = {.kind = &kind, .fd = set, .indirect = true},
-                                .connection = connection,
-                                .reminder = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-                                .ucx = ucx};
-    ucp_worker_h worker;
-    int events;
-    if (!watch(self, connection->fd) || !watch(self, self->reminder) ||
-        !check(self, ucx->ucp_worker_create(ucx->context, &(ucp_worker_params_t){0}, &worker),
-               "start"))
-        return &self->stream;
-    self->worker = worker;
-    if (check(self, ucx->ucp_worker_get_efd(worker, &events), "start") && watch(self, events))
-        send_address(self);
+    *self = (struct ucx_stream){
+        .stream = {.kind = &kind, .fd = connection->fd, .indirect = true, .borrows = true},
+        .connection = connection,
+        .worker = worker,
+        .ucx = worker->ucx};
+    list_init(&self->sends);
+    list_init(&self->inbox);
+    random_bytes(&self->ours.token, sizeof(self->ours.token));
+    map_insert(&worker->streams, &self->by_token, self->ours.token);
+    if (listens)
+        listen_for_peer(self);
+    ucx_worker_unpark(worker);
+    /* A fresh socket has room for it. */
+    if (!has_failed(self) &&
+        stream_write(connection, &(struct iovec){&self->ours, sizeof(self->ours)}, 1) !=
+            sizeof(self->ours))
+        stream_fail(&self->stream, "the connection closed during the handshake");
     return &self->stream;
 }
 

@@ -325,7 +325,7 @@ SUITE(resume)
 {
     if (getenv("RESUME_RESETS"))
         tcase_set_timeout(tests, 0); /* each wait has a limit of its own */
-    tcase_add_loop_test(tests, resets_fail_no_call_and_leave_nothing_behind, 0, UCX);
+    tcase_add_loop_test(tests, resets_fail_no_call_and_leave_nothing_behind, 0, transports());
     tcase_add_loop_test(tests, a_long_peer_timeout_does_not_delay_the_news_of_a_death, 0, 2);
     tcase_add_test(tests, a_daemon_that_stands_still_for_a_while_fails_no_call);
     tcase_add_loop_test(tests, idle_links_close_and_open_again, TLS, transports());

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "tests/support/hosts.h"
+#include "tests/support/scenario.h"
 #include "tests/support/suite.h"
 
 #define UCX "--transport ucx"
@@ -68,6 +69,53 @@ START_TEST(a_lost_daemon_is_reported)
 }
 END_TEST
 
+static void abort_midway(struct rank *rank)
+{
+    enum { BYTES = 64 << 20 };
+    void *data;
+    colld_request *request;
+    EXPECT_OK(colld_alloc(rank->client, COLLD_HOST, BYTES, &data));
+    colld_status status = COLLD_OK;
+    for (int round = 0; !status; round++) {
+        if (colld_all_reduce(rank->group, data, data, BYTES / 4, COLLD_U32, COLLD_SUM,
+                             &(colld_call){.request = &request}))
+            break;
+        if (rank->rank == 0 && round == 1 && colld_wait(request, 5) != COLLD_OK)
+            colld_abort(rank->group, "midway");
+        status = colld_wait(request, -1);
+        colld_release(request);
+        if (rank->rank == 0 && round == 1)
+            break;
+    }
+    EXPECT_OK(colld_free(data));
+}
+
+/* UCX works in the ranks' own memory, which they free at once. Both groups use the same links. */
+START_TEST(a_call_that_is_aborted_midway_harms_no_other_group)
+{
+    struct cluster *cluster = ucx_cluster(2, UCX " --workers 1");
+    struct scenario bystander = bystander_start(cluster, "01");
+    for (int round = 0; !hosts_log_has(cluster, 0, "cancelled while UCX moved its data"); round++) {
+        ck_assert_int_lt(round, 50);
+        run(cluster, (struct job_spec){.layout = "01", .run = abort_midway});
+        run(cluster, (struct job_spec){.layout = "01", .run = hosts_all_reduce});
+    }
+    bystander_stop(&bystander);
+    cluster_free(cluster);
+}
+END_TEST
+
+START_TEST(what_ucx_logs_is_in_the_daemons_log)
+{
+    struct cluster *cluster = cluster_new(0, "");
+    hosts_expect_command(
+        1, "colld: warning: UCX: network device 'none0' is not available",
+        "UCX_TLS=tcp UCX_NET_DEVICES=none0 colld --socket %s/s --listen 127.0.0.1:0 " UCX,
+        cluster->folder);
+    cluster_free(cluster);
+}
+END_TEST
+
 START_TEST(daemons_with_different_transports_say_so)
 {
     struct failure failure = {COLLD_ERR_LOST, {"transport = ucx and the other tcp"}};
@@ -102,5 +150,7 @@ SUITE(ucx)
     }
     tcase_add_loop_test(tests, a_group_runs_over_ucx, 0, 2);
     tcase_add_loop_test(tests, a_lost_daemon_is_reported, 0, 3);
+    tcase_add_test(tests, a_call_that_is_aborted_midway_harms_no_other_group);
+    tcase_add_test(tests, what_ucx_logs_is_in_the_daemons_log);
     tcase_add_test(tests, daemons_with_different_transports_say_so);
 }
