@@ -61,6 +61,15 @@ def test_both_daemons_meet_with_old_certificates(
     run_group(layout, [RANK], [*tls_flags(tmp_path, "host"), "--encrypt-data", encrypt_data])
 
 
+def test_both_daemons_meet_on_ucx(monkeypatch: pytest.MonkeyPatch) -> None:
+    """The new daemons use one of UCX's interfaces with each other, and another with the old."""
+    if any(b"libucp.so" not in (build / "bin/colld").read_bytes() for build in BUILDS.values()):
+        pytest.skip("both builds need UCX (libucx-dev)")
+    monkeypatch.setenv("UCX_TLS", "tcp")
+    monkeypatch.setenv("UCX_NET_DEVICES", "lo")
+    run_group("old:new new:new new:new", [RANK], ["--transport", "ucx"])
+
+
 def test_an_old_authority_signs_a_new_host(tmp_path: Path) -> None:
     collctl("old", "certs", tmp_path, "first")
     collctl("new", "certs", tmp_path, "second")
