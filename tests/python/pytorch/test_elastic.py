@@ -48,7 +48,7 @@ def test_a_group_splits_without_the_ranks_that_it_leaves_out(cluster):
     assert run_job(cluster, 3, run, pg_options=options) == [[0, 1, 2]] * 3
 
 
-@since(2, 13)
+@since(2, 16)
 def test_split_group_and_new_group_on_a_bound_world(two_daemons):
     def run(rank):
         halves = dist.split_group(split_ranks=[[0, 3], [1, 2]])
