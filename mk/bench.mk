@@ -1,6 +1,7 @@
 # make bench        measures colld beside Intel MPI, Open MPI, MPICH and Gloo, and writes
 #                   $(BUILD)/bench/results.md and results.svg
 # make bench-quick  one round of its main part
+# make bench-sites  what the site of a call costs in C, NumPy and PyTorch
 #
 # BENCH_FLAGS go to tools/bench/compare.py. The MPIs are their makers' wheels, each in a virtual
 # environment of its own. The peers are needed for nothing else.
@@ -13,12 +14,16 @@ BENCH_PROGRAMS := $(WITH_MPIS) $(addprefix $(BUILD)/bench/,with_colld with_gloo 
 HARNESS := $(call objects,tools/bench/harness.c)
 TIDY_SKIP += tools/bench/with_mpi.c
 
-.PHONY: bench bench-quick bench-programs
+.PHONY: bench bench-quick bench-sites bench-programs
 
 bench bench-quick:
 	@sh tools/packages.sh install build peers
 	+@$(SUBMAKE) bench-programs
 	python3 tools/bench/compare.py --build $(BUILD) $(if $(filter %-quick,$@),--quick) $(BENCH_FLAGS)
+
+bench-sites: all $(BUILD)/bench/sites $(BUILD)/python/installed
+	$(BUILD)/bin/collctl run -n 2 -- $(BUILD)/bench/sites
+	$(call python_in,numpy) tools/bench/sites.py
 
 bench-programs: all $(BENCH_PROGRAMS)
 

@@ -8,7 +8,7 @@ PYTHON_NEEDS_compat := 'pytest>=8' 'protobuf>=4'
 .PHONY: test-compat
 
 .SECONDEXPANSION:
-test-compat: all $$(if $$(CUDA_TOOLKIT),emulator) $(RELEASE)/build/rank | python-env-compat
+test-compat: all $$(if $$(CUDA_TOOLKIT),emulator) $(RELEASE)/build/rank $(BUILD)/compat/labelled | python-env-compat
 	COMPAT_OLD=$(RELEASE)/build COMPAT_NEW=$(BUILD) \
 	    $(PYTHON_ENVS)/compat/bin/python $(PYTEST) tests/compat $(PYTEST_FLAGS)
 
@@ -20,3 +20,6 @@ $(RELEASE)/built: tests/compat/build-release.sh
 $(RELEASE)/build/rank: tests/compat/rank.c $(RELEASE)/built
 	@echo "  CC  $<"
 	$(Q)$(CC) -O2 $(WARNINGS) -I$(RELEASE)/client/include -o $@ $< -L$(@D)/lib -lcolld
+
+$(BUILD)/compat/labelled: $(call objects,tests/compat/labelled.c) $(LIBCOLLD)
+	$(call link,$(USE_LIBCOLLD))

@@ -52,6 +52,11 @@ def test_every_call_gives_the_right_values(layout: str) -> None:
     run_group(layout, [RANK])
 
 
+@pytest.mark.parametrize("layout", ["old:new,new", "old:new new:new", "new:new old:new"])
+def test_an_older_daemon_serves_ranks_that_give_labels(layout: str) -> None:
+    run_group(layout, [BUILDS["new"] / "compat/labelled"])
+
+
 @pytest.mark.parametrize("encrypt_data", ["yes", "no"])
 @pytest.mark.parametrize("layout", BOTH_BUILDS_OF_DAEMON[:2])
 def test_both_daemons_meet_with_old_certificates(
