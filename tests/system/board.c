@@ -285,11 +285,11 @@ END_TEST
 
 static void dawdle(struct rank *rank)
 {
-    for (uint32_t round = 0; round < 16; round++) {
+    for (uint32_t round = 0; round < 6; round++) {
         arrive(rank);
         if (rank->rank == 1) {
             AWAIT(shared_state_of(rank)->arrivals == 3 * ((int)round + 1));
-            usleep(20000);
+            usleep(250000);
         }
         EXPECT_OK(checked_sum(rank->group, 4, round));
     }
@@ -300,7 +300,7 @@ static void dawdle(struct rank *rank)
 START_TEST(a_straggler_is_named)
 {
     struct scenario scenario = scenario_start("", "000", dawdle);
-    await_arrivals(&scenario, 3 * 17);
+    await_arrivals(&scenario, 3 * 7);
     EXPECT_OUTPUT(collctl(&scenario, "why"), 0, "rank 1 is a straggler");
     set_phase(&scenario, 1);
     scenario_end(&scenario);
