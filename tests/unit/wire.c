@@ -1,5 +1,6 @@
 /* Wires on their own: two that are cut at every byte, and one with a peer that misbehaves. */
 #include "daemon/link/wire.h"
+#include "daemon/link/handover.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -228,6 +229,23 @@ START_TEST(a_message_is_answered_by_no_write_of_its_own)
 }
 END_TEST
 
+static void hand_over(struct wire *wire)
+{
+    struct saving saving = {0};
+    const struct wire old = *wire;
+    Handover__Wire *saved = wire_save(&saving, wire);
+    size_t bytes = handover__wire__get_packed_size(saved);
+    uint8_t *packed = xcalloc(1, bytes);
+    handover__wire__pack(saved, packed);
+    arena_fini(&saving.arena);
+    wire_fini(wire);
+    wire_init(wire, old.hooks, old.carries_chunks);
+    saved = handover__wire__unpack(NULL, bytes, packed);
+    wire_restore(wire, saved);
+    handover__wire__free_unpacked(saved, NULL);
+    free(packed);
+}
+
 START_TEST(what_follows_a_question_to_close_goes_on_the_next_link)
 {
     struct end *ends = pair_new(false, 0);
@@ -237,6 +255,8 @@ START_TEST(what_follows_a_question_to_close_goes_on_the_next_link)
     wire_ask_to_close(&ends[0].wire);
     wire_ping(&ends[0].wire);
     say(&ends[0], "after");
+    if (_i)
+        hand_over(&ends[0].wire);
     ck_assert(pump(ends) == WIRE_FAILED && ends[1].wire.closed);
     wire_write(&ends[1].wire);
     ck_assert(wire_read(&ends[0].wire) == WIRE_FAILED && ends[0].wire.closed);
@@ -326,7 +346,7 @@ SUITE(wire)
     tcase_add_loop_test(tests, chunks_arrive_whole_wherever_the_stream_is_cut, 0, 3 * AFTERMATHS);
     tcase_add_loop_test(tests, messages_arrive_once_and_in_order_wherever_the_stream_is_cut, 0, 2);
     tcase_add_test(tests, a_message_is_answered_by_no_write_of_its_own);
-    tcase_add_test(tests, what_follows_a_question_to_close_goes_on_the_next_link);
+    tcase_add_loop_test(tests, what_follows_a_question_to_close_goes_on_the_next_link, 0, 2);
     tcase_add_loop_test(tests, a_peer_that_has_a_use_for_the_link_keeps_it_open, 0, 3);
     tcase_add_test(tests, offsets_that_were_never_written_are_refused);
     tcase_add_loop_test(tests, answers_that_are_unread_or_unacknowledged_are_bounded, 0, 2);
