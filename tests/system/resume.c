@@ -165,7 +165,7 @@ static void upgrade_among_resets(const struct cluster *cluster, long turn, long 
     ck_assert_int_eq(wait_for_exit(upgrade), 0);
 }
 
-/* UPGRADES is how many, each with ten resets. */
+/* UPGRADES is how many, each with ten resets. With it, this runs on UCX too. */
 START_TEST(rolling_upgrades_among_resets_fail_no_call_and_leave_nothing_behind)
 {
     const char *wanted = getenv("UPGRADES");
@@ -198,7 +198,7 @@ SUITE(rolling_upgrades)
     if (getenv("UPGRADES"))
         tcase_set_timeout(tests, 0); /* each wait has a limit of its own */
     tcase_add_loop_test(tests, rolling_upgrades_among_resets_fail_no_call_and_leave_nothing_behind,
-                        TLS, TLS + 1);
+                        TLS, getenv("UPGRADES") ? transports() : TLS + 1);
 }
 
 static void outlive_a_daemon(struct rank *rank)
