@@ -57,7 +57,8 @@ struct ucx_offer {
     uint64_t port;  /* of a UCX listener, from the daemon with the lower id; otherwise zero */
 };
 
-/* Of an active message, which holds the next bytes of frames. */
+/* Of an active message, which holds the next bytes of frames. The end that dials the UCX listener
+ * first sends an empty one, which has no number of its own. */
 struct ucx_header {
     uint64_t token, number;
 };

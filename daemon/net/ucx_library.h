@@ -12,7 +12,7 @@
     each(ucp_init_version) each(ucp_cleanup) each(ucs_status_string) each(ucs_log_push_handler) \
     each(ucp_worker_create) each(ucp_worker_destroy) each(ucp_worker_get_efd) \
     each(ucp_worker_progress) each(ucp_worker_arm) each(ucp_worker_set_am_recv_handler) \
-    each(ucp_listener_create) each(ucp_listener_query) each(ucp_listener_reject) \
+    each(ucp_listener_create) each(ucp_listener_query) \
     each(ucp_listener_destroy) each(ucp_ep_create) each(ucp_ep_close_nbx) \
     each(ucp_am_send_nbx) each(ucp_am_recv_data_nbx) each(ucp_am_data_release) \
     each(ucp_request_check_status) each(ucp_request_free) \

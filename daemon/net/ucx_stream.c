@@ -1,9 +1,6 @@
 /* A stream on UCX's active messages. Frames are copied, and sent eagerly. A held chunk goes by
  * rendezvous, from the sender's memory straight into the receiver's, over as many lanes as UCX
- * likes. Lanes may overtake each other, so messages are numbered.
- *
- * The endpoints meet through a UCX listener that lasts for this one connection. By worker address,
- * UCX would pair them in the order of their making, which a connection that is cut can upset. */
+ * likes. Lanes may overtake each other, so messages are numbered. */
 #include "daemon/net/ucx_worker.h"
 
 #ifdef COLLD_UCX
@@ -27,8 +24,7 @@ struct ucx_stream {
     struct map_node by_token;
     struct ucx_offer ours, theirs;
     size_t offer_bytes; /* of theirs, so far */
-    ucp_listener_h listener;
-    ucp_ep_h endpoint;
+    struct ucx_endpoint *endpoint; /* NULL until the two have met */
 
     struct list sends;
     uint32_t send_count;
@@ -111,76 +107,48 @@ static void message_free(struct message *message)
 
 /* ---- Connecting ---- */
 
-static void on_endpoint_error(void *user, ucp_ep_h endpoint, ucs_status_t status)
+void ucx_stream_on_error(struct ucx_stream *self, ucs_status_t status)
 {
-    (void)endpoint;
-    check(user, status, "reach it");
-}
-
-static void make_endpoint(struct ucx_stream *self, ucp_ep_params_t parameters)
-{
-    parameters.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
-    parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    parameters.err_handler = (ucp_err_handler_t){on_endpoint_error, self};
-    ucp_ep_h endpoint;
-    if (check(self, self->ucx->ucp_ep_create(self->worker->handle, &parameters, &endpoint),
-              "connect"))
-        self->endpoint = endpoint;
-    ucx_worker_unpark(self->worker);
-    announce(self);
-}
-
-static void on_request(ucp_conn_request_h request, void *user)
-{
-    struct ucx_stream *self = user;
-    if (self->endpoint || has_failed(self))
-        self->ucx->ucp_listener_reject(self->listener, request);
-    else
-        make_endpoint(self,
-                      (ucp_ep_params_t){UCP_EP_PARAM_FIELD_CONN_REQUEST, .conn_request = request});
+    check(self, status, "reach it");
 }
 
 /* On the address at which the peer reaches this end of the connection. */
 static void listen_for_peer(struct ucx_stream *self)
 {
     struct address address = {.length = sizeof(address.v6)};
+    uint16_t port = 0;
     getsockname(self->connection->fd, &address.any, &address.length);
-    address = address_from(&address.any);
-    address_set_port(&address, 0);
-    ucp_listener_params_t parameters = {.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
-                                                      UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
-                                        .sockaddr = {&address.any, address.length},
-                                        .conn_handler = {on_request, self}};
-    ucp_listener_h listener;
-    if (!check(self, self->ucx->ucp_listener_create(self->worker->handle, &parameters, &listener),
-               "listen"))
-        return;
-    self->listener = listener;
-    ucp_listener_attr_t bound = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
-    if (!check(self, self->ucx->ucp_listener_query(listener, &bound), "listen"))
-        return;
-    address = address_from((const struct sockaddr *)&bound.sockaddr);
-    self->ours.port = address_port(&address);
+    check(self, ucx_endpoint_listen(self->worker, address_from(&address.any), &port), "listen");
+    self->ours.port = port;
 }
 
-static void stop_listening(struct ucx_stream *self)
-{
-    if (self->listener)
-        self->ucx->ucp_listener_destroy(self->listener);
-    self->listener = NULL;
-}
+static void send_message(struct ucx_stream *self, const char *data, size_t bytes, uint32_t flags);
 
+/* An empty message tells the peer which stream the endpoint is for. */
 static void dial_peer(struct ucx_stream *self)
 {
     struct address address;
     if (!self->theirs.port || !address_of_peer(&address, self->connection->fd)) {
-        stream_fail(&self->stream, "it offers no UCX port");
+        stream_fail(&self->stream, "cannot tell where it listens for UCX");
         return;
     }
     address_set_port(&address, (uint16_t)self->theirs.port);
-    make_endpoint(self, (ucp_ep_params_t){UCP_EP_PARAM_FIELD_SOCK_ADDR | UCP_EP_PARAM_FIELD_FLAGS,
-                                          .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
-                                          .sockaddr = {&address.any, address.length}});
+    if (!check(self, ucx_endpoint_dial(self->worker, &address, &self->endpoint), "connect"))
+        return;
+    self->endpoint->stream = self;
+    send_message(self, NULL, 0, UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_REPLY);
+}
+
+static void meet_peer(struct ucx_stream *self, const ucp_am_recv_param_t *parameters)
+{
+    if (self->endpoint || !(parameters->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP))
+        return;
+    self->endpoint = ucx_endpoint_claim(self->worker, parameters->reply_ep);
+    if (self->endpoint)
+        self->endpoint->stream = self;
+    else
+        check(self, UCS_ERR_CONNECTION_RESET, "accept it");
+    announce(self);
 }
 
 static bool has_offer(const struct ucx_stream *self)
@@ -228,8 +196,12 @@ ucs_status_t ucx_stream_on_message(void *user, const void *header, size_t header
     struct ucx_stream *self = found ? container_of(found, struct ucx_stream, by_token) : NULL;
     if (!self || has_failed(self))
         return UCS_OK;
+    if (!bytes) {
+        meet_peer(self, parameters);
+        return UCS_OK;
+    }
     bool is_rendezvous = parameters->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV;
-    if (!bytes || bytes > FRAME_MAX_CHUNK || self->queued > QUEUED_MAX) {
+    if (bytes > FRAME_MAX_CHUNK || self->queued > QUEUED_MAX) {
         check(self, UCS_ERR_EXCEEDS_LIMIT, "receive");
         return UCS_OK;
     }
@@ -310,8 +282,6 @@ static ssize_t ucx_read(struct stream *stream, const struct iovec *parts, int co
     struct ucx_stream *self = ucx_of(stream);
     if (!stream->holds_input && !has_failed(self))
         read_connection(self);
-    if (self->endpoint)
-        stop_listening(self);
     size_t total = 0;
     size_t filled = 0;
     struct message *message;
@@ -360,20 +330,22 @@ static void reap_sends(struct ucx_stream *self)
     }
 }
 
-static void send_message(struct ucx_stream *self, const char *data, size_t bytes, bool borrows)
+static void send_message(struct ucx_stream *self, const char *data, size_t bytes, uint32_t flags)
 {
+    bool copies = bytes && !(flags & UCP_AM_SEND_FLAG_RNDV);
     struct message *message = xmalloc(sizeof(*message));
-    *message = (struct message){.header = {self->theirs.token, self->sent++},
-                                .copy = borrows ? NULL : xmemdup(data, bytes)};
+    *message = (struct message){.header = {self->theirs.token, self->sent},
+                                .copy = copies ? xmemdup(data, bytes) : NULL};
     list_push(&self->sends, &message->node);
     self->send_count++;
+    self->sent += bytes > 0;
     ucp_request_param_t parameters = {
         UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS,
-        .flags = borrows ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER, .cb.send = on_sent,
+        .flags = flags, .cb.send = on_sent,
         .user_data = self};
-    void *request = self->ucx->ucp_am_send_nbx(self->endpoint, UCX_MESSAGE_ID, &message->header,
+    void *request = self->ucx->ucp_am_send_nbx(self->endpoint->handle, UCX_MESSAGE_ID, &message->header,
                                                sizeof(message->header),
-                                               borrows ? data : message->copy, bytes, &parameters);
+                                               copies ? message->copy : data, bytes, &parameters);
     note_request(self, message, request, "send");
 }
 
@@ -393,27 +365,13 @@ static ssize_t ucx_write(struct stream *stream, const struct iovec *parts, int c
             if (!has_room(self))
                 return has_failed(self) ? -1 : (ssize_t)total;
             bytes = min_u64(parts[i].iov_len - done, i == 1 ? SIZE_MAX : EAGER_BYTES_MAX);
-            send_message(self, (char *)parts[i].iov_base + done, bytes, i == 1);
+            send_message(self, (char *)parts[i].iov_base + done, bytes, i == 1 ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER);
         }
     }
     return (ssize_t)total;
 }
 
 /* ---- Beginning and ending ---- */
-
-/* By force, which waits for no peer, and ends the endpoint's requests. */
-static void close_endpoint(struct ucx_stream *self)
-{
-    const struct ucx *ucx = self->ucx;
-    ucp_request_param_t forced = {UCP_OP_ATTR_FIELD_FLAGS, .flags = UCP_EP_CLOSE_FLAG_FORCE};
-    void *closing = ucx->ucp_ep_close_nbx(self->endpoint, &forced);
-    if (UCS_PTR_IS_PTR(closing)) {
-        while (ucx->ucp_request_check_status(closing) == UCS_INPROGRESS)
-            ucx->ucp_worker_progress(self->worker->handle);
-        ucx->ucp_request_free(closing);
-    }
-    ucx_worker_progress(self->worker);
-}
 
 static void drop_messages(struct ucx_stream *self, struct list *messages)
 {
@@ -430,13 +388,12 @@ static void ucx_free(struct stream *stream)
     struct ucx_stream *self = ucx_of(stream);
     stream->on_news = NULL;
     map_remove(&self->worker->streams, &self->by_token);
-    stop_listening(self);
     list_each (node, &self->inbox)
         if (message_at(self, node)->rendezvous)
             self->ucx->ucp_am_data_release(self->worker->handle,
                                            message_at(self, node)->rendezvous);
     if (self->endpoint)
-        close_endpoint(self);
+        ucx_endpoint_close(self->worker, self->endpoint);
     drop_messages(self, &self->sends);
     drop_messages(self, &self->inbox);
     ucx_worker_unpark(self->worker);

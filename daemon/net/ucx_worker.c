@@ -20,7 +20,9 @@ bool ucx_worker_progress(struct ucx_worker *worker)
 
 static bool poll_worker(struct poller *poller)
 {
-    return ucx_worker_progress(container_of(poller, struct ucx_worker, poller));
+    struct ucx_worker *worker = container_of(poller, struct ucx_worker, poller);
+    bool busy = ucx_worker_progress(worker);
+    return ucx_endpoint_sweep(worker) || busy;
 }
 
 static bool park(struct poller *poller)
@@ -77,6 +79,8 @@ struct ucx_worker *ucx_worker_new(struct ucx *ucx, struct worker *owner, struct 
         return NULL;
     }
     list_init(&worker->poller.node);
+    list_init(&worker->listeners);
+    list_init(&worker->unclaimed);
     uv_poll_init(&owner->loop, &worker->events, fd);
     uv_poll_start(&worker->events, UV_READABLE, on_events);
     return worker;
@@ -91,6 +95,7 @@ void ucx_worker_free(struct ucx_worker *worker)
 {
     if (!worker)
         return;
+    ucx_endpoint_stop(worker);
     list_remove(&worker->poller.node);
     uv_close((uv_handle_t *)&worker->events, on_closed);
     worker->ucx->ucp_worker_destroy(worker->handle);
