@@ -1,5 +1,5 @@
-/* UCX's endpoints. They meet through a listener. By worker address, UCX would pair them in the order
- * of their making, which a connection that is cut can upset.
+/* UCX's endpoints. They meet through a listener. By worker address, UCX would pair them in the
+ * order of their making, which a connection that is cut can upset.
  *
  * A listener lasts as long as its worker, because UCX 1.13 may crash if one goes while a request is
  * on its way in. So an accepted endpoint is nobody's until its first message names a stream. */
@@ -39,7 +39,8 @@ static ucs_status_t create(struct ucx_worker *worker, ucp_ep_params_t parameters
     parameters.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
     parameters.err_mode = UCP_ERR_HANDLING_MODE_PEER;
     parameters.err_handler = (ucp_err_handler_t){on_error, endpoint};
-    ucs_status_t status = worker->ucx->ucp_ep_create(worker->handle, &parameters, &endpoint->handle);
+    ucs_status_t status =
+        worker->ucx->ucp_ep_create(worker->handle, &parameters, &endpoint->handle);
     if (status)
         free(endpoint);
     else
@@ -70,10 +71,10 @@ static ucs_status_t open_listener(struct ucx_worker *worker, const struct addres
                                   struct ucx_listener *listener)
 {
     const struct ucx *ucx = worker->ucx;
-    ucp_listener_params_t parameters = {
-        .field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
-        .sockaddr = {&address->any, address->length},
-        .conn_handler = {on_request, worker}};
+    ucp_listener_params_t parameters = {.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
+                                                      UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
+                                        .sockaddr = {&address->any, address->length},
+                                        .conn_handler = {on_request, worker}};
     ucp_listener_attr_t bound = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
     ucs_status_t status = ucx->ucp_listener_create(worker->handle, &parameters, &listener->handle);
     if (!status && (status = ucx->ucp_listener_query(listener->handle, &bound)))

@@ -23,7 +23,7 @@ struct ucx_stream {
     const struct ucx *ucx;
     struct map_node by_token;
     struct ucx_offer ours, theirs;
-    size_t offer_bytes; /* of theirs, so far */
+    size_t offer_bytes;            /* of theirs, so far */
     struct ucx_endpoint *endpoint; /* NULL until the two have met */
 
     struct list sends;
@@ -339,12 +339,11 @@ static void send_message(struct ucx_stream *self, const char *data, size_t bytes
     list_push(&self->sends, &message->node);
     self->send_count++;
     self->sent += bytes > 0;
-    ucp_request_param_t parameters = {
-        UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | UCP_OP_ATTR_FIELD_FLAGS,
-        .flags = flags, .cb.send = on_sent,
-        .user_data = self};
-    void *request = self->ucx->ucp_am_send_nbx(self->endpoint->handle, UCX_MESSAGE_ID, &message->header,
-                                               sizeof(message->header),
+    ucp_request_param_t parameters = {UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+                                          UCP_OP_ATTR_FIELD_FLAGS,
+                                      .flags = flags, .cb.send = on_sent, .user_data = self};
+    void *request = self->ucx->ucp_am_send_nbx(self->endpoint->handle, UCX_MESSAGE_ID,
+                                               &message->header, sizeof(message->header),
                                                copies ? message->copy : data, bytes, &parameters);
     note_request(self, message, request, "send");
 }
@@ -365,7 +364,8 @@ static ssize_t ucx_write(struct stream *stream, const struct iovec *parts, int c
             if (!has_room(self))
                 return has_failed(self) ? -1 : (ssize_t)total;
             bytes = min_u64(parts[i].iov_len - done, i == 1 ? SIZE_MAX : EAGER_BYTES_MAX);
-            send_message(self, (char *)parts[i].iov_base + done, bytes, i == 1 ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER);
+            send_message(self, (char *)parts[i].iov_base + done, bytes,
+                         i == 1 ? UCP_AM_SEND_FLAG_RNDV : UCP_AM_SEND_FLAG_EAGER);
         }
     }
     return (ssize_t)total;
