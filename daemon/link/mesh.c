@@ -40,9 +40,11 @@ bool mesh_listen(struct mesh *mesh, int fd, struct address *address, struct tls 
 
 void mesh_probe(struct mesh *mesh)
 {
-    for (struct hub *hub = mesh->hubs; hub < mesh->hubs + mesh->hub_count; hub++)
+    for (uint32_t i = 0; i < mesh->hub_count; i++) {
+        struct hub *hub = &mesh->hubs[i];
         if (hub->bytes_received && !atomic_exchange(&hub->probing, true))
             mailbox_post(&hub->worker->mailbox, &hub->prober, hub_probe);
+    }
 }
 
 void mesh_on_hub_closed(struct task *task)

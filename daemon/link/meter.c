@@ -78,7 +78,8 @@ static struct link_reading read_meter(struct link *link)
 void link_meters_read(const struct mesh *mesh, const struct engine *engine,
                       void (*take)(void *user, const struct link_reading *reading), void *user)
 {
-    for (struct hub *hub = mesh->hubs; hub < mesh->hubs + mesh->hub_count; hub++) {
+    for (uint32_t i = 0; i < mesh->hub_count; i++) {
+        struct hub *hub = &mesh->hubs[i];
         if (&hub->worker->engine != engine)
             continue;
         list_each (node, &hub->links) {
