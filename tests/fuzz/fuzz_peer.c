@@ -111,8 +111,10 @@ static void message(struct bytes argument)
     take(&argument, &header, sizeof(header));
     if (members && !header.group && bytes >= sizeof(header))
         memcpy(copy, &members->id, sizeof(members->id));
-    engine_deliver(engine(), members ? members->hosts[header.from % members->layout.hosts].id : 0,
-                   copy, bytes);
+    uint64_t sender = members ? members->hosts[header.from % members->layout.hosts].id : 0;
+    /* A daemon has no link to itself, so a message that claims to be its own came from a stranger.
+     */
+    engine_deliver(engine(), sender == RIG_DAEMON_ID ? 0 : sender, copy, bytes);
     free(copy);
     rig_settle();
 }

@@ -231,8 +231,13 @@ void rig_reset(void)
     do {
         rig_settle();
     } while (rig.sessions.session_count || mock_rpc_give_up() || mock_rpc_answer(NULL));
-    if (!list_empty(&context->forming.joins))
+    if (!list_empty(&context->forming.joins)) {
+        /* A timer that fires before the clock has reached its time only starts again. */
+        clock_pauses.skipped -= 3600 * SECOND;
         uv_walk(context->loop, hasten, NULL);
+        rig_settle();
+        clock_pauses.skipped += 3600 * SECOND;
+    }
     do {
         rig_settle();
     } while (mock_rpc_answer(NULL));
