@@ -21,6 +21,7 @@ HERE = Path(__file__).resolve().parent
 COPY = "repository"
 COPIED = ["Makefile", "environment.yml", "mk", "client", "daemon", "proto", "tools"]
 ROOT = HERE / COPY if (HERE / COPY).is_dir() else HERE.parents[1]
+OLDEST_GLIBC_TESTED = 28
 
 
 def version() -> str:
@@ -55,9 +56,11 @@ class BinaryDistribution(Distribution):
 
 class WheelForAnyPython(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
-        glibc = self.distribution.get_command_obj("build_py").glibc.replace(".", "_")
-        system = f"manylinux_{glibc}_{platform.machine()}" if glibc else super().get_tag()[2]
-        return "py3", "none", system
+        glibc = self.distribution.get_command_obj("build_py").glibc
+        if not glibc:
+            return "py3", "none", super().get_tag()[2]
+        minor = max(int(glibc.split(".")[1]), OLDEST_GLIBC_TESTED)
+        return "py3", "none", f"manylinux_2_{minor}_{platform.machine()}"
 
 
 class SourceWithRepository(sdist):

@@ -44,7 +44,8 @@ on() {
     node=$1
     shift
     nsenter --net="/run/netns/$node" chroot --userspec=user:user "$root" env -i -C /opt HOME=/home/user \
-        PATH=$venv/bin:/usr/bin:/bin PYTHONPYCACHEPREFIX=/home/user/bytecode timeout 1200 "$@"
+        PATH=$venv/bin:/usr/bin:/bin PYTHONPYCACHEPREFIX=/home/user/bytecode CXXFLAGS="${CXXFLAGS-}" \
+        timeout 1200 "$@"
 }
 
 # Usage: processes NAME
