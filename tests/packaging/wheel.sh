@@ -15,10 +15,11 @@ if [ -z "${IN_NAMESPACES-}" ]; then
     [ -e "$root/home/user" ] || chroot "$root" useradd --create-home user
     [ -e "$root$venv" ] || chroot "$root" /usr/bin/python3 -m venv $venv
     cp /etc/hosts /etc/resolv.conf "$root/etc"
-    install -D -m 644 "${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}" "$root/opt/authorities.crt"
+    authorities=/etc/ssl/certs/ca-certificates.crt
+    install -D -m 644 "${SSL_CERT_FILE:-$authorities}" "$root$authorities"
     install -m 644 "$wheel" client/python/examples/train_transformer.py README.md "$root/opt"
     chroot "$root" $venv/bin/pip uninstall --quiet --yes colld
-    chroot "$root" env PIP_CERT=/opt/authorities.crt PIP_FIND_LINKS= $venv/bin/pip install --quiet \
+    chroot "$root" env PIP_CERT=$authorities PIP_FIND_LINKS= $venv/bin/pip install --quiet \
         --no-cache-dir --no-compile "torch==$torch.*" "/opt/${wheel##*/}"
     # The mounts, the networks and any process that is left end with the namespaces.
     IN_NAMESPACES=1 unshare --mount --net --pid --fork --kill-child --mount-proc sh "$0" "$@"
@@ -52,7 +53,7 @@ on() {
 # Those of this pid namespace that run that program of the root.
 processes() {
     for process in /proc/[0-9]*; do
-        case $(readlink "$process/exe") in "$root"/*/$1) echo "${process#/proc/}" ;; esac
+        case $(readlink "$process/exe") in "$root"/*/bin/$1) echo "${process#/proc/}" ;; esac
     done 2>/dev/null
 }
 

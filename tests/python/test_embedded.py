@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import colld
-from ranks import collctl, die
+from ranks import collctl, die, wait_until
 
 
 def test_ranks_share_one_daemon_which_ends_after_they_are_killed(bare_hosts, capfd):
@@ -36,6 +36,22 @@ def test_collctl_does_not_guess_between_two_jobs(bare_hosts):
         assert result.returncode == 1
         assert "slurm-7.sock, " in result.stderr
         assert "slurm-8.sock" in result.stderr
+
+    bare_hosts.run(1, rank_main)
+
+
+def test_what_a_killed_daemon_left_is_removed_by_the_next(bare_hosts):
+    def rank_main(rank):
+        killed = Path(collctl_embed("killed"))
+        bare_hosts.stop_daemons()
+        wait_until(lambda: collctl("--socket", killed).returncode)
+        assert killed.exists()
+        collctl_embed("next")
+        assert {file.name.split(".")[0] for file in killed.parent.iterdir()} == {"next"}
+
+    def collctl_embed(name):
+        command = ["collctl", "embed", "--name", name, "--", "--idle-exit", "1m"]
+        return subprocess.check_output(command, text=True).strip()
 
     bare_hosts.run(1, rank_main)
 

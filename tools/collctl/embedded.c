@@ -138,6 +138,24 @@ static bool is_locked(const char *socket)
     return locked;
 }
 
+/* Removes what daemons that were killed have left, since no later job has their names. */
+static void sweep(struct text folder)
+{
+    static const char *const suffixes[] = {"", CONTROL_SOCKET_SUFFIX, ".lock"};
+    glob_t found = {0};
+    text_add(&folder, "/*.sock");
+    if (glob(folder.chars, GLOB_NOESCAPE, NULL, &found) == 0) {
+        for (char **socket = found.gl_pathv; *socket; socket++) {
+            for (size_t i = 0; i < COUNT_OF(suffixes) && !is_locked(*socket); i++) {
+                struct text path;
+                text_set(&path, "%s%s", *socket, suffixes[i]);
+                unlink(path.chars);
+            }
+        }
+    }
+    globfree(&found);
+}
+
 /* The daemon serves all ranks of the job, so it takes leave of the one that starts it. It keeps
  * only that one's standard error, for its warnings. */
 static void become_daemon(const char *socket, char **flags, int flag_count)
@@ -187,6 +205,7 @@ static bool embed(const char *name, char **flags, int flag_count, struct text *s
     if (fd < 0)
         return false;
     flock(fd, LOCK_EX); /* all ranks of a host come at once */
+    sweep(folder);
     text_set(socket, "%s/%s.sock", folder.chars, name);
     pid_t daemon = 0;
     bool served = ensure_daemon(socket->chars, flags, flag_count, &daemon, why);

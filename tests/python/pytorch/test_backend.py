@@ -112,6 +112,19 @@ def test_uneven_lists_and_coalesced_calls(cluster):
     run_job(cluster, 3, check)
 
 
+@pytest.mark.skipif(not hasattr(dist, "gather_single"), reason="this PyTorch has no gather_single")
+def test_a_gather_into_one_tensor_may_start_from_the_roots_part(cluster):
+    def check(rank):
+        for in_place in (False, True):
+            whole = torch.full([3, 2], -1)
+            own = whole[rank] if in_place else torch.empty(2, dtype=torch.long)
+            own.copy_(torch.tensor([rank, 10 + rank]))
+            dist.gather_single(own, whole if rank == 1 else None, dst=1)
+            assert rank != 1 or whole.tolist() == [[0, 10], [1, 11], [2, 12]]
+
+    run_job(cluster, 3, check)
+
+
 def test_sparse_tensors_with_no_entries_or_other_shapes(cluster):
     def dense(rank):
         return (torch.arange(8.0).view(4, 2) * rank).roll(rank, 0)
