@@ -197,6 +197,8 @@ static void on_pulse(struct watchdog *watchdog)
         stop(daemon);
     } else if (has_been_idle(daemon)) {
         log_info("stopping, since no client has come within idle_exit");
+        /* Groups that go on elsewhere would be reported as lost when the links close. */
+        log_set_level(LOG_LEVEL_ERROR);
         stop(daemon);
     }
 }
