@@ -3,7 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/list.h"
+#include "daemon/base/map.h"
 #include "daemon/base/util.h"
+
+struct forming_group {
+    struct map_node by_name;
+    Colld__V1__Group *group;
+};
 
 static Colld__V1__Group *summarise(struct arena *arena, const GroupView *view)
 {
@@ -36,13 +43,18 @@ static Colld__V1__Group *summarise(struct arena *arena, const GroupView *view)
     return group;
 }
 
-static Colld__V1__Group *forming(struct arena *arena, Colld__V1__GroupsReply *reply, char *name,
-                                 uint32_t uid, uint32_t size)
+static Colld__V1__Group *forming(struct arena *arena, Colld__V1__GroupsReply *reply,
+                                 struct map *listed, char *name, uint32_t uid, uint32_t size)
 {
-    for (size_t i = reply->n_groups; i-- && !*reply->groups[i]->id;)
-        if (reply->groups[i]->uid == uid && strcmp(reply->groups[i]->name, name) == 0)
-            return reply->groups[i];
-    Colld__V1__Group *group = message_new(arena, &colld__v1__group__descriptor);
+    uint64_t hash = hash_mix(hash_bytes(name, strlen(name)), uid);
+    map_each_match (node, listed, hash) {
+        Colld__V1__Group *group = container_of(node, struct forming_group, by_name)->group;
+        if (group->uid == uid && strcmp(group->name, name) == 0)
+            return group;
+    }
+    struct forming_group *entry = arena_alloc(arena, 1, sizeof(*entry));
+    Colld__V1__Group *group = entry->group = message_new(arena, &colld__v1__group__descriptor);
+    map_insert(listed, &entry->by_name, hash);
     group->name = name;
     group->uid = uid;
     group->size = size;
@@ -75,9 +87,10 @@ Colld__V1__GroupsReply *list_groups(struct arena *arena, const Snapshot *snapsho
             APPEND(arena, reply, groups) = summarise(arena, snapshot->groups[i]);
     if (reply->n_groups)
         qsort(reply->groups, reply->n_groups, sizeof(*reply->groups), oldest_first);
+    struct map listed = {0};
     for (size_t i = 0; i < snapshot->n_joins; i++) {
         const JoinView *join = snapshot->joins[i];
-        Colld__V1__Group *group = forming(arena, reply, join->name, join->uid, join->size);
+        Colld__V1__Group *group = forming(arena, reply, &listed, join->name, join->uid, join->size);
         if (join->size)
             APPEND(arena, group, local_ranks) = join->rank;
         if (!*group->description)
@@ -88,10 +101,11 @@ Colld__V1__GroupsReply *list_groups(struct arena *arena, const Snapshot *snapsho
     for (size_t i = 0; i < snapshot->n_formations; i++) {
         const FormationView *formation = snapshot->formations[i];
         Colld__V1__Group *group =
-            forming(arena, reply, formation->name, formation->uid, formation->size);
+            forming(arena, reply, &listed, formation->name, formation->uid, formation->size);
         if (*formation->description)
             group->description = arena_string(arena, formation->description);
         group->age_ms = max_u64(group->age_ms, formation->age_ns / MILLISECOND);
     }
+    map_fini(&listed);
     return reply;
 }

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "daemon/base/list.h"
+#include "daemon/base/map.h"
 #include "daemon/base/util.h"
 #include "daemon/diagnosis/verdict_builder.h"
 #include "proto/frame.h"
@@ -261,26 +263,12 @@ static void judge_formation(struct verdict_builder builder, const FormationView 
         verdict_add_culprit(&builder, formation->missing[i]);
 }
 
-static bool is_for(const FormationView *formation, const JoinView *join)
-{
-    return formation->uid == join->uid && formation->scope == join->scope &&
-           strcmp(formation->name, join->name) == 0;
-}
-
-static const FormationView *formation_of(const Snapshot *snapshot, const JoinView *join)
-{
-    for (size_t i = 0; i < snapshot->n_formations; i++)
-        if (is_for(snapshot->formations[i], join))
-            return snapshot->formations[i];
-    return NULL;
-}
-
-static void judge_join(struct verdict_builder builder, const JoinView *join)
+/* `formation` is NULL if the coordinator has reported none. */
+static void judge_join(struct verdict_builder builder, const JoinView *join,
+                       const FormationView *formation)
 {
     const struct contact *contact = findings_contact(builder.findings, join->coordinator);
     const char *coordinator = *join->coordinator ? join->coordinator : "this daemon";
-    const FormationView *formation =
-        contact && contact->snapshot ? formation_of(contact->snapshot, join) : NULL;
     struct text line;
     if (formation && join->size) {
         judge_formation(builder, formation, join->coordinator);
@@ -302,34 +290,87 @@ static void judge_join(struct verdict_builder builder, const JoinView *join)
     verdict_add_line(&builder, &line);
 }
 
-/* A daemon may go by several addresses. The empty one is this daemon's. */
-static bool is_same_daemon(const struct findings *findings, const char *a, const char *b)
+struct forming_key {
+    uint64_t coordinator, scope;
+    uint32_t uid;
+    const char *name;
+};
+
+/* Its formation and all its joins stand for one group, which gets one verdict. */
+struct forming_group {
+    struct map_node by_key;
+    struct forming_key key;
+    const FormationView *formation;
+    bool judged;
+};
+
+/* A daemon may go by several addresses, so one that has answered is known by its id. */
+static uint64_t daemon_at(const struct findings *findings, const char *address)
 {
-    if (strcmp(a, b) == 0)
-        return true;
-    const struct contact *left = findings_contact(findings, a);
-    const struct contact *right = findings_contact(findings, b);
-    return left && right && left->snapshot && right->snapshot &&
-           left->snapshot->daemon == right->snapshot->daemon;
+    const struct contact *contact = findings_contact(findings, address);
+    return contact && contact->snapshot ? contact->snapshot->daemon
+                                        : hash_bytes(address, strlen(address));
 }
 
-/* Whether a formation among the subjects, or an earlier join, stands for the same group. */
-static bool is_covered(const struct findings *findings, size_t index)
+static struct forming_group *forming_group(struct arena *arena, struct map *groups,
+                                           struct forming_key key)
+{
+    uint64_t hash = hash_mix(hash_bytes(key.name, strlen(key.name)), key.coordinator);
+    hash = hash_mix(hash_mix(hash, key.scope), key.uid);
+    map_each_match (node, groups, hash) {
+        struct forming_group *group = container_of(node, struct forming_group, by_key);
+        if (group->key.coordinator == key.coordinator && group->key.scope == key.scope &&
+            group->key.uid == key.uid && strcmp(group->key.name, key.name) == 0)
+            return group;
+    }
+    struct forming_group *group = arena_alloc(arena, 1, sizeof(*group));
+    group->key = key;
+    map_insert(groups, &group->by_key, hash);
+    return group;
+}
+
+static struct forming_key key_of(const FormationView *formation, uint64_t coordinator)
+{
+    return (struct forming_key){coordinator, formation->scope, formation->uid, formation->name};
+}
+
+static void index_formations(struct arena *arena, const struct findings *findings,
+                             struct map *groups)
+{
+    for (size_t i = 0; i < findings->n_contacts; i++) {
+        const Snapshot *host = findings->contacts[i]->snapshot;
+        for (size_t f = 0; host && f < host->n_formations; f++) {
+            struct forming_group *group =
+                forming_group(arena, groups, key_of(host->formations[f], host->daemon));
+            if (!group->formation)
+                group->formation = host->formations[f];
+        }
+    }
+}
+
+static void judge_forming(struct arena *arena, const struct findings *findings,
+                          Colld__V1__WhyReply *reply)
 {
     const Snapshot *subjects = findings->subjects;
-    const JoinView *join = subjects->joins[index];
-    for (size_t i = 0; i < subjects->n_formations; i++)
-        if (is_for(subjects->formations[i], join) &&
-            is_same_daemon(findings, subjects->formations[i]->coordinator, join->coordinator))
-            return true;
-    for (size_t i = 0; i < index; i++) {
-        const JoinView *other = subjects->joins[i];
-        if (other->uid == join->uid && other->scope == join->scope &&
-            strcmp(other->name, join->name) == 0 &&
-            is_same_daemon(findings, other->coordinator, join->coordinator))
-            return true;
+    struct map groups = {0};
+    index_formations(arena, findings, &groups);
+    for (size_t i = 0; i < subjects->n_formations; i++) {
+        const FormationView *formation = subjects->formations[i];
+        struct forming_key key = key_of(formation, daemon_at(findings, formation->coordinator));
+        forming_group(arena, &groups, key)->judged = true;
+        judge_formation(builder_new(arena, findings, reply, formation->name), formation,
+                        formation->coordinator);
     }
-    return false;
+    for (size_t i = 0; i < subjects->n_joins; i++) {
+        const JoinView *join = subjects->joins[i];
+        struct forming_key key = {daemon_at(findings, join->coordinator), join->scope, join->uid,
+                                  join->name};
+        struct forming_group *group = forming_group(arena, &groups, key);
+        if (!group->judged)
+            judge_join(builder_new(arena, findings, reply, join->name), join, group->formation);
+        group->judged = true;
+    }
+    map_fini(&groups);
 }
 
 Colld__V1__WhyReply *judge(struct arena *arena, const struct findings *findings)
@@ -339,12 +380,6 @@ Colld__V1__WhyReply *judge(struct arena *arena, const struct findings *findings)
     for (size_t i = 0; i < subjects->n_groups; i++)
         judge_group(builder_new(arena, findings, reply, subjects->groups[i]->name),
                     subjects->groups[i]);
-    for (size_t i = 0; i < subjects->n_formations; i++)
-        judge_formation(builder_new(arena, findings, reply, subjects->formations[i]->name),
-                        subjects->formations[i], subjects->formations[i]->coordinator);
-    for (size_t i = 0; i < subjects->n_joins; i++)
-        if (!is_covered(findings, i))
-            judge_join(builder_new(arena, findings, reply, subjects->joins[i]->name),
-                       subjects->joins[i]);
+    judge_forming(arena, findings, reply);
     return reply;
 }

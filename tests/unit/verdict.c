@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "daemon/base/util.h"
+#include "daemon/diagnosis/listing.h"
 #include "daemon/diagnosis/verdict.h"
 #include "daemon/diagnosis/verdict_builder.h"
 #include "proto/shape.h"
@@ -182,8 +183,49 @@ START_TEST(a_key_of_its_own_on_every_rank_of_the_largest_group_gets_a_verdict)
 }
 END_TEST
 
+/* One user's joins on a list of hosts. Comparing each with each would hold the control thread for
+ * minutes. The odd ones' groups are known to their coordinator, which goes by two addresses. */
+START_TEST(very_many_forming_groups_are_each_listed_and_judged_once)
+{
+    static char *const addresses[] = {"node", "10.0.0.1"};
+    const size_t groups = 100000;
+    Snapshot *subjects = message_new(&arena, &colld__peer__snapshot__descriptor);
+    Snapshot *coordinator = message_new(&arena, &colld__peer__snapshot__descriptor);
+    for (size_t i = 0; i < 2 * groups; i++) {
+        JoinView *join = message_new(&arena, &colld__peer__join_view__descriptor);
+        join->name = id_string(&arena, i % groups);
+        join->rank = (uint32_t)(i / groups);
+        join->size = 3;
+        join->coordinator = addresses[join->rank];
+        APPEND(&arena, subjects, joins) = join;
+        if (i >= groups || i % 2 == 0)
+            continue;
+        FormationView *formation = message_new(&arena, &colld__peer__formation_view__descriptor);
+        formation->name = join->name;
+        formation->size = 3;
+        APPEND(&arena, formation, missing) = 2;
+        APPEND(&arena, coordinator, formations) = formation;
+    }
+    struct contact contacts[] = {{.address = addresses[0], .snapshot = coordinator},
+                                 {.address = addresses[1], .snapshot = coordinator}};
+    struct findings findings = {.subjects = subjects,
+                                .contacts = (struct contact *[]){&contacts[0], &contacts[1]},
+                                .n_contacts = 2};
+    findings_index(&arena, &findings);
+    const Colld__V1__GroupsReply *listing = list_groups(&arena, subjects, false);
+    const Colld__V1__WhyReply *why = judge(&arena, &findings);
+    ck_assert_uint_eq(listing->n_groups, groups);
+    ck_assert_uint_eq(why->n_verdicts, groups);
+    size_t wrong = 0;
+    for (size_t i = 0; i < groups; i++)
+        wrong += listing->groups[i]->n_local_ranks != 2 || why->verdicts[i]->n_culprits != i % 2;
+    ck_assert_uint_eq(wrong, 0);
+}
+END_TEST
+
 SUITE(verdict)
 {
+    tcase_add_test(tests, very_many_forming_groups_are_each_listed_and_judged_once);
     tcase_add_test(tests, a_young_call_proves_nothing);
     tcase_add_test(tests, a_long_call_is_healthy_unless_a_rank_sits_on_its_data);
     tcase_add_test(tests, the_culprit_may_be_in_another_group);
