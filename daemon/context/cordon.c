@@ -73,14 +73,21 @@ bool cordon_lift(struct cordon *cordon, struct text *why)
     return false;
 }
 
-/* A process may have several connections. And to refuse the rest of a group that has begun to form
- * would only leave its first ranks waiting. */
+/* To refuse the rest of a group that has begun to form would only leave its first ranks waiting.
+ * Newcomers do not wait for each other. */
+static bool is_awaited_by(const struct join *join, const struct join_request *request)
+{
+    const struct join_request *other = &join->request;
+    return !join->formed && !other->is_newcomer && !request->is_newcomer &&
+           other->scope == request->scope && strcmp(other->name, request->name) == 0;
+}
+
+/* A process may have several connections. */
 static bool is_same_job(const struct join *join, const struct join_request *request)
 {
     const struct join_request *other = &join->request;
-    return other->uid == request->uid && ((request->pid && other->pid == request->pid) ||
-                                          (!join->formed && other->scope == request->scope &&
-                                           strcmp(other->name, request->name) == 0));
+    return other->uid == request->uid &&
+           ((request->pid && other->pid == request->pid) || is_awaited_by(join, request));
 }
 
 bool cordon_admits(const struct cordon *cordon, const struct forming *forming,

@@ -85,6 +85,36 @@ START_TEST(a_group_that_has_begun_to_form_gets_the_rest_of_its_ranks)
 }
 END_TEST
 
+static void come_after_a_newcomer(struct rank *rank)
+{
+    colld_join_options brief = {.timeout_ms = 100};
+    colld_group *group;
+    EXPECT_STATUS(colld_join(rank->client, "train", COLLD_ANY_RANK, 0, &brief, &group),
+                  COLLD_ERR_UNAVAILABLE);
+    EXPECT_STATUS(colld_join(rank->client, "train", 0, 1, &brief, &group), COLLD_ERR_UNAVAILABLE);
+    EXPECT_ERROR_HAS("takes no new jobs");
+}
+
+START_TEST(a_waiting_newcomer_lets_nobody_else_in)
+{
+    struct cluster *cluster = cluster_new(1, "");
+    colld_client *client;
+    colld_group *spare;
+    colld_request *request;
+    EXPECT_OK(colld_connect(cluster->daemons[0].socket, &client));
+    EXPECT_OK(colld_join(client, "train", COLLD_ANY_RANK, 0,
+                         &(colld_join_options){.request = &request}, &spare));
+    AWAIT(cluster_status(cluster, 0, "ranks") == 1);
+    EXPECT_OUTPUT(collctl(cluster, "cordon"), 0, "");
+    struct test_job job = job_start(
+        cluster, (struct job_spec){.layout = "0", .unjoined = true, .run = come_after_a_newcomer});
+    job_wait(&job);
+    colld_disconnect(client);
+    colld_release(request);
+    cluster_free(cluster);
+}
+END_TEST
+
 START_TEST(with_a_state_dir_a_cordon_outlasts_the_daemon)
 {
     struct cluster *cluster = cluster_new(0, "");
@@ -160,6 +190,7 @@ SUITE(cordon)
 {
     tcase_add_test(tests, a_cordon_refuses_new_jobs_and_lets_running_ones_make_groups);
     tcase_add_test(tests, a_group_that_has_begun_to_form_gets_the_rest_of_its_ranks);
+    tcase_add_test(tests, a_waiting_newcomer_lets_nobody_else_in);
     tcase_add_test(tests, with_a_state_dir_a_cordon_outlasts_the_daemon);
     tcase_add_test(tests, draining_jobs_waits_for_them_unless_the_host_is_uncordoned);
     tcase_add_test(tests, a_plain_drain_counts_the_groups_that_it_breaks);
