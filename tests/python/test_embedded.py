@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,20 @@ def test_what_a_killed_daemon_left_is_removed_by_the_next(bare_hosts):
     bare_hosts.run(1, rank_main)
 
 
+def test_hosts_that_share_a_temporary_folder_each_get_a_daemon(bare_hosts):
+    def rank_main(rank):
+        clients = [colld.Client()]
+        other_boot = Path(os.environ["TMPDIR"], "boot_id")
+        other_boot.write_text(str(uuid.uuid4()))
+        mount = ["mount", "--bind", other_boot, "/proc/sys/kernel/random/boot_id"]
+        subprocess.run(mount, check=True)
+        clients.append(colld.Client())
+        assert len(bare_hosts.daemons()) == 2
+        assert collctl("status").returncode == 0
+
+    bare_hosts.run(1, rank_main)
+
+
 SIGNS_OF_A_SERVICE = {
     "unit": "mkdir -p /run/systemd/system && touch /run/systemd/system/colld.service",
     "socket": "mkdir /run/colld && touch /run/colld/colld.sock",
@@ -82,7 +97,8 @@ def test_bad_flags_and_a_folder_that_others_can_enter_are_reported(bare_hosts, c
         os.environ["COLLD_EMBEDDED_FLAGS"] = "--workers many"
         with pytest.raises(colld.UnavailableError, match="did not start"):
             colld.Client()
-        Path(os.environ["TMPDIR"], f"colld-embedded-{os.geteuid()}").chmod(0o755)
+        (folder,) = Path(os.environ["TMPDIR"]).glob("colld-embedded-*")
+        folder.chmod(0o755)
         with pytest.raises(colld.UnavailableError, match="not yours alone"):
             colld.Client()
         assert collctl("embed", "--name", "../elsewhere").returncode == 2

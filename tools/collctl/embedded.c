@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "daemon/base/util.h"
+#include "proto/support/this_host.h"
 #include "proto/version.h"
 #include "tools/collctl/collctl.h"
 
@@ -20,7 +21,7 @@
 #define NAME_CHARS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
 /* These two keep a socket's path, with its suffixes, within the kernel's limit. */
 #define NAME_BYTES_MAX 24
-#define TMPDIR_BYTES_MAX 40
+#define TMPDIR_BYTES_MAX 36
 #define POLL_US 2000
 #define START_POLLS (60 * 1000000 / POLL_US)
 
@@ -61,13 +62,16 @@ const char *service_evidence(void)
     return has_system_folder_mounted() ? SYSTEM_FOLDER : NULL;
 }
 
+/* Hosts may share TMPDIR, and a socket or a lock that one of them made is of no use to another. */
 static struct text folder_path(void)
 {
     const char *temporary = getenv("TMPDIR");
     struct text folder;
     if (!temporary || *temporary != '/' || strlen(temporary) > TMPDIR_BYTES_MAX)
         temporary = "/tmp";
-    text_set(&folder, "%s/colld-embedded-%u", temporary, geteuid());
+    struct text boot = {0};
+    add_boot_id(&boot);
+    text_set(&folder, "%s/colld-embedded-%u-%.8s", temporary, geteuid(), boot.chars);
     return folder;
 }
 

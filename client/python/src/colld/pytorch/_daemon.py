@@ -1,7 +1,7 @@
 """Finds this rank's daemon. Where none runs, the job gets one of its own on each node.
 
 Those daemons trust each other through a certificate that rank 0 makes for the job, and passes on in
-its invitation. Only while it is made does its key touch a file system.
+its invitation. The daemons read its key from memory.
 """
 
 import contextlib
@@ -102,7 +102,7 @@ def _network_flags(job: Job, store: dist.Store) -> list[str]:
 
 
 def _start(job: Job, store: dist.Store, boot: str) -> _Hold:
-    # Hosts and containers may share the folder of the sockets.
+    # Containers may share the folder of the sockets.
     place = [job.tls["--tls-cert"], boot, os.stat("/proc/self/ns/net").st_ino]
     name = f"torch-{hashlib.sha256(repr(place).encode()).hexdigest()[:12]}"
     flags, descriptors = _network_flags(job, store), []
