@@ -274,7 +274,12 @@ static bool is_ready(struct ucx_stream *self, struct message *message, const str
     if (message->rendezvous)
         fetch(self, message,
               count == 2 && parts->iov_len >= message->bytes ? parts->iov_base : NULL);
-    return has_ended(self, message, "receive") && !has_failed(self);
+    if (!has_ended(self, message, "receive") || has_failed(self))
+        return false;
+    /* Some transports read the sender's memory without its help. A sender that takes a chunk back
+     * closes the connection first, so what was fetched is good only if that is still open. */
+    read_connection(self);
+    return !has_failed(self);
 }
 
 static ssize_t ucx_read(struct stream *stream, const struct iovec *parts, int count)
