@@ -158,10 +158,10 @@ void wire_say_goodbye(struct wire *wire)
 
 bool wire_is_idle(struct wire *wire)
 {
-    return wire->confirmed >= wire->owed && list_empty(&wire->waiting) &&
-           list_empty(&wire->promises) && list_empty(&wire->ready.items) && !wire->credits.count &&
-           !wire->unreceived && !wire->said_goodbye &&
-           !(wire->hooks->is_needed && wire->hooks->is_needed(wire));
+    return wire->confirmed >= wire->owed && list_empty(&wire->out.held) &&
+           list_empty(&wire->waiting) && list_empty(&wire->promises) &&
+           list_empty(&wire->ready.items) && !wire->credits.count && !wire->unreceived &&
+           !wire->said_goodbye && !(wire->hooks->is_needed && wire->hooks->is_needed(wire));
 }
 
 void wire_ask_to_close(struct wire *wire)

@@ -292,6 +292,30 @@ START_TEST(a_peer_that_has_a_use_for_the_link_keeps_it_open)
 }
 END_TEST
 
+/* Closing it would lose the transfer, whose call would then never end. */
+START_TEST(a_wire_that_holds_a_chunk_is_not_idle)
+{
+    struct end *ends = pair_new(true, 0);
+    struct wire *wire = &ends[0].wire;
+    struct transfer send = {
+        .tag.bytes = CHUNK_MAX, .data = ends[0].sent[0], .sends = true, .share.weight = 1};
+    ends[0].unfinished++;
+    ck_assert(wire_accept_credit(wire, &send.tag));
+    wire_transfer(wire, &send);
+    ck_assert_int_eq(wire_write(wire), WIRE_BLOCKED);
+    ends[1].wire.received = wire->out.end;
+    wire_ping(&ends[1].wire);
+    ck_assert_int_eq(wire_write(&ends[1].wire), WIRE_IDLE);
+    ck_assert_int_eq(wire_read(wire), WIRE_IDLE);
+    ck_assert_int_eq(ends[0].unfinished, 1);
+    ck_assert(!wire_is_idle(wire));
+    while (wire_has_output(wire))
+        ck_assert_int_lt(wire_write(wire), WIRE_CUT);
+    ck_assert(wire_is_idle(wire));
+    pair_free(ends);
+}
+END_TEST
+
 START_TEST(offsets_that_were_never_written_are_refused)
 {
     struct end *ends = pair_new(false, 0);
@@ -348,6 +372,7 @@ SUITE(wire)
     tcase_add_test(tests, a_message_is_answered_by_no_write_of_its_own);
     tcase_add_loop_test(tests, what_follows_a_question_to_close_goes_on_the_next_link, 0, 2);
     tcase_add_loop_test(tests, a_peer_that_has_a_use_for_the_link_keeps_it_open, 0, 3);
+    tcase_add_test(tests, a_wire_that_holds_a_chunk_is_not_idle);
     tcase_add_test(tests, offsets_that_were_never_written_are_refused);
     tcase_add_loop_test(tests, answers_that_are_unread_or_unacknowledged_are_bounded, 0, 2);
 }
