@@ -35,6 +35,15 @@ static struct link_position position_in(const void *answer)
     return position;
 }
 
+/* A link that is cut keeps its memory and its place. One that resumes may still count as open. */
+static bool has_room(const struct mesh *mesh, bool resumes)
+{
+    uint64_t links = mesh->arriving;
+    for (uint32_t i = 0; i < mesh->hub_count; i++)
+        links += resumes ? mesh->hubs[i].open_links : mesh->hubs[i].link_count;
+    return links < descriptor_share(2) + (resumes ? descriptor_share(8) : 0);
+}
+
 static const char *check(struct listener *listener, const void *greeting, const void *answer)
 {
     const struct mesh *mesh = container_of(listener, struct mesh, listener);
@@ -52,9 +61,7 @@ static const char *check(struct listener *listener, const void *greeting, const 
     struct link_position position = position_in(answer);
     if (sequel_bytes(answer) && !position.id)
         return "it does not speak colld's link protocol";
-    /* A link that resumes may still be counted. */
-    uint64_t most = descriptor_share(2) + (position.peer_id ? descriptor_share(8) : 0);
-    if (mesh_totals(mesh).links + mesh->arriving >= most)
+    if (!has_room(mesh, position.peer_id))
         return "links have half of the descriptors; raise `ulimit -n`";
     return NULL;
 }

@@ -23,7 +23,7 @@ struct hub {
     uint64_t epoch;      /* of its last handshake */
 
     /* Others may read these. */
-    _Atomic uint32_t open_links;
+    _Atomic uint32_t link_count, open_links;
     _Atomic uint64_t bytes_sent, bytes_received, resumes;
 };
 

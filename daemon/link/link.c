@@ -130,6 +130,7 @@ struct link *link_new(struct hub *hub, struct link_name name)
     wire_init(&link->wire, &hooks, name.index != LINK_INDEX_MESSAGES);
     list_init(&link->dirty_node);
     list_push(&hub->links, &link->node);
+    hub->link_count++;
     hub->worker->listening++;
     map_insert(&hub->by_name, &link->by_name, hash_name(name));
     hub_links_changed(hub);
@@ -151,6 +152,7 @@ void link_fail(struct link *link)
               link->wire.failure);
     link_disconnect(link);
     list_remove(&link->node);
+    hub->link_count--;
     hub->worker->listening--;
     list_remove(&link->dirty_node);
     map_remove(&hub->by_name, &link->by_name);
