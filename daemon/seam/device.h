@@ -36,7 +36,7 @@ struct chain {
     const uint32_t *order;     /* of the steps: each after its leaders */
     uint32_t channel;
     /* Stored after this chain, and unless it is `alone`, after those that this device got before it
-     * from the same flow. The device may also leave them be. */
+     * from the same flow. The device may also leave them be, and must if one of those fails. */
     const struct stream_word *words;
     uint32_t word_count;
     bool alone;

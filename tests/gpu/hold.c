@@ -51,9 +51,44 @@ START_TEST(a_failed_call_holds_its_stream_until_the_group_releases_it)
 }
 END_TEST
 
+/* The call has two slices, which go to the GPU together. Only the first fails. */
+static void lose_the_first_slice(struct rank *rank)
+{
+    const size_t count = 49152;
+    colld_request *request;
+    rig_open(rank, 0);
+    EXPECT_OK(sum_on_gpu(rank, &daemon_gpu_memory, count));
+    void *buffer = numbers_new(rank, &daemon_gpu_memory, count);
+    if (rank->rank == 0)
+        emulator_fail(emulator_process(emulator, rank->cluster->daemons[0].pid), "cuLaunchKernel",
+                      0, 1, CUDA_ERROR_OUT_OF_MEMORY);
+    colld_call call = on_stream(&request);
+    call.flags |= COLLD_HOLD;
+    meet(rank);
+    EXPECT_OK(colld_all_reduce(rank->group, buffer, buffer, count, COLLD_I32, COLLD_SUM, &call));
+    EXPECT_OK(colld_stream_wait(request, rig.stream));
+    EXPECT_STATUS(colld_wait(request, -1), COLLD_ERR_DEVICE);
+    colld_release(request);
+    usleep(20000);
+    EXPECT(rig.cuda->StreamQuery(rig.stream) == CUDA_ERROR_NOT_READY);
+    EXPECT_OK(colld_release_streams(rank->group));
+    daemon_gpu_memory.free(buffer);
+    rig_close(rank);
+}
+
+START_TEST(the_last_slice_does_not_release_the_stream_after_an_earlier_one_has_failed)
+{
+    struct scenario scenario =
+        scenario_start("--chunk-size 4K --gpu-chunk-size 8K", "00", lose_the_first_slice);
+    scenario_end(&scenario);
+}
+END_TEST
+
 SUITE(hold)
 {
     use_emulator(tests);
+    tcase_add_test(tests,
+                   the_last_slice_does_not_release_the_stream_after_an_earlier_one_has_failed);
     tcase_add_loop_test(tests, a_failed_call_holds_its_stream_until_the_group_releases_it, 0,
                         VARIANTS);
 }

@@ -26,6 +26,9 @@ static void drain(struct task *task)
 /* A chain that has failed must touch nothing later, so it ends only once its streams are idle. */
 static void fail(struct handle *handle, struct launch *launch, const struct text *why)
 {
+    handle->failing++;
+    list_each (node, &handle->waiting.items)
+        container_of(node, struct chain, share.node)->word_count = 0;
     launch->error = xstrdup(why->chars);
     launch->set = handle->gpu->set;
     launch->draining = true;
@@ -59,6 +62,8 @@ static uint64_t touched_bytes(const struct chain *chain)
 static void enqueue(struct device *device, struct chain *chain)
 {
     struct handle *handle = handle_of(device);
+    if (handle->failing)
+        chain->word_count = 0;
     if (list_empty(&handle->spare))
         fair_push(&handle->waiting, &chain->share, touched_bytes(chain));
     else
@@ -91,6 +96,7 @@ static void finish(struct handle *handle, struct launch *launch)
     if (next)
         start(handle, container_of(next, struct chain, share));
     chain->done(chain, error);
+    handle->failing -= error != NULL;
     free(error);
     if (!--handle->launched) {
         list_remove(&handle->node);

@@ -29,6 +29,9 @@ struct handle {
     struct gpu *gpu;
     struct list node; /* among its runner's busy handles */
     uint32_t launched;
+    /* Launches with an error that their run has yet to hear of. It may go on to its last chain, so
+     * chains that come or wait meanwhile store no words. */
+    uint32_t failing;
     struct fair_queue waiting;
     struct launch *launches;
     struct list spare;
