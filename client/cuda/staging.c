@@ -4,7 +4,10 @@
  * A host runs far ahead of its GPU, so a block cannot wait for the GPU to pass its call before it
  * is used again. Once a stream waits for that call, the block is lent to the stream's next calls.
  * To use it any earlier, they would have to wait for it, and a send that waits for a receive in the
- * same batch would never start. */
+ * same batch would never start.
+ *
+ * A call may fail before its own stream has reached it. Another stream that waits for the call then
+ * overtakes the copies that are still to come, so it cannot have the block before `ready`. */
 #include <stdlib.h>
 
 #include "client/cuda/state.h"
@@ -91,8 +94,10 @@ void blocks_lend(struct cuda_client *cuda, const colld_request *request, CUstrea
         return;
     pthread_mutex_lock(&cuda->lock);
     for (size_t i = 0; request->cuda && i < 2; i++) {
-        struct block *block = request->cuda->blocks[i];
-        if (block && block->last_call == request->cuda) {
+        const struct cuda_call *call = request->cuda;
+        struct block *block = call->blocks[i];
+        if (block && block->last_call == call &&
+            (call->stream == id || call->slot->ready == call->ticket)) {
             block->lent_to = id;
             relist(block, &block->slab->shelf->lent);
         }
@@ -157,15 +162,14 @@ static struct block *find_block(const struct shelf *shelf, unsigned long long st
     return block ? block : TAILQ_FIRST(&shelf->free);
 }
 
-colld_status block_take(struct cuda_client *cuda, const struct cuda_call *call, CUstream stream,
+colld_status block_take(struct cuda_client *cuda, struct cuda_call *call, CUstream stream,
                         size_t bytes, struct block **block, struct text *why)
 {
-    unsigned long long id;
-    if (!cuda_succeeded(cuda->driver->StreamGetId(stream, &id), "cuStreamGetId", why))
+    if (!cuda_succeeded(cuda->driver->StreamGetId(stream, &call->stream), "cuStreamGetId", why))
         return COLLD_ERR_DEVICE;
     pthread_mutex_lock(&cuda->lock);
     struct shelf *shelf = shelf_for(cuda, call->context->device, class_of(bytes));
-    *block = shelf ? find_block(shelf, id) : NULL;
+    *block = shelf ? find_block(shelf, call->stream) : NULL;
     if (*block)
         claim(*block, call);
     pthread_mutex_unlock(&cuda->lock);

@@ -52,8 +52,9 @@ struct cuda_call {
     bool relayed;
     const colld_group *holder; /* if a failure holds the stream, and so `done` is ours to store */
     struct block *blocks[2];
-    CUdeviceptr result; /* in a block; zero unless the output is staged */
-    bool copy_due;      /* nobody has enqueued the result's copy yet */
+    unsigned long long stream; /* the id of its own, if it has blocks */
+    CUdeviceptr result;        /* in a block; zero unless the output is staged */
+    bool copy_due;             /* nobody has enqueued the result's copy yet */
 };
 TAILQ_HEAD(cuda_calls, cuda_call);
 
@@ -156,7 +157,7 @@ void parked_calls_add(int change);
 
 /* staging.c */
 /* For a call on `stream`. Its context must be current. */
-colld_status block_take(struct cuda_client *cuda, const struct cuda_call *call, CUstream stream,
+colld_status block_take(struct cuda_client *cuda, struct cuda_call *call, CUstream stream,
                         size_t bytes, struct block **block, struct text *why);
 /* `stream` has been made to wait for the request, so later calls on it can have the same blocks. */
 void blocks_lend(struct cuda_client *cuda, const colld_request *request, CUstream stream);

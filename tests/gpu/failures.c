@@ -145,6 +145,55 @@ START_TEST(an_abort_ends_a_call_whose_stream_is_late)
 }
 END_TEST
 
+/* The failure lets the other stream pass while the call's own has yet to stage the input. */
+static void overtake_a_failed_call(struct rank *rank)
+{
+    colld_request *request;
+    colld_request *receive;
+    CUstream other;
+    int32_t got[100];
+    rig_open(rank, 0);
+    CU(StreamCreate(&other, CU_STREAM_NON_BLOCKING));
+    EXPECT_OK(sum_on_gpu(rank, &device_memory, 100));
+    void *stale = numbers_new(&(struct rank){.rank = 7}, &device_memory, 100);
+    void *fresh = numbers_new(rank, &device_memory, 100);
+    void *received = daemon_gpu_memory.alloc(rank, sizeof(got));
+    gate_close();
+    colld_call call = on_stream(&request);
+    EXPECT_OK(colld_send(rank->group, stale, 100, COLLD_I32, 0, 0, &call));
+    EXPECT_OK(colld_stream_wait(request, other));
+    EXPECT_OK(colld_abort(rank->group, "enough"));
+    EXPECT_STATUS(colld_wait(request, -1), COLLD_ERR_ABORTED);
+    colld_release(request);
+
+    EXPECT_OK(colld_join(rank->client, "again", 0, 1, NULL, &rank->group));
+    call.stream = other;
+    EXPECT_OK(colld_send(rank->group, fresh, 100, COLLD_I32, 0, 0, &call));
+    CU(StreamSynchronize(other));
+    gate_open();
+    CU(StreamSynchronize(rig.stream));
+    call = on_stream(&receive);
+    EXPECT_OK(colld_recv(rank->group, received, 100, COLLD_I32, 0, 0, &call));
+    EXPECT_OK(colld_wait(receive, -1));
+    EXPECT_OK(colld_wait(request, -1));
+    colld_release(receive);
+    colld_release(request);
+    daemon_gpu_memory.download(got, received, sizeof(got));
+    numbers_expect_sums(got, 100, 1);
+    daemon_gpu_memory.free(received);
+    device_memory.free(fresh);
+    device_memory.free(stale);
+    CU(StreamDestroy(other));
+    rig_close(rank);
+}
+
+START_TEST(a_failed_calls_late_copy_spoils_no_call_on_another_stream)
+{
+    setenv("EMULATOR_HOSTILE", "0", 1); /* or no stream could overtake another */
+    run_job("", (struct job_spec){.layout = "0", .run = overtake_a_failed_call});
+}
+END_TEST
+
 /* GPUs 2 and 3 need the ring, with its copies and its scratch memory. */
 static const struct {
     const char *name;
@@ -312,6 +361,7 @@ SUITE(failures)
     tcase_add_loop_test(tests, a_death_releases_every_stream_and_all_memory, 0, 3 * VARIANTS);
     tcase_add_test(tests, a_frozen_daemon_does_not_park_a_stream_for_ever);
     tcase_add_test(tests, an_abort_ends_a_call_whose_stream_is_late);
+    tcase_add_test(tests, a_failed_calls_late_copy_spoils_no_call_on_another_stream);
     tcase_add_loop_test(tests, a_driver_error_breaks_only_its_group, 0, COUNT_OF(daemon_calls));
     tcase_add_loop_test(tests, every_error_that_poisons_the_process_is_known_as_one, 0, 3);
     tcase_add_test(tests, a_driver_that_was_not_ready_is_tried_again);
