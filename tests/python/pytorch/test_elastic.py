@@ -79,6 +79,7 @@ def test_a_healthy_world_shrinks_after_its_last_call(cluster):
         assert data.equal(torch.full_like(data, 3))
         if rank == 1:
             return None
+        assert dist.group.WORLD.name() == "custom"  # or DDP would take it for Gloo's class
         outcome = dist.get_rank(), gathered(rank)
         # Errors follow PyTorch's new numbers.
         with pytest.raises(dist.DistBackendError, match=r"MISMATCH(?!.*global rank).*rank 1 \(pid"):

@@ -97,7 +97,7 @@ def _completed(options: Options) -> Options:
 def _create(group: Any, options: object) -> object:
     import torch
 
-    from colld.pytorch import _build, _labels, _rendezvous
+    from colld.pytorch import _build, _elastic, _labels, _rendezvous
 
     global _native
     # Under COLLD_REPLACE, others are meant for the backend that the program asked for.
@@ -108,6 +108,7 @@ def _create(group: Any, options: object) -> object:
     if _native is None:
         _native = _build.load()
     _labels.install(_native)
+    _elastic.mark_shrunk_groups()
     _process.at_end(_close_all)
     # ShardedTensor communicates on a GPU if the backend lists one. Counting does not start CUDA.
     if not torch.cuda.device_count():

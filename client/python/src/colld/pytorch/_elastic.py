@@ -111,3 +111,23 @@ def reconfigure(
     options = Options(reproducible=reproducible, weight=weight)
     invitation = dataclasses.replace(invitations[0], name=name)
     return _rendezvous.accept(_native(), invitation, group, options, lambda *_: True)
+
+
+@functools.cache
+def mark_shrunk_groups() -> None:
+    """PyTorch files any shrunk backend as Gloo's or NCCL's, and DDP then casts it to that class."""
+    c10d = dist.distributed_c10d
+    create = getattr(c10d, "_create_shrunk_process_group", None)
+    if create is None:
+        return
+
+    @functools.wraps(create)
+    def create_as_custom(*arguments: Any, **options: Any) -> Any:
+        group = create(*arguments, **options)
+        custom = dist.ProcessGroup.BackendType.CUSTOM
+        for device, backend in zip(group._device_types, pytorch._backends_of(group), strict=False):
+            group._register_backend(device, custom, backend)
+            group._set_default_backend(custom)
+        return group
+
+    c10d._create_shrunk_process_group = create_as_custom
