@@ -11,25 +11,29 @@
 #define EVENTS_MAX 200000
 #define STREAM_DELAY (200 * MICROSECOND)
 
-static struct sim_job *job_new(struct sim_options options, uint32_t hosts, uint32_t calls,
-                               uint64_t most)
+static struct sim_job *job_new(struct sim_options options, uint32_t hosts, uint32_t min_size,
+                               uint32_t calls, uint64_t most)
 {
     uint64_t state = ~options.seed << 32;
-    uint32_t size;
-    uint32_t *host_of = draw_hosts(&state, hosts, hosts == 1 ? 4 : 2, &size);
+    uint32_t size = 0;
+    uint32_t *host_of = NULL;
+    while (size < min_size) {
+        free(host_of);
+        host_of = draw_hosts(&state, hosts, hosts == 1 ? 4 : 2, &size);
+    }
     struct sim_job *job = sim_job_new(sim_new(hosts, options), host_of, size, 0);
     sim_job_add_traffic(job, calls, most);
     free(host_of);
     return job;
 }
 
-static struct sim_job *short_job(uint64_t seed)
+static struct sim_job *short_job(uint64_t seed, uint32_t min_size)
 {
     struct sim_options options = SIM_TIGHT(seed);
     options.chunk_bytes = seed % 2 ? 2048 : 512;
     options.pipe_bytes = 700;
     options.depth = 2;
-    return job_new(options, 1 + (uint32_t)(seed % 5), 7, 30);
+    return job_new(options, 1 + (uint32_t)(seed % 5), min_size, 7, 30);
 }
 
 static void job_free(struct sim_job *job)
@@ -81,7 +85,7 @@ START_TEST(an_upgrade_at_any_event_happens_and_changes_no_result)
     uint64_t with_calls = 0;
     uint64_t event = 0;
     for (bool going = true; going; event++) {
-        struct sim_job *job = short_job((uint64_t)_i);
+        struct sim_job *job = short_job((uint64_t)_i, 1);
         struct sim_upgrade upgrade = {job, &job->sim->hosts[event % job->sim->host_count]};
         going = reach_event(job, event);
         if (!run_until_upgraded(&upgrade))
@@ -116,7 +120,7 @@ START_TEST(a_fault_round_an_upgrade_is_reported_as_ever)
     bool covered = false;
     bool going = true;
     for (uint64_t event = 0; going; event += 2) {
-        struct sim_job *job = short_job((uint64_t)_i);
+        struct sim_job *job = short_job((uint64_t)_i, 2); /* a fault needs a witness */
         struct sim *sim = job->sim;
         struct sim_rank *victim = &job->ranks[event / 2 % job->size];
         struct sim_upgrade upgrade = {job, &sim->hosts[event / 6 % sim->host_count]};
@@ -134,7 +138,7 @@ START_TEST(a_fault_round_an_upgrade_is_reported_as_ever)
         if (!upgraded && !run_until_upgraded(&upgrade))
             sim_fail(sim, "no upgrade: %s", upgrade.found.what.chars);
         sim_run_until_idle(sim);
-        covered |= upgrade.broken || job->size == 1; /* a lone rank's fault breaks nothing */
+        covered |= upgrade.broken;
         if (kills)
             expect_blame(job, victim, COLLD_ERR_LOST);
         sim_rank_kill(victim);
@@ -259,7 +263,7 @@ START_TEST(upgrades_without_a_break_carry_calls_in_every_state)
         options.depth = seed % 3 ? 1 : 8;
         options.places = seed % 2 ? 1 : 4;
         options.chunk_bytes = seed / 2 % 2 ? 32 : 256;
-        struct sim_job *job = job_new(options, 1 + (uint32_t)(seed % 5), 30, 20);
+        struct sim_job *job = job_new(options, 1 + (uint32_t)(seed % 5), 1, 30, 20);
         upgrades[0].job = upgrades[1].job = job;
         delay_some_streams(job);
         reach_event(job, 0);
