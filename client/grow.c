@@ -95,10 +95,14 @@ static void on_voted(void *user, colld_status status, const char *error)
 {
     struct growth *growth = user;
     colld_group *larger = growth->larger;
+    bool met_another =
+        !status && (growth->result.mark != VOTE_MARK || growth->result.newcomers < 0);
+    if (met_another)
+        growth->parent->growths--; /* all ranks must give the next one the same number */
     pthread_mutex_lock(&larger->lock);
     if (status)
         join_finish(larger, status, error);
-    else if (growth->result.mark != VOTE_MARK || growth->result.newcomers < 0)
+    else if (met_another)
         join_finish(larger, COLLD_ERR_MISMATCH,
                     "this rank called colld_grow, and another all_reduce");
     else if (!growth->result.newcomers)
@@ -129,6 +133,7 @@ static colld_status vote(colld_group *parent, colld_group *larger, int most)
     colld_status status = call_internal(parent, shape, &growth->own, &growth->result,
                                         larger->timeout_ms, on_voted, growth);
     if (status) {
+        parent->growths--;
         group_release(larger);
         free(growth);
     }
