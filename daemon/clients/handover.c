@@ -62,6 +62,7 @@ static Handover__Membership *save_membership(struct saving *saving,
     saved->id = membership->id;
     saved->group = join->roster->id;
     saved->rank = join->attachment->member->rank;
+    saved->name = (char *)join->request.name;
     saved->since = membership->since;
     saved->succeeded = join->succeeded;
     saved->shrinking = join->shrinking;
@@ -219,7 +220,7 @@ static bool restore_membership(struct session *session, const Handover__Membersh
     struct membership *membership = xmalloc(sizeof(*membership));
     *membership = (struct membership){.session = session, .id = saved->id, .since = saved->since};
     membership_own_queue(membership, queue);
-    struct join_request request = {.name = roster->name,
+    struct join_request request = {.name = saved->name,
                                    .uid = session->uid,
                                    .pid = session->pid,
                                    .rank = saved->rank,
@@ -258,6 +259,16 @@ bool clients_restore(struct clients *clients, const Handover__State *state, stru
     return true;
 }
 
+void clients_resume_newcomers(struct clients *clients, const Handover__State *state)
+{
+    Handover__Session *const *next = state->sessions;
+    list_each (node, &clients->sessions) {
+        const Handover__Session *saved = *next++;
+        for (size_t i = 0; i < saved->n_newcomers; i++)
+            clients->handle(container_of(node, struct session, node), saved->newcomers[i]);
+    }
+}
+
 void clients_resume(struct clients *clients, const Handover__State *state)
 {
     Handover__Session *const *next = state->sessions;
@@ -267,8 +278,6 @@ void clients_resume(struct clients *clients, const Handover__State *state)
         for (size_t i = 0; i < saved->n_regions; i++)
             if (saved->regions[i]->freed)
                 region_remove(session->memory, saved->regions[i]->id);
-        for (size_t i = 0; i < saved->n_newcomers; i++)
-            clients->handle(session, saved->newcomers[i]);
         session_resume(session);
     }
 }

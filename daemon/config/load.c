@@ -176,16 +176,28 @@ void config_unload(struct loaded_config *loaded)
     named_quotas_free(&loaded->config);
 }
 
+bool config_wants_tls(const struct config *config)
+{
+    return *config->tls_ca || *config->tls_cert || *config->tls_key || *config->tls_crl;
+}
+
+bool config_is_for_tls(const char *key)
+{
+    return strncmp(key, "tls_", strlen("tls_")) == 0;
+}
+
 bool config_reload(struct loaded_config *loaded, struct text *why)
 {
     size_t count;
     const struct setting *settings = config_settings(&count);
     struct loaded_config fresh;
     bool valid = config_load(&fresh, loaded->path, loaded->flags, why);
+    bool keeps_tls = valid && config_wants_tls(&fresh.config) != config_wants_tls(&loaded->config);
     for (size_t i = 0; valid && i < count; i++) {
         if (strcmp(fresh.values[i], loaded->values[i]) == 0)
             continue;
-        if (settings[i].reloads && set(loaded, &settings[i], fresh.values[i], why))
+        bool reloads = settings[i].reloads && !(keeps_tls && config_is_for_tls(settings[i].key));
+        if (reloads && set(loaded, &settings[i], fresh.values[i], why))
             log_info("%s is now %s", settings[i].key, fresh.values[i]);
         else
             log_warning("%s = %s takes effect only at a restart", settings[i].key, fresh.values[i]);

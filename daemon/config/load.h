@@ -21,6 +21,11 @@ void config_unload(struct loaded_config *loaded);
 /* Overrides whatever the file and the flags said. */
 bool config_set(struct loaded_config *loaded, const char *key, const char *value, struct text *why);
 
+bool config_wants_tls(const struct config *config);
+/* Whether it is one of the settings that config_wants_tls() looks at. A running daemon takes new
+ * certificates, but other daemons depend on whether it has any. */
+bool config_is_for_tls(const char *key);
+
 /* Reads the files again. Applies and logs the changes that a running daemon can take, and warns of
  * the others. On an error nothing changes. */
 bool config_reload(struct loaded_config *loaded, struct text *why);

@@ -184,7 +184,11 @@ bool context_restore_calls(struct context *context, const Handover__State *state
                                  why))
             return false;
     }
+    return true;
+}
+
+void context_resume(struct context *context, const Handover__State *state)
+{
     context->reserve.restoring = false;
     text_set(&context->cordon.note, "%s", state->cordon);
-    return true;
 }

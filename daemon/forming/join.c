@@ -110,8 +110,9 @@ static void claim_anew(struct timer *timer)
     struct join *join = container_of(timer, struct join, timer);
     if (newcomer_waits(join)) {
         join->newcomer->recalled = false;
-        if (join->forming->in_recess) {
-            wake_at(join, forming_now(join->forming) + RETRY_DELAY_MIN, claim_anew);
+        uint64_t now = forming_now(join->forming);
+        if (join->forming->in_recess && now < join->deadline) {
+            wake_at(join, min_u64(now + RETRY_DELAY_MIN, join->deadline), claim_anew);
             return;
         }
     }

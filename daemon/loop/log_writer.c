@@ -19,6 +19,7 @@
 #define MINUTE (60 * SECOND)
 /* A flush gives up once standard error has taken nothing for this long. */
 #define FLUSH_PATIENCE_SECONDS 1
+#define CATCH_UP_MAX (50 * MILLISECOND)
 
 struct kind {
     const char *place;
@@ -149,6 +150,16 @@ static void flush(void)
         until.tv_sec += FLUSH_PATIENCE_SECONDS;
         error = pthread_cond_clockwait(&writer.drained, &writer.lock, CLOCK_MONOTONIC, &until);
     }
+    pthread_mutex_unlock(&writer.lock);
+}
+
+void log_writer_catch_up(void)
+{
+    uint64_t end = clock_monotonic() + CATCH_UP_MAX;
+    struct timespec until = {(time_t)(end / SECOND), (long)(end % SECOND)};
+    pthread_mutex_lock(&writer.lock);
+    for (int error = 0; !error && writer.removed < writer.added;)
+        error = pthread_cond_clockwait(&writer.drained, &writer.lock, CLOCK_MONOTONIC, &until);
     pthread_mutex_unlock(&writer.lock);
 }
 

@@ -9,6 +9,8 @@
 
 /* Call it once, before other threads log. Returns an errno. */
 int log_writer_start(void);
+/* Before an exec, which ends the thread. Unlike log_flush(), it waits only for a moment. */
+void log_writer_catch_up(void);
 /* Lines for which there was no room, or which standard error refused. */
 uint64_t log_writer_dropped(void);
 /* Lines past the limit of their kind. */

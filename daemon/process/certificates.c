@@ -2,16 +2,13 @@
 
 #include <string.h>
 
+#include "daemon/config/load.h"
+
 /* Polling follows symbolic links that are swapped, as Kubernetes does, and works on any file
  * system. */
 #define POLL_MS 2000
 /* A key and its certificate change one after the other. */
 #define SETTLING_MS 250
-
-bool certificates_wanted(const struct config *config)
-{
-    return *config->tls_ca || *config->tls_cert || *config->tls_key || *config->tls_crl;
-}
 
 static bool find_files(const struct config *config, struct tls_files *files, struct text *why)
 {
@@ -25,7 +22,7 @@ static bool find_files(const struct config *config, struct tls_files *files, str
 bool certificates_check(const struct config *config, bool strict, struct text *why)
 {
     struct tls_files files;
-    if (!certificates_wanted(config))
+    if (!config_wants_tls(config))
         return true;
     struct tls *tls = find_files(config, &files, why) ? tls_new(files, why) : NULL;
     if (!tls)
@@ -86,7 +83,7 @@ static void follow(struct certificates *certificates, struct tls_files files)
 bool certificates_open(struct certificates *certificates, struct context *context, struct text *why)
 {
     struct tls_files files;
-    if (!certificates_wanted(context->config))
+    if (!config_wants_tls(context->config))
         return true;
     certificates->tls = find_files(context->config, &files, why) ? tls_new(files, why) : NULL;
     if (!certificates->tls)

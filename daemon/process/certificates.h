@@ -14,7 +14,6 @@ struct certificates {
     uv_timer_t settling;
 };
 
-bool certificates_wanted(const struct config *config);
 /* `strict` is as for settings_check(). */
 bool certificates_check(const struct config *config, bool strict, struct text *why);
 

@@ -241,7 +241,7 @@ static void reload(struct lifecycle *lifecycle)
     struct daemon *daemon = container_of(lifecycle, struct daemon, lifecycle);
     struct text why;
     quotas_reload(&daemon->context.quotas);
-    if (!ports_reload(&daemon->ports, daemon->config, &why))
+    if (!certificates_reload(&daemon->ports.certificates, &why))
         log_error("the certificates stay as they were: %s", why.chars);
 }
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "daemon/base/util.h"
+#include "daemon/loop/log_writer.h"
 #include "daemon/process/check.h"
 #include "daemon/process/successor.h"
 #include "proto/support/clock.h"
@@ -74,17 +75,24 @@ static const char *old_value(const Handover__State *state, const char *key)
     return NULL;
 }
 
-/* Clients and other daemons depend on these. Certificates may change, but not come or go. */
-static bool must_stay(const Handover__State *state, const char *key, const char *old,
-                      const char *wanted)
+static bool wanted_tls(const Handover__State *state)
+{
+    for (size_t i = 0; i < state->n_settings; i++)
+        if (config_is_for_tls(state->settings[i]->key) && *state->settings[i]->value)
+            return true;
+    return false;
+}
+
+/* Clients and other daemons depend on these. */
+static bool must_stay(const Handover__State *state, const char *key, bool wants_tls)
 {
     static const char *const fixed[] = {"socket", "listen", "advertise", "transport",
                                         "encrypt_data"};
     for (size_t i = 0; i < COUNT_OF(fixed); i++)
         if (strcmp(key, fixed[i]) == 0)
             return true;
-    if (strcmp(key, "tls_ca") == 0 || strcmp(key, "tls_cert") == 0 || strcmp(key, "tls_key") == 0)
-        return !*old != !*wanted;
+    if (config_is_for_tls(key))
+        return wants_tls != wanted_tls(state);
     return state->workers_fixed && strcmp(key, "workers") == 0;
 }
 
@@ -93,13 +101,14 @@ static bool reconcile(struct inheritance *inheritance, struct loaded_config *loa
 {
     size_t count;
     const struct setting *settings = config_settings(&count);
+    bool wants_tls = config_wants_tls(&loaded->config);
     for (size_t i = 0; i < count; i++) {
         const char *key = settings[i].key;
         const char *old = old_value(inheritance->state, key);
         if (!old || strcmp(old, loaded->values[i]) == 0)
             continue;
         struct text note;
-        bool stays = must_stay(inheritance->state, key, old, loaded->values[i]);
+        bool stays = must_stay(inheritance->state, key, wants_tls);
         text_set(&note, stays ? "%s = %s takes effect only at a restart" : "%s is now %s", key,
                  loaded->values[i]);
         text_clean(note.chars);
@@ -157,6 +166,7 @@ void inheritance_refuse(struct inheritance *inheritance, const char *why)
 {
     if (inheritance->old_binary < 0 || inheritance->failure)
         return;
+    log_writer_catch_up();
     struct text value;
     text_set(&value, "%d %d", inheritance->state_fd, inheritance->old_binary);
     setenv(HANDOVER_VARIABLE, value.chars, true);

@@ -3,12 +3,13 @@
 #include <string.h>
 
 #include "daemon/api/api.h"
+#include "daemon/config/load.h"
 #include "daemon/net/interface.h"
 #include "daemon/net/ucx.h"
 
 static bool is_safe(const struct config *config, const struct address *listen, struct text *why)
 {
-    if (address_is_loopback(listen) || certificates_wanted(config) || config->insecure)
+    if (address_is_loopback(listen) || config_wants_tls(config) || config->insecure)
         return true;
     text_set(why,
              "listening on %s would trust anyone who can reach it; set tls_ca, tls_cert and "
@@ -34,7 +35,7 @@ static bool wants_ucx(const struct config *config)
 
 static bool settings_fit(const struct config *config, struct text *why)
 {
-    if (wants_ucx(config) && certificates_wanted(config) && config->encrypt_data) {
+    if (wants_ucx(config) && config_wants_tls(config) && config->encrypt_data) {
         text_set(why, "UCX cannot encrypt, so with TLS, transport = ucx needs encrypt_data = no");
         return false;
     }
@@ -55,7 +56,7 @@ static bool listens_safely(const struct config *config, struct text *why)
 {
     struct endpoint endpoint;
     struct address address;
-    return !*config->listen || certificates_wanted(config) || config->insecure ||
+    return !*config->listen || config_wants_tls(config) || config->insecure ||
            !endpoint_parse(&endpoint, config->listen) ||
            !address_resolve(&address, &endpoint, false, why) || is_safe(config, &address, why);
 }
@@ -170,15 +171,6 @@ bool ports_inherit(struct ports *ports, struct context *context,
     struct port control = inherited_port(listeners->control_port);
     struct port data = inherited_port(listeners->data_port);
     return listen_on(ports, context, &control, &data, why);
-}
-
-bool ports_reload(struct ports *ports, const struct config *config, struct text *why)
-{
-    if (ports->tunnels.rpc && certificates_wanted(config) != (ports->certificates.tls != NULL)) {
-        text_set(why, "turning TLS on or off takes a restart");
-        return false;
-    }
-    return certificates_reload(&ports->certificates, why);
 }
 
 void ports_close(struct ports *ports)

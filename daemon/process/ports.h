@@ -21,8 +21,6 @@ bool ports_open(struct ports *ports, struct context *context, struct host *self,
 /* In place of that, in an upgrade. */
 bool ports_inherit(struct ports *ports, struct context *context,
                    const Handover__Listeners *listeners, struct text *why);
-/* Reads the certificates again, as tls_reload() does. */
-bool ports_reload(struct ports *ports, const struct config *config, struct text *why);
 /* Closes the control port. The data port closes with the mesh. */
 void ports_close(struct ports *ports);
 /* After the workers have stopped. */

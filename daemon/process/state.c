@@ -112,5 +112,7 @@ void state_resume(const struct subsystems *parts, const Handover__State *state)
         engine_read_journals(&context->workers[i].engine);
         state_hold_worker(context, i, HOLD_NONE);
     }
+    clients_resume_newcomers(parts->api->clients, state);
+    context_resume(context, state);
     clients_resume(parts->api->clients, state);
 }

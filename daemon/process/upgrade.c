@@ -5,6 +5,7 @@
 #include <sys/auxv.h>
 
 #include "daemon/forming/recess.h"
+#include "daemon/loop/log_writer.h"
 #include "daemon/process/systemd.h"
 #include "proto/support/clock.h"
 #include "proto/support/phrases.h"
@@ -38,6 +39,32 @@ static void start_round(struct upgrade *upgrade)
     each_worker_start(&upgrade->round, context_of_upgrade(upgrade));
 }
 
+struct release {
+    struct task task;
+    struct context *context;
+    uint32_t worker;
+};
+
+static void on_release(struct task *task)
+{
+    struct release *release = container_of(task, struct release, task);
+    worker_stir(&release->context->workers[release->worker]);
+    state_hold_worker(release->context, release->worker, HOLD_NONE);
+    free(release);
+}
+
+/* Not in a round, which would pass a stuck worker over, and leave it holding plans for good. */
+static void release_workers(struct upgrade *upgrade)
+{
+    struct context *context = context_of_upgrade(upgrade);
+    for (uint32_t i = 0; upgrade->round_hold && i < context->self->workers; i++) {
+        struct release *release = xmalloc(sizeof(*release));
+        *release = (struct release){.context = context, .worker = i};
+        mailbox_post(&context->workers[i].mailbox, &release->task, on_release);
+    }
+    upgrade->round_hold = HOLD_NONE;
+}
+
 static void give_up(struct upgrade *upgrade, const char *why)
 {
     struct text clean = text_cleaned(why);
@@ -48,8 +75,8 @@ static void give_up(struct upgrade *upgrade, const char *why)
     successor_end_trial(&upgrade->successor);
     uv_timer_stop(&upgrade->timer);
     upgrade->hold = HOLD_NONE;
-    if (upgrade->round_hold && !upgrade->round.running)
-        start_round(upgrade);
+    if (!upgrade->round.running)
+        release_workers(upgrade);
 }
 
 static void time_out(struct upgrade *upgrade)
@@ -98,6 +125,7 @@ static void hand_over(struct upgrade *upgrade, struct text *why)
     request->old_version = COLLD_VERSION_STRING;
     request->paused_at = upgrade->paused_at;
     saving.state->program = upgrade->program;
+    log_writer_catch_up();
     clients_beat(upgrade->parts.api->clients);
     sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64 "\nSTATUS=Upgrading\nWATCHDOG=1",
                clock_monotonic() / MICROSECOND);
@@ -167,8 +195,7 @@ static void on_round_done(struct each_worker *round)
     struct upgrade *upgrade = container_of(round, struct upgrade, round);
     struct obstacle *found = &upgrade->found;
     if (!upgrade->call) {
-        if (upgrade->round_hold)
-            start_round(upgrade);
+        release_workers(upgrade);
         return;
     }
     if (round->incomplete && obstacle_raise(found, OBSTACLE_WAITING))

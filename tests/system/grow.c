@@ -166,18 +166,38 @@ static void grow_to_three(struct rank *rank)
     grow_to(rank, 3, 1, NULL);
 }
 
-/* Daemon 0 has the group, daemon 1 the lobby, and daemon 2 the newcomer. */
+/* Daemon 0 has the group, daemon 1 the lobby, and daemon 2 the newcomer. A cordon keeps only new
+ * jobs out. */
 START_TEST(a_newcomer_goes_on_waiting_through_an_upgrade)
 {
     struct scenario members = start_members(cluster_new(3, ""), "00", 1, grow_to_three);
     await_arrivals(&members, 2);
     struct test_job newcomers = start_newcomers(&members, "2", 1, join_two);
     AWAIT(why_says(members.cluster, 2, "waits to be admitted"));
-    struct output output =
-        shell("collctl --socket %s upgrade", members.cluster->daemons[_i].socket);
+    struct output output = shell("export COLLD_SOCKET=%s; collctl cordon && collctl upgrade",
+                                 members.cluster->daemons[_i].socket);
     ck_assert_msg(output.status == 0, "%s", output.text);
     free(output.text);
     set_phase(&members, 1);
+    end_growth(&members, &newcomers);
+}
+END_TEST
+
+static void grow_after_a_mismatch(struct rank *rank)
+{
+    colld_group *larger;
+    int32_t pair[2] = {1, 1};
+    if (rank->rank)
+        EXPECT_OK(colld_all_reduce(rank->group, pair, pair, 2, COLLD_I32, COLLD_MIN, NULL));
+    else
+        EXPECT_STATUS(colld_grow(rank->group, 1, NULL, &larger), COLLD_ERR_MISMATCH);
+    grow_to(rank, 3, 1, NULL);
+}
+
+START_TEST(a_growth_that_met_another_call_does_not_spoil_the_next)
+{
+    struct scenario members = start_members(cluster_new(1, ""), "00", 0, grow_after_a_mismatch);
+    struct test_job newcomers = start_newcomers(&members, "0", 0, join_two);
     end_growth(&members, &newcomers);
 }
 END_TEST
@@ -345,6 +365,7 @@ SUITE(grow)
     tcase_add_loop_test(tests, newcomers_get_the_ranks_after_the_last, 0, 8);
     tcase_add_test(tests, a_shrunk_group_whose_coordinator_has_died_grows_at_another);
     tcase_add_loop_test(tests, a_newcomer_goes_on_waiting_through_an_upgrade, 0, 3);
+    tcase_add_test(tests, a_growth_that_met_another_call_does_not_spoil_the_next);
     tcase_add_loop_test(tests, a_newcomer_that_has_gone_is_not_admitted, 0, 2);
     tcase_add_test(tests, a_newcomer_with_another_name_or_other_flags_is_not_admitted);
     tcase_add_test(tests, other_calls_go_on_beside_an_asynchronous_growth);

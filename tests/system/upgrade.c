@@ -38,6 +38,7 @@ static void call_across_the_upgrade(struct rank *rank)
 {
     struct pending_call *pending[COUNT_OF(waiting_calls)];
     EXPECT_OK(checked_sum(rank->group, 100, 0));
+    meet(rank); /* or another rank's sum could be counted among the calls in flight */
     await_phase(rank, rank->rank > 0);
     for (size_t i = 0; i < COUNT_OF(waiting_calls); i++)
         pending[i] = checked_call_start(rank, &waiting_calls[i]);
@@ -57,6 +58,7 @@ START_TEST(waiting_calls_of_every_kind_stay)
 {
     struct scenario scenario = scenario_start("", layouts[_i], call_across_the_upgrade);
     const struct cluster *cluster = scenario.cluster;
+    await_arrivals(&scenario, 3);
     await_in_flight(cluster, COUNT_OF(waiting_calls) + 2);
     long long calls = cluster_status(cluster, 0, "calls");
     long long mapped = cluster_status(cluster, 0, "mapped_bytes");
@@ -66,7 +68,7 @@ START_TEST(waiting_calls_of_every_kind_stay)
     ck_assert_int_eq(cluster_status(cluster, 0, "calls"), calls);
     ck_assert_int_eq(cluster_status(cluster, 0, "mapped_bytes"), mapped);
     EXPECT_OUTPUT(ask(cluster, "metrics"), 0, "\ncolld_upgrades_total 2\n");
-    EXPECT_OUTPUT(ask(cluster, "why"), 0, " all_reduce 2");
+    AWAIT(output_has(ask(cluster, "why"), " in all_reduce 2 for ranks 1-2\n"));
     set_phase(&scenario, 1);
     scenario_end(&scenario);
 }
@@ -207,6 +209,69 @@ START_TEST(settings_apply_where_they_can_and_take_nothing_away)
 }
 END_TEST
 
+static void sum_before_and_after(struct rank *rank)
+{
+    EXPECT_OK(checked_sum(rank->group, LARGE, 0));
+    arrive(rank);
+    await_phase(rank, 1);
+    EXPECT_OK(checked_sum(rank->group, LARGE, 1));
+}
+
+/* The other host would not understand this one any more. */
+START_TEST(tls_stays_on_or_off_even_if_a_reload_came_first)
+{
+    bool on = _i % 2;
+    bool reloads = _i / 2;
+    struct cluster *cluster = cluster_new(0, "");
+    struct text flags = hosts_tls_flags(cluster, "authority");
+    struct text file = file_temporary();
+    struct text write[2];
+    text_set(&write[false], ": >%s", file.chars);
+    text_set(&write[true], "printf '%%s = %%s\\n' %s | sed s/^--tls-/tls_/ >%s", flags.chars,
+             file.chars);
+    EXPECT_OUTPUT(shell("%s", write[on].chars), 0, "");
+    for (int i = 0; i < 2; i++)
+        hosts_add(cluster, "--config %s", file.chars);
+    struct scenario scenario = scenario_start_on(
+        cluster, (struct job_spec){.layout = "01", .run = sum_before_and_after}, 0);
+    await_arrivals(&scenario, 2);
+    EXPECT_OUTPUT(shell("%s", write[!on].chars), 0, "");
+    if (!on)
+        EXPECT_OUTPUT(shell("echo tls_crl = %s >>%s", file.chars, file.chars), 0, "");
+    if (reloads) {
+        kill(cluster->daemons[0].pid, SIGHUP);
+        AWAIT(hosts_log_has(cluster, 0, "reloaded on SIGHUP"));
+    }
+    EXPECT_OUTPUT(ask(cluster, "upgrade"), 0, " takes effect only at a restart\ntls_cert = ");
+    set_phase(&scenario, 1);
+    scenario_end(&scenario);
+    unlink(file.chars);
+}
+END_TEST
+
+/* The group's roster has the name in a form that is safe to print. */
+START_TEST(a_group_with_any_name_still_finds_its_newcomers)
+{
+    static const char name[] = "one\ttwo";
+    struct cluster *cluster = cluster_new(1, "");
+    colld_client *client;
+    colld_group *group;
+    colld_group *newcomer;
+    colld_group *larger;
+    colld_request *request;
+    EXPECT_OK(colld_connect(cluster->daemons[0].socket, &client));
+    EXPECT_OK(colld_join(client, name, 0, 1, NULL, &group));
+    cluster_upgrade(cluster, 0);
+    EXPECT_OK(colld_join(client, name, COLLD_ANY_RANK, 0,
+                         &(colld_join_options){.request = &request}, &newcomer));
+    AWAIT((EXPECT_OK(colld_grow(group, 1, NULL, &larger)), larger));
+    EXPECT_OK(colld_wait(request, -1));
+    colld_release(request);
+    colld_disconnect(client);
+    cluster_free(cluster);
+}
+END_TEST
+
 SUITE(upgrade)
 {
     tcase_add_loop_test(tests, waiting_calls_of_every_kind_stay, 0, COUNT_OF(layouts));
@@ -214,4 +279,6 @@ SUITE(upgrade)
     tcase_add_test(tests, a_group_that_breaks_keeps_its_cause_and_can_shrink);
     tcase_add_test(tests, memory_stays_for_as_long_as_a_call_uses_it);
     tcase_add_test(tests, settings_apply_where_they_can_and_take_nothing_away);
+    tcase_add_loop_test(tests, tls_stays_on_or_off_even_if_a_reload_came_first, 0, 4);
+    tcase_add_test(tests, a_group_with_any_name_still_finds_its_newcomers);
 }

@@ -160,6 +160,86 @@ START_TEST(a_rank_that_stops_midway_is_named_and_holds_nobody_else_up)
 }
 END_TEST
 
+/* Returns the pid of a collctl whose upgrade has begun, and that waits until it is killed. */
+static pid_t ask_patiently(const struct cluster *cluster)
+{
+    struct output output = shell("collctl --socket %s upgrade --timeout 1h >/dev/null 2>&1 & "
+                                 "echo $!",
+                                 cluster->daemons[0].socket);
+    pid_t pid = (pid_t)strtol(output.text, NULL, 10);
+    free(output.text);
+    ck_assert_int_gt(pid, 0);
+    AWAIT(hosts_log_has(cluster, 0, "upgrading to "));
+    return pid;
+}
+
+/* Returns the first call that the daemon holds back for long. */
+static colld_request *call_until_held(colld_group *group)
+{
+    static int32_t numbers[2];
+    for (;;) {
+        colld_request *request;
+        EXPECT_OK(colld_all_reduce(group, &numbers[0], &numbers[1], 1, COLLD_I32, COLLD_SUM,
+                                   &(colld_call){.request = &request}));
+        if (colld_wait(request, 450) == COLLD_PENDING)
+            return request;
+        colld_release(request);
+        usleep(10000);
+    }
+}
+
+/* The rank on host 1 keeps a plan running on host 0, which therefore holds others back by turns. */
+START_TEST(a_worker_that_is_stuck_when_the_upgrade_ends_holds_nothing_back_later)
+{
+    struct scenario stuck = scenario_start("--workers 1 --peer-timeout 1h", "01", stop_midway);
+    const struct test_daemon *daemon = &stuck.cluster->daemons[0];
+    colld_client *client;
+    colld_group *group;
+    await_arrivals(&stuck, 1);
+    EXPECT_OK(colld_connect(daemon->socket, &client));
+    EXPECT_OK(colld_join(client, "alone", 0, 1, NULL, &group));
+    pid_t collctl = ask_patiently(stuck.cluster);
+    colld_request *held = call_until_held(group);
+    pid_t worker = freeze_thread(daemon->pid, "colld-worker0");
+    kill(collctl, SIGKILL);
+    AWAIT(hosts_log_has(stuck.cluster, 0, "whoever asked for it has gone"));
+    AWAIT(output_has(shell("collctl --socket %s metrics", daemon->socket), "workers_stuck 1"));
+    thaw_thread(worker);
+    EXPECT_OK(colld_wait(held, -1));
+    colld_release(held);
+    colld_disconnect(client);
+    set_phase(&stuck, 1);
+    scenario_end(&stuck);
+}
+END_TEST
+
+/* Until the trial run is over, it is the lobby that keeps the time. */
+static void time_out_as_a_newcomer(struct rank *rank)
+{
+    colld_join_options options = {.timeout_ms = 20};
+    do
+        EXPECT_STATUS(colld_join(rank->client, "job", COLLD_ANY_RANK, 0, &options, &rank->group),
+                      COLLD_ERR_TIMEOUT);
+    while (!strstr(colld_last_error(), "is being upgraded"));
+}
+
+START_TEST(a_newcomer_times_out_while_an_upgrade_waits)
+{
+    struct cluster *cluster = cluster_new(1, "");
+    struct job_spec spec = {.layout = "00", .unjoined = true, .run = join_late};
+    struct scenario late = scenario_start_on(cluster, spec, 0);
+    AWAIT(output_has(shell("collctl --socket %s groups", cluster->daemons[0].socket), "late"));
+    pid_t collctl = ask_patiently(cluster);
+    struct test_job newcomer = job_start(
+        cluster, (struct job_spec){.layout = "0", .unjoined = true, .run = time_out_as_a_newcomer});
+    job_wait(&newcomer);
+    kill(collctl, SIGKILL);
+    AWAIT(hosts_log_has(cluster, 0, "whoever asked for it has gone"));
+    set_phase(&late, 1);
+    scenario_end(&late);
+}
+END_TEST
+
 SUITE(upgrade_refusals)
 {
     tcase_add_test(tests, a_bad_binary_or_bad_settings_are_refused);
@@ -167,4 +247,6 @@ SUITE(upgrade_refusals)
     tcase_add_test(tests, a_state_in_a_later_format_is_refused);
     tcase_add_test(tests, a_group_that_is_forming_is_waited_for);
     tcase_add_test(tests, a_rank_that_stops_midway_is_named_and_holds_nobody_else_up);
+    tcase_add_test(tests, a_worker_that_is_stuck_when_the_upgrade_ends_holds_nothing_back_later);
+    tcase_add_test(tests, a_newcomer_times_out_while_an_upgrade_waits);
 }
