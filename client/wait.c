@@ -100,7 +100,7 @@ bool client_wait(const struct waiter *waiter, int timeout_ms)
     colld_client *client = waiter->client;
     struct polling *polling = &thread_polling;
     uint64_t deadline = 0;
-    uint64_t now = 0;
+    uint64_t now = polling->since ? clock_now() : 0; /* a callback may wait within a wait */
     bool polls = true;
     while (!waiter->ready(waiter->subject)) {
         if (pump(waiter)) {

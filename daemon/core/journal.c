@@ -58,9 +58,10 @@ static void take_records(struct member *member, uint64_t ended)
         struct site site;
         struct record *into = &past->records[past->calls++ % HISTORY_CALLS];
         *into = (struct record){.submitted = NEVER}; /* which no snapshot shows */
+        bool valid = copy_record(member, index, &record, &site);
         /* A later call may have taken its place while it was being copied. */
-        if (!copy_record(member, index, &record, &site) ||
-            index + JOURNAL_RECORDS <= reader->journal->ended)
+        atomic_thread_fence(memory_order_acquire);
+        if (!valid || index + JOURNAL_RECORDS <= reader->journal->ended)
             continue;
         *into = (struct record){.submitted = record.submitted,
                                 .under_way = record.under_way,
