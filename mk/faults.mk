@@ -14,7 +14,7 @@ ROUNDS ?= 10
 FROM ?= 1
 RUNS ?= 100
 TSAN_BUILD := $(BUILD)/tsan
-TSAN_SUITES := board board_faults safety shrink mismatch soak
+TSAN_SUITES := board board_faults safety shrink mismatch soak resume upgrade grow
 
 .PHONY: soak resets upgrades neighbours sweep verdicts test-tsan
 
@@ -54,6 +54,9 @@ verdicts:
 # gRPC is not instrumented. A test forks a client that has threads, and the child starts its own.
 test-tsan: export TSAN_OPTIONS := halt_on_error=1 ignore_noninstrumented_modules=1 \
                                   die_after_fork=0 atexit_sleep_ms=0
+# UCX's hooks on mmap and the sanitizer's crash together.
+test-tsan: export UCX_MEM_EVENTS := n
+test-tsan: export UCX_MEM_MMAP_HOOK_MODE := none
 test-tsan:
 	@sh tools/packages.sh install build test
 	+@$(SUBMAKE) BUILD=$(TSAN_BUILD) SANITIZE=thread CFLAGS='-O1 -g1 -Wno-tsan' all $(TSAN_BUILD)/tests/system
