@@ -27,7 +27,7 @@
 #define ADDRESS_SPACE "unlimited"
 #define MEMORY_QUOTA "3G"
 #else
-#define ADDRESS_SPACE "4294967296"
+#define ADDRESS_SPACE "25769803776" /* the crowd has 1,024 queues of 8 MiB on each daemon */
 #define MEMORY_QUOTA "unlimited"
 #endif
 
@@ -177,7 +177,7 @@ START_TEST(no_neighbour_makes_a_steady_job_fail)
     fflush(stdout);
     int logs[DAEMONS];
     for (int i = 0; i < DAEMONS; i++)
-        logs[i] = add_daemon(place.cluster, turns ? 4096 : 512);
+        logs[i] = add_daemon(place.cluster, turns ? 8192 : 512);
     place.steady =
         scenario_start_on(place.cluster, (struct job_spec){.layout = "0101", .run = be_steady}, 0);
     place.asker = fork_bound();
