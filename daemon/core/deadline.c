@@ -14,7 +14,7 @@
 #define DESCRIBED_PER_HOST 4
 #define SENTENCE_ROOM (TEXT_MAX - 40)
 
-static void wake_at(struct group *group, uint64_t time)
+void deadline_wake_at(struct group *group, uint64_t time)
 {
     group->next_deadline = min_u64(group->next_deadline, time);
     group->engine->next_deadline = min_u64(group->engine->next_deadline, time);
@@ -23,7 +23,7 @@ static void wake_at(struct group *group, uint64_t time)
 void deadline_set(struct call *call, uint64_t deadline)
 {
     call->deadline = deadline;
-    wake_at(call->member->group, deadline);
+    deadline_wake_at(call->member->group, deadline);
 }
 
 void deadline_arm(struct call *call)
@@ -108,7 +108,7 @@ static void take_answer(struct group *group, struct message_missing answer,
         probe->described += answer.described;
     }
     probe->until = min_u64(probe->until, group->engine->now + MORE_ANSWERS_WAIT);
-    wake_at(group, probe->until);
+    deadline_wake_at(group, probe->until);
 }
 
 static void conclude(struct group *group)
@@ -179,7 +179,7 @@ static void start_probe(struct group *group, const struct call *call)
     }
     group->peers[message.origin].probes++;
     flood_probe(group, message.origin, message, name);
-    wake_at(group, probe->until);
+    deadline_wake_at(group, probe->until);
 }
 
 static const struct call *earliest_call(const struct group *group)
@@ -202,8 +202,11 @@ void deadline_check(struct group *group)
     uint64_t now = group->engine->now;
     journal_read_all(group);
     group->next_deadline = NEVER;
-    if (now < group->probe.until) {
-        wake_at(group, group->probe.until);
+    if (!list_empty(&group->rendezvous.failed)) {
+        group_go_on_failing(group);
+        deadline_wake_at(group, now + 1); /* also after the last, for the calls that were spared */
+    } else if (now < group->probe.until) {
+        deadline_wake_at(group, group->probe.until);
     } else if (group->probe.call) {
         conclude(group);
     } else {
@@ -212,7 +215,7 @@ void deadline_check(struct group *group)
         if (call && call->deadline <= now)
             start_probe(group, call);
         else if (call)
-            wake_at(group, call->deadline);
+            deadline_wake_at(group, call->deadline);
     }
 }
 
@@ -233,7 +236,7 @@ bool deadline_on_probe(struct group *group, uint32_t from, struct reader *reader
     if (!group->probe
              .until) { /* its verdict is likely to come, and then none is needed from here */
         group->probe.until = group->engine->now + 2 * FIRST_ANSWER_WAIT;
-        wake_at(group, group->probe.until);
+        deadline_wake_at(group, group->probe.until);
     }
 
     struct probe_report own = {0};

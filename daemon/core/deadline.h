@@ -9,6 +9,8 @@ void deadline_arm(struct call *call);
 void deadline_set(struct call *call, uint64_t deadline);
 /* Once `group->next_deadline` has passed. Sets the next. */
 void deadline_check(struct group *group);
+/* Makes sure that it is called by then. */
+void deadline_wake_at(struct group *group, uint64_t time);
 
 bool deadline_on_probe(struct group *group, uint32_t from, struct reader *reader);
 bool deadline_on_missing(struct group *group, uint32_t from, struct reader *reader);

@@ -9,10 +9,14 @@
 #include "daemon/core/journal.h"
 #include "daemon/core/p2p.h"
 
+#define FAILURES_PER_TURN 1024
+
 void engine_init(struct engine *engine, struct network *network, struct device *host,
                  struct executor_limits limits)
 {
-    *engine = (struct engine){.executor = {network, {host}, limits}, .next_deadline = NEVER};
+    *engine = (struct engine){.executor = {network, {host}, limits},
+                              .next_deadline = NEVER,
+                              .failures_per_turn = FAILURES_PER_TURN};
     list_init(&engine->groups);
     list_init(&engine->executor.spare_work);
     list_init(&engine->retired);

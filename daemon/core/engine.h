@@ -16,6 +16,7 @@ struct engine {
     uint64_t next_deadline; /* engine_run() has nothing to do before this */
     uint32_t expecting;     /* operations that wait on other hosts */
     bool told_client;       /* set when a client gets something to act on; the owner clears it */
+    uint32_t failures_per_turn; /* the operations of a broken group that one turn ends */
     struct list groups;
     struct map groups_by_id;
     struct list retired; /* the histories of the last groups that broke */

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "daemon/core/deadline.h"
 #include "daemon/core/departure.h"
 #include "daemon/core/fault.h"
 #include "daemon/core/journal.h"
@@ -42,7 +43,7 @@ static void settle(struct task *task)
     ledger_finish(group);
     workspace_clear(&group->workspace);
     offload_release(group);
-    if (!group->fault.sweep_due && !is_relay(group))
+    if (!group->fault.sweep_due && list_empty(&group->rendezvous.failed) && !is_relay(group))
         group_free(group);
 }
 
@@ -63,6 +64,13 @@ static void sweep(struct task *task)
         if (!spared || group->members[slot].departure)
             window_abandon(&group->members[slot].window);
     workspace_resume(&group->workspace);
+    group_go_on_failing(group);
+}
+
+void group_go_on_failing(struct group *group)
+{
+    if (op_fail_some(group))
+        deadline_wake_at(group, group->engine->now + 1);
     group_settle(group);
 }
 
@@ -84,6 +92,7 @@ struct group *group_new(struct engine *engine, struct roster *roster)
     list_init(&group->rendezvous.ops);
     list_init(&group->rendezvous.spare_ops);
     list_init(&group->rendezvous.unpacked);
+    list_init(&group->rendezvous.failed);
     list_init(&group->postings.all);
     group->history = history_new(count, engine->now);
     group->member_count = count;

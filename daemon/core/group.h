@@ -27,6 +27,7 @@ struct rendezvous {
     struct map by_sequence, by_key, by_ticket;
     uint64_t ordered_matched, keyed_agreed, tickets;
     struct list unpacked;    /* small ordered operations that wait for room for their payload */
+    struct list failed;      /* operations whose calls have yet to be told */
     size_t packed_bytes;     /* in the payloads of the others */
     struct buffer announced; /* the tickets of large keyed operations, in starting order */
 };
@@ -111,6 +112,8 @@ void group_start(struct group *group);
 
 /* Within the core. */
 void group_free(struct group *group);
+/* Ends more of the calls that a sweep has failed, and comes back in the next turn for the rest. */
+void group_go_on_failing(struct group *group);
 
 /* Soon releases the members that are finished, and frees the group if it is. */
 static inline void group_settle(struct group *group)

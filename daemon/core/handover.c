@@ -79,6 +79,8 @@ static void check_group(const struct group *group, struct obstacle *obstacle)
     }
     if (group->probe.call)
         blame_call(obstacle, OBSTACLE_WAITING, group->probe.call, "it has just timed out");
+    if (!list_empty(&group->rendezvous.failed) && obstacle_raise(obstacle, OBSTACLE_RUNNING))
+        text_set(&obstacle->what, "the calls of a broken group are still ending");
     check_members(group, obstacle);
     list_each (node, &group->rendezvous.ops)
         check_op(container_of(node, struct op, node), obstacle);

@@ -266,7 +266,7 @@ static void restore_matched(struct op *op, const Handover__Op *saved)
     if (op_is_agreed(op))
         rendezvous_leave_key(op);
     if (op->state == OP_QUEUED)
-        list_push(&rendezvous->unpacked, &op->unpacked_node);
+        list_push(&rendezvous->unpacked, &op->waiting_node);
     else if (op->state == OP_AWAITING_TURN)
         rendezvous_file(op, &rendezvous->by_ticket, op->agreement.ticket);
     else if (op->state == OP_RUNNING && op->announced)

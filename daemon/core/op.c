@@ -18,7 +18,7 @@ static void op_free(struct op *op)
         group->engine->expecting--;
     agree_fini(op);
     offload_forget(op);
-    list_remove(&op->unpacked_node);
+    list_remove(&op->waiting_node);
     group->rendezvous.packed_bytes -= op->name.key ? 0 : op->payload_bytes;
     rendezvous_remove(op);
 }
@@ -120,7 +120,7 @@ static void pack_waiting(struct group *group)
     struct rendezvous *rendezvous = &group->rendezvous;
     size_t most = (size_t)PACKED_CHUNKS_MAX * group->roster->tuning.chunk_bytes;
     while (!list_empty(&rendezvous->unpacked) && rendezvous->packed_bytes < most)
-        pack(list_take(&rendezvous->unpacked, struct op, unpacked_node));
+        pack(list_take(&rendezvous->unpacked, struct op, waiting_node));
 }
 
 static void mark_agreed(struct op *op)
@@ -252,7 +252,7 @@ static void matched(struct op *op)
     }
     if (rides_agreement(op)) {
         op->state = OP_QUEUED;
-        list_push(&group->rendezvous.unpacked, &op->unpacked_node);
+        list_push(&group->rendezvous.unpacked, &op->waiting_node);
         pack_waiting(group);
         return;
     }
@@ -309,6 +309,13 @@ static bool may_block_announcements(const struct group *group)
     return spared && failing && ordered;
 }
 
+/* Nothing touches its buffers. To end tens of thousands at once would hold other groups up. */
+static void fail_soon(struct op *op)
+{
+    list_remove(&op->waiting_node);
+    list_push(&op->group->rendezvous.failed, &op->waiting_node);
+}
+
 uint64_t op_sweep(struct group *group)
 {
     if (may_block_announcements(group))
@@ -329,10 +336,20 @@ uint64_t op_sweep(struct group *group)
             run_cancel(&op->run);
         else if (in_nccl)
             offload_abort(group);
-        else
+        else if (op->offloaded)
             finish(op);
+        else
+            fail_soon(op);
     }
     return spared;
+}
+
+bool op_fail_some(struct group *group)
+{
+    struct list *failed = &group->rendezvous.failed;
+    for (uint32_t left = group->engine->failures_per_turn; left && !list_empty(failed); left--)
+        finish(list_first(failed, struct op, waiting_node));
+    return !list_empty(failed);
 }
 
 void op_free_all(struct group *group)

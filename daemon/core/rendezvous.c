@@ -96,7 +96,7 @@ struct op *op_new(struct group *group, struct op_name name)
     op->group = group;
     op->name = name;
     op_charge(op, sizeof(*op) + calls_bytes);
-    list_init(&op->unpacked_node);
+    list_init(&op->waiting_node);
     list_push(&rendezvous->ops, &op->node);
     if (name.key) {
         op->key = find_key(group, name);

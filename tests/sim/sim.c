@@ -216,6 +216,7 @@ static void worker_init(struct sim_worker *worker, struct sim_host *host)
                                          .window_slots = options->slots,
                                          .scratch_slots = options->slots,
                                          .gpu_chunk_bytes = 3 * options->chunk_bytes});
+    worker->engine.failures_per_turn = 1 + options->seed % 3;
     sim_offload_init(worker);
     for (uint8_t place = 1; place < options->places; place++)
         worker->engine.executor.devices[place] = &worker->device;

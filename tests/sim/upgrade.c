@@ -61,7 +61,10 @@ static void silence(struct group *group)
     member_abort(&group->members[0], "");
     for (uint32_t slot = 0; slot < group->member_count; slot++)
         member_depart(&group->members[slot], DEPARTURE_STOPPED);
+    uint32_t failures_per_turn = engine->failures_per_turn;
+    engine->failures_per_turn = UINT32_MAX; /* an exec ends everything at once */
     engine_run(engine, engine->now);
+    engine->failures_per_turn = failures_per_turn;
 }
 
 /* ---- The hand-over ---- */
