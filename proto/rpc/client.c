@@ -1,6 +1,8 @@
 #include <errno.h>
 #include <grpc/support/alloc.h>
 #include <limits.h>
+#include <search.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,7 +13,7 @@
 
 /* It lasts only while it has calls, so a retry always gets a fresh attempt with no back-off. */
 struct rpc_channel {
-    LIST_ENTRY(rpc_channel) node;
+    struct rpc *rpc;
     grpc_channel *core;
     unsigned calls;
     bool failed;
@@ -94,12 +96,22 @@ static void dial(struct rpc *rpc, struct rpc_channel *channel)
     grpc_channel_credentials_release(credentials);
 }
 
+static int compare_addresses(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+/* The newest channel to that address. */
+static struct rpc_channel *find_channel(struct rpc *rpc, const char *address)
+{
+    char **found = tfind(address, &rpc->channels, compare_addresses);
+    return found ? (void *)(*found - offsetof(struct rpc_channel, address)) : NULL;
+}
+
 static struct rpc_channel *channel_to(struct rpc *rpc, const char *address)
 {
-    struct rpc_channel *channel = LIST_FIRST(&rpc->channels);
-    while (channel && (channel->failed || strcmp(channel->address, address) != 0))
-        channel = LIST_NEXT(channel, node);
-    if (channel) {
+    struct rpc_channel *channel = find_channel(rpc, address);
+    if (channel && !channel->failed) {
         channel->calls++;
         return channel;
     }
@@ -107,7 +119,10 @@ static struct rpc_channel *channel_to(struct rpc *rpc, const char *address)
     channel = rpc_allocate(sizeof(*channel) + bytes);
     memcpy(channel->address, address, bytes);
     channel->calls = 1;
-    LIST_INSERT_HEAD(&rpc->channels, channel, node);
+    channel->rpc = rpc;
+    char **entry = tsearch(channel->address, &rpc->channels, compare_addresses);
+    if (entry) /* or the channel just goes unshared */
+        *entry = channel->address;
     dial(rpc, channel);
     return channel;
 }
@@ -116,7 +131,8 @@ static void channel_release(struct rpc_channel *channel)
 {
     if (!channel || --channel->calls)
         return;
-    LIST_REMOVE(channel, node);
+    if (find_channel(channel->rpc, channel->address) == channel)
+        tdelete(channel->address, &channel->rpc->channels, compare_addresses);
     grpc_channel_destroy(channel->core);
     if (!channel->relayed)
         free(channel);

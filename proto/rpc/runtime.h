@@ -35,7 +35,7 @@ struct rpc {
     bool closing, closed;
     LIST_HEAD(, rpc_server) servers;
     LIST_HEAD(, rpc_outgoing) calls;
-    LIST_HEAD(, rpc_channel) channels;
+    void *channels; /* a tsearch() tree of their addresses */
     grpc_channel *self;
     struct rpc_dialer *dialer;
 };
