@@ -66,8 +66,10 @@ int cluster_end_daemon(struct cluster *cluster, int daemon, int signal)
     pid_t pid = cluster->daemons[daemon].pid;
     ck_assert_int_gt(pid, 0);
     cluster->daemons[daemon].pid = 0;
+    /* A SIGCONT while it exits would hang LeakSanitizer, which waits for its threads to stop. */
+    if (signal && signal != SIGKILL)
+        kill(pid, SIGCONT);
     kill(pid, signal);
-    kill(pid, SIGCONT);
     return wait_for_exit(pid);
 }
 
