@@ -52,7 +52,9 @@ static void take_records(struct member *member, uint64_t ended)
     const struct group *group = member->group;
     struct rank_history *past = &group->history->ranks[member->slot];
     uint64_t kept = min_u64(ended - reader->ended, HISTORY_CALLS);
-    past->calls += ended - reader->ended - kept;
+    uint64_t unseen = ended - reader->ended;
+    uint64_t seen_bytes = 0;
+    past->calls += unseen - kept;
     for (uint64_t index = ended - kept; index < ended; index++) {
         struct journal_record record;
         struct site site;
@@ -72,9 +74,15 @@ static void take_records(struct member *member, uint64_t ended)
                                 .status = record.status ? (uint8_t)group->fault.status : 0};
         history_record_site(past, site.chars);
         note_last(member, &record, &site);
+        seen_bytes += into->bytes;
+        unseen--;
     }
     reader->ended = ended;
-    past->bytes += growth(&reader->journal->bytes, &reader->bytes);
+    /* The total may include a call that has ended since, and belongs to the next reading. */
+    uint64_t bytes = growth(&reader->journal->bytes, &reader->bytes);
+    uint64_t early = !unseen && bytes > seen_bytes ? bytes - seen_bytes : 0;
+    reader->bytes -= early;
+    past->bytes += bytes - early;
     past->wait_ns += growth(&reader->journal->wait_ns, &reader->wait_ns);
     past->run_ns += growth(&reader->journal->run_ns, &reader->run_ns);
 }
