@@ -11,6 +11,8 @@
 
 #define REQUEST_MAX_BYTES (1U << 20)
 #define READ_BYTES (16U << 10)
+/* A dozen joins, each of which may take a third of a millisecond. */
+#define TURN_BYTES (1U << 10)
 /* Past this many unsent replies, the session's requests wait unread. */
 #define OUT_HIGH_WATER 64
 
@@ -213,7 +215,9 @@ static bool receive(struct session *session, bool ending)
 {
     ssize_t got = 0;
     if (session->out_count < OUT_HIGH_WATER) {
-        got = recv(session->fd, buffer_reserve(&session->in, READ_BYTES), READ_BYTES, 0);
+        bool is_large = buffer_size(&session->in) >= TURN_BYTES;
+        size_t most = ending || is_large ? READ_BYTES : TURN_BYTES;
+        got = recv(session->fd, buffer_reserve(&session->in, most), most, 0);
         ending = got == 0 || (got < 0 && (ending || (errno != EAGAIN && errno != EINTR)));
         session->in.end += got > 0 ? (size_t)got : 0;
     }

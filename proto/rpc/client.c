@@ -187,6 +187,7 @@ struct rpc_outgoing *rpc_call(struct rpc *rpc, const struct rpc_request *request
 {
     struct rpc_outgoing *call = rpc_allocate(sizeof(*call));
     call->request = *request;
+    call->tag.is_answer = true;
     call->channel = *request->address ? channel_to(rpc, request->address) : NULL;
     uv_timer_init(rpc->loop, &call->timer);
     call->timer.data = call;

@@ -52,7 +52,7 @@ static void *drain_queue(void *argument)
         /* Waking under the lock keeps the loop from closing the handle in between. */
         pthread_mutex_lock(&rpc->lock);
         tag->ok = event.success;
-        STAILQ_INSERT_TAIL(&rpc->finished, tag, next);
+        STAILQ_INSERT_TAIL(tag->is_answer ? &rpc->answers : &rpc->finished, tag, next);
         uv_async_send(&rpc->wake);
         pthread_mutex_unlock(&rpc->lock);
     }
@@ -66,12 +66,23 @@ static void close_if_drained(struct rpc *rpc)
     uv_close((uv_handle_t *)&rpc->wake, NULL);
 }
 
+/* An answer may close a channel and lead to a retry, so thousands at once would keep every caller
+ * of this process waiting. */
+#define ANSWERS_PER_TURN 16
+
 static void on_wake(uv_async_t *wake)
 {
     struct rpc *rpc = wake->data;
     struct rpc_tags tags = STAILQ_HEAD_INITIALIZER(tags);
     pthread_mutex_lock(&rpc->lock);
     STAILQ_CONCAT(&tags, &rpc->finished);
+    for (int i = 0; i < ANSWERS_PER_TURN && !STAILQ_EMPTY(&rpc->answers); i++) {
+        struct rpc_tag *answer = STAILQ_FIRST(&rpc->answers);
+        STAILQ_REMOVE_HEAD(&rpc->answers, next);
+        STAILQ_INSERT_TAIL(&tags, answer, next);
+    }
+    if (!STAILQ_EMPTY(&rpc->answers))
+        uv_async_send(wake);
     pthread_mutex_unlock(&rpc->lock);
     while (!STAILQ_EMPTY(&tags)) {
         struct rpc_tag *tag = STAILQ_FIRST(&tags);
@@ -90,6 +101,7 @@ struct rpc *rpc_open(uv_loop_t *loop)
     rpc->queue = grpc_completion_queue_create_for_next(NULL);
     pthread_mutex_init(&rpc->lock, NULL);
     STAILQ_INIT(&rpc->finished);
+    STAILQ_INIT(&rpc->answers);
     uv_async_init(loop, &rpc->wake, on_wake);
     rpc->wake.data = rpc;
     if (pthread_create(&rpc->thread, NULL, drain_queue, rpc))

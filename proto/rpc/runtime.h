@@ -21,6 +21,7 @@ struct rpc_tag {
     void (*done)(void *owner, bool ok);
     void *owner;
     bool ok;
+    bool is_answer; /* it ends an outgoing call */
 };
 
 struct rpc {
@@ -29,7 +30,7 @@ struct rpc {
     pthread_t thread;
     uv_async_t wake;
     pthread_mutex_t lock;
-    STAILQ_HEAD(rpc_tags, rpc_tag) finished; /* under `lock` */
+    STAILQ_HEAD(rpc_tags, rpc_tag) finished, answers; /* under `lock` */
 
     unsigned holds; /* tags on the queue, and calls that await their answer */
     bool closing, closed;
