@@ -63,9 +63,21 @@ static void on_room(void *subject)
     (void)subject; /* every event ends in a flush */
 }
 
+/* As in a daemon, a peer's new link ends the one that it has given up, before anything is read. */
+static void close_predecessors(const struct end *end)
+{
+    list_each (node, &end->worker->ends) {
+        struct end *old = container_of(node, struct end, node);
+        if (old->reset && old->other->worker == end->other->worker && old->index == end->index)
+            close_end(old);
+    }
+}
+
 static void read_arrived(void *subject)
 {
     struct end *end = subject;
+    if (end->arrived && !end->reset)
+        close_predecessors(end);
     while (end->arrived && !end->reset && !end->cut && !end->stalled) {
         if (wire_read(&end->wire) != WIRE_FAILED)
             continue;
