@@ -92,13 +92,13 @@ static struct cluster *cluster_on(enum transport transport, const char *peer_tim
 }
 
 /* Some resets meet a handshake or an idle connection, so this counts the links that resumed. */
-static void reset_links(const struct scenario *scenario, long count)
+static void reset_links(const struct scenario *scenario, long count, int at_a_time)
 {
     const struct cluster *cluster = scenario->cluster;
     long goal = cluster_resumes(cluster) + 2 * count;
-    for (uint64_t draw = 0; cluster_resumes(cluster) < goal; await_rounds(scenario, 1)) {
+    for (uint64_t draw = 0; cluster_resumes(cluster) < goal; await_rounds(scenario, 2)) {
         ck_assert_msg(draw < 20 * (uint64_t)count, "resets make no link resume");
-        for (int i = 0; i < RESETS_AT_A_TIME; i++) {
+        for (int i = 0; i < at_a_time; i++) {
             uint64_t random = hash_mix((uint64_t)goal, draw++);
             usleep((useconds_t)(random % 3000));
             reset_connection(&cluster->daemons[(random >> 16) % 3], (uint32_t)(random >> 32));
@@ -131,7 +131,9 @@ START_TEST(resets_fail_no_call_and_leave_nothing_behind)
     struct scenario scenario = start_job(cluster, "0121");
     long fds = cluster_fds(cluster);
     long heap = cluster_heap(cluster);
-    reset_links(&scenario, resets);
+    /* UCX 1.13 may fail an assertion of its own if a reset meets a connection that it is still
+     * setting up. Only the long run takes that risk. */
+    reset_links(&scenario, resets, _i == UCX && !wanted ? 1 : RESETS_AT_A_TIME);
     await_rounds(&scenario, 2);
     AWAIT(cluster_fds(cluster) <= fds);
     long growth = cluster_heap(cluster) - heap;
