@@ -1,7 +1,10 @@
 /* How a rank waits depends on where the missing ranks last ran. If they all have other processors,
  * it spins. If one shares its own, spinning would only keep that rank out, so it yields. A yield
  * can also hand a whole time slice to some busy process; after that it sleeps instead for a while,
- * since the scheduler lets a sleeper back in at once. Any wait that goes on ends in sleep. */
+ * since the scheduler lets a sleeper back in at once. Any wait that goes on ends in sleep.
+ *
+ * If ranks queue for another processor, it sleeps early. The scheduler soon moves one of them to a
+ * processor that idles, and takes about 100 ms to move one to a processor that spins. */
 #include "client/board/meeting.h"
 
 #include <sched.h>
@@ -11,6 +14,7 @@
 
 #define LOOKS_PER_CLOCK 32
 #define SPIN_NS UINT64_C(200000)
+#define SPIN_LOPSIDED_NS UINT64_C(6000)
 #define YIELD_NS UINT64_C(100000)
 #define COSTLY_YIELD_NS UINT64_C(500000)
 /* One costly yield may be chance, so the time without any starts short and grows with each. */
@@ -122,6 +126,26 @@ static bool shares_cpu(const struct board *board, uint64_t ranks)
     return false;
 }
 
+/* Whether a missing rank's processor has at least two more ranks than this one's. */
+static bool is_lopsided(const struct board *board, uint64_t missing)
+{
+    const _Atomic uint32_t *cpus = board->header->cpus;
+    uint32_t own = atomic_load_explicit(&cpus[board->rank], memory_order_relaxed);
+    uint32_t theirs = atomic_load_explicit(&cpus[__builtin_ctzll(missing)], memory_order_relaxed);
+    int excess = 0;
+    for (uint32_t rank = 0; rank < board->size; rank++) {
+        uint32_t cpu = atomic_load_explicit(&cpus[rank], memory_order_relaxed);
+        excess += (cpu == theirs) - (cpu == own);
+    }
+    return excess >= 2;
+}
+
+static bool may_spin(const struct meeting *meeting, uint64_t waited)
+{
+    return waited < SPIN_LOPSIDED_NS ||
+           (waited < SPIN_NS && !is_lopsided(&meeting->group->board, meeting->missing));
+}
+
 static enum meeting_result spin(struct meeting *meeting)
 {
     enum meeting_result result = MEETING_OPEN;
@@ -184,7 +208,7 @@ enum meeting_result meeting_await(struct meeting *meeting, uint64_t until)
         uint64_t waited = meeting->now - since;
         bool crowded = shares_cpu(board, meeting->missing);
         enum meeting_result result;
-        if (!crowded && waited < SPIN_NS)
+        if (!crowded && may_spin(meeting, waited))
             result = spin(meeting);
         else if (crowded && waited < YIELD_NS && meeting->now >= board->yields_at)
             result = yield(meeting);
