@@ -104,20 +104,10 @@ static const char *parse_bandwidth(void *field, const char *value)
     return parse_size(value, bytes) && *bytes >= 1 << 20 ? NULL : "bytes a second, from 1M";
 }
 
-/* A pass over two inputs and two outputs then fits in a core's own cache. Below the lower bound a
- * chunk's hand-offs would cost more than its misses. */
-static uint64_t cache_sized_chunk(void)
-{
-    long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    uint64_t chunk = 256 << 10;
-    while (chunk < 512 << 10 && 8 * chunk <= (uint64_t)(cache > 0 ? cache : 1 << 20))
-        chunk *= 2;
-    return chunk;
-}
-
 static const char *parse_chunk(void *field, const char *value)
 {
-    uint64_t bytes = cache_sized_chunk();
+    /* A smaller one loses more to hand-offs and system calls than it gains in cache. */
+    uint64_t bytes = 512 << 10;
     if (strcasecmp(value, "auto") != 0 &&
         (!parse_size(value, &bytes) || bytes < 4096 || bytes > FRAME_MAX_CHUNK || bytes % 4096))
         return "auto, or a multiple of 4K, up to 16M";
@@ -314,8 +304,7 @@ static const struct setting settings[] = {
      "With nccl, GPU calls that name no algorithm go to NCCL where it can serve them. From the "
      "coordinator."},
     {"chunk_size", "SIZE", "auto", AT(tuning.chunk_bytes), parse_chunk,
-     "The unit of pipelining: by default a quarter of the L2 cache, from 256K to 512K. From the "
-     "coordinator."},
+     "The unit of pipelining, where auto is 512K. From the coordinator."},
     {"channels", "N", "2", AT(tuning.channels), parse_channels,
      "The most links that a call uses to one host, unless it says. From the coordinator."},
     {"ring_offsets", "LIST", "auto", AT(tuning), parse_ring_offsets,
