@@ -22,7 +22,7 @@
 #define IDLE_NS UINT64_C(10000000)
 #define IDLE_CALLS 101
 #define OVERLAP_BYTES (16U << 20)
-#define OVERLAP_CALLS 15
+#define OVERLAP_CALLS 31
 #define CALLS_MAX 1000000
 #define STALL_BYTES ((size_t)256 << 20)
 
@@ -97,32 +97,34 @@ static int compare(const void *a, const void *b)
            (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-static uint64_t report(colld_group *group, const char *label, size_t calls)
+static uint64_t median(uint64_t *values, size_t count)
 {
-    qsort(times, calls, sizeof(times[0]), compare);
-    uint64_t median = times[calls / 2];
+    qsort(values, count, sizeof(*values), compare);
+    return values[count / 2];
+}
+
+static void report(colld_group *group, const char *label, uint64_t *values, size_t calls)
+{
     if (colld_rank(group) == 0)
-        printf("%s %.3f %zu\n", label, (double)median / 1e3, calls);
-    return median;
+        printf("%s %.3f %zu\n", label, (double)median(values, calls) / 1e3, calls);
 }
 
-/* The times include submitting, and whatever is left to wait for after the computing. */
-static size_t call_beside(colld_group *group, float *data, uint64_t computing)
+/* What a call adds to the computing. That includes submitting, and any wait afterwards. */
+static uint64_t added_by_call(colld_group *group, float *data, uint64_t beside)
 {
-    for (size_t i = 0; i < OVERLAP_CALLS; i++) {
-        colld_request *request;
-        latest(group, 0);
-        uint64_t start = clock_now();
-        check(colld_all_reduce(group, data, data, OVERLAP_BYTES / sizeof(float), COLLD_F32,
-                               COLLD_SUM, &(colld_call){.request = &request}));
-        harness_compute(computing);
-        check(colld_wait(request, -1));
-        times[i] = latest(group, clock_now() - start - computing);
-        colld_release(request);
-    }
-    return OVERLAP_CALLS;
+    colld_request *request;
+    latest(group, 0);
+    uint64_t start = clock_now();
+    check(colld_all_reduce(group, data, data, OVERLAP_BYTES / sizeof(float), COLLD_F32, COLLD_SUM,
+                           &(colld_call){.request = &request}));
+    harness_compute(beside);
+    check(colld_wait(request, -1));
+    uint64_t added = latest(group, clock_now() - start - beside);
+    colld_release(request);
+    return added;
 }
 
+/* The two kinds take turns. Both follow as much computing, so they find the caches alike. */
 static void overlap(colld_client *client, colld_group *group)
 {
     void *heap = getenv("BENCH_HEAP") ? harness_heap(OVERLAP_BYTES) : NULL;
@@ -130,8 +132,17 @@ static void overlap(colld_client *client, colld_group *group)
     if (!heap)
         check(colld_alloc(client, COLLD_HOST, OVERLAP_BYTES, &data));
     memset(data, 0, OVERLAP_BYTES);
-    uint64_t alone = report(group, "0", call_beside(group, data, 0));
-    report(group, "1", call_beside(group, data, 3 * alone));
+    for (size_t i = 0; i < OVERLAP_CALLS; i++)
+        times[i] = added_by_call(group, data, 0);
+    uint64_t computing = 3 * median(times, OVERLAP_CALLS);
+    uint64_t *beside = times + OVERLAP_CALLS;
+    for (size_t i = 0; i < OVERLAP_CALLS; i++) {
+        times[i] = added_by_call(group, data, 0);
+        harness_compute(computing);
+        beside[i] = added_by_call(group, data, computing);
+    }
+    report(group, "0", times, OVERLAP_CALLS);
+    report(group, "1", beside, OVERLAP_CALLS);
     free(heap);
 }
 
@@ -145,10 +156,10 @@ int main(int argc, char **argv)
     check(colld_connect(NULL, &client));
     check(colld_join_env(client, &options, &group));
     if (loops)
-        report(group, argv[3],
+        report(group, argv[3], times,
                call_for(client, group, strtoull(argv[2], NULL, 10), strtoull(argv[4], NULL, 10)));
     else if (strcmp(name, "idle") == 0)
-        report(group, "8", call_after_idling(group));
+        report(group, "8", times, call_after_idling(group));
     else if (strcmp(name, "overlap") == 0)
         overlap(client, group);
     else if (strcmp(name, "stall") == 0)
