@@ -181,12 +181,21 @@ static struct pass pass_of(struct slice *slice, const struct step *step, uint64_
                          .footprint = step->followers ? 0 : run->footprint};
 }
 
+/* On one host, workers take slices in rotation. */
+static bool is_among_last(const struct slice *slice)
+{
+    uint32_t workers =
+        slice->plan->uses_links ? 1 : slice->run->workspace->executor->limits.workers;
+    return slice->index + workers >= slice->strand->slices;
+}
+
 static bool start_job(struct work *work, const struct step *step, uint64_t count)
 {
     const struct workspace *workspace = work->slice->run->workspace;
     struct device *host = workspace->executor->devices[PLACE_HOST];
     work->job = (struct job){.pass = pass_of(work->slice, step, count),
                              .turn = work->slice->turn,
+                             .last = !step->followers && is_among_last(work->slice),
                              .share = share_of(workspace),
                              .done = job_done};
     return host->submit(host, &work->job);

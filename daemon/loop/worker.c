@@ -14,6 +14,7 @@
 /* How often a busy worker looks at its sockets and doorbells when it expects nothing from them. */
 #define IO_INTERVAL (30 * MICROSECOND)
 #define IO_INTERVAL_WITH_NONE MILLISECOND
+#define PARKED_ASKED_MAX 16
 
 void worker_stir(struct worker *worker)
 {
@@ -74,6 +75,7 @@ int worker_init(struct worker *worker, uint32_t index, uint64_t spin)
     worker->within_call = worker->between_calls = (struct polling){.limit = spin};
     list_init(&worker->inputs);
     list_init(&worker->outputs);
+    list_init(&worker->parked);
     worker->doorbells = epoll_create1(EPOLL_CLOEXEC);
     if (worker->doorbells < 0)
         return errno;
@@ -172,12 +174,14 @@ static void sleep_until_needed(struct worker *worker, uint64_t idle_since, uint6
     mailbox_wake(&worker->mailbox);
 }
 
-static bool cpu_is_needed(struct worker *worker)
+static bool cpu_is_needed(struct list *pollers, uint32_t most_asked)
 {
-    list_each (node, &worker->inputs) {
+    list_each (node, pollers) {
         struct poller *poller = container_of(node, struct poller, node);
         if (poller->needs_cpu && poller->needs_cpu(poller))
             return true;
+        if (!--most_asked)
+            break;
     }
     return false;
 }
@@ -192,9 +196,11 @@ static void wait_for_work(struct worker *worker, uint64_t now)
     /* What is watched cannot wake the worker, so to poll for it always pays. */
     uint64_t watch_until = worker->watching ? now + polling->limit : 0;
     uint64_t idle_since = now;
-    bool polls = true;
+    /* News from another host may have woken it on the core of a rank that computes. */
+    bool polls = !cpu_is_needed(&worker->parked, PARKED_ASKED_MAX);
     do {
-        polls = polls && !cpu_is_needed(worker) && polling_goes_on(polling, now);
+        polls =
+            polls && !cpu_is_needed(&worker->inputs, UINT32_MAX) && polling_goes_on(polling, now);
         if (!polls)
             polling_give_up(polling, now);
         if (polls || now < watch_until)

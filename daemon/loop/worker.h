@@ -49,6 +49,7 @@ struct worker {
     struct task_queue tasks;
     struct list inputs;  /* polled before the engine runs */
     struct list outputs; /* and after */
+    struct list parked;  /* only asked `needs_cpu`, for inputs that have parked; the latest first */
     uint32_t transfers;  /* in flight on this worker's links */
     uint32_t listening;  /* links and parked queues, whose news comes only through the loop */
     uint32_t watching;   /* outputs that wait for what cannot wake the worker, such as a GPU */

@@ -14,6 +14,7 @@ struct job {
      * says how much it touches. */
     void (*copy)(struct job *job);
     uint32_t turn; /* jobs with different turns are worth running side by side */
+    bool last;     /* in its turn, for its call */
     struct fair_item share;
     /* Runs once, on the engine's thread, and never from within a call to the device. */
     void (*done)(struct job *job, const char *error);

@@ -16,6 +16,8 @@
 #define SPARE_TAIL_MAX_BYTES 4096
 /* A queue with nothing in flight stops being polled after this long, so idle ones cost nothing. */
 #define IDLE_LIMIT MILLISECOND
+/* A rank that has been silent for longer may be idle. If it computes, one poll costs it little. */
+#define COMPUTING_LIMIT (100 * MILLISECOND)
 
 static struct queue *queue_of(struct member_ops *ops)
 {
@@ -45,6 +47,7 @@ static void unpark(struct queue *queue)
     if (queue->closed || !list_empty(&queue->poller.node))
         return;
     atomic_store_explicit(&queue->header->parked, 0, memory_order_relaxed);
+    list_remove(&queue->parked.node);
     list_push(&queue->attachment.worker->inputs, &queue->poller.node);
     queue->attachment.worker->listening--;
 }
@@ -63,6 +66,7 @@ static bool park(struct poller *poller)
         return false;
     }
     list_remove(&poller->node);
+    list_push(queue->attachment.worker->parked.next, &queue->parked.node);
     queue->attachment.worker->listening++;
     return true;
 }
@@ -80,6 +84,15 @@ static bool needs_cpu(struct poller *poller)
     return shares_cpu(queue) &&
            (!atomic_load_explicit(&header->client_sleepers, memory_order_relaxed) ||
             atomic_load_explicit(&header->event_head, memory_order_relaxed) != queue->event_tail);
+}
+
+static bool needs_cpu_while_parked(struct poller *poller)
+{
+    struct queue *queue = container_of(poller, struct queue, parked);
+    if (queue->attachment.worker->engine.now - queue->active_at < COMPUTING_LIMIT)
+        return needs_cpu(&queue->poller);
+    list_remove(&poller->node);
+    return false;
 }
 
 static bool ring(struct poller *poller)
@@ -125,6 +138,7 @@ static void detach(struct attachment *attachment)
     queue->closed = true;
     attachment->worker->listening -= list_empty(&queue->poller.node);
     list_remove(&queue->poller.node);
+    list_remove(&queue->parked.node);
     ring(&queue->ringer);
     worker_remove_doorbell(attachment->worker, &queue->doorbell);
 }
@@ -445,6 +459,7 @@ static struct queue *blank_queue(struct context *context, const struct roster *r
         .doorbell = {-1, on_doorbell},
         .ops = {on_complete, on_copy, on_broken, on_released, queue_save_call, queue_restore_call},
         .poller = {.poll = poll_queue, .park = park, .needs_cpu = needs_cpu},
+        .parked = {.needs_cpu = needs_cpu_while_parked},
         .ringer = {.poll = ring},
         .backlog_max = CALLS_IN_FLIGHT_MAX * sizeof(struct queue_event)};
     if (!attachment_init(&queue->attachment, &ops, context, roster, why)) {
@@ -453,6 +468,7 @@ static struct queue *blank_queue(struct context *context, const struct roster *r
     }
     queue->memory = client_memory_hold(memory);
     list_init(&queue->ringer.node);
+    list_init(&queue->parked.node);
     list_init(&queue->poller.node);
     list_init(&queue->spare_calls);
     ready_init(queue);

@@ -47,6 +47,7 @@ struct queue {
     /* The worker's. */
     struct member_ops ops;
     struct poller poller;
+    struct poller parked; /* stands for `poller` while that is parked */
     struct poller ringer; /* in the outputs while the bell is due */
     bool closed, just_woken, has_expired;
     uint64_t active_at;

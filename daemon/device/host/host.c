@@ -95,6 +95,8 @@ static bool run_some(struct poller *poller)
         busy = true;
         worker_serve(handle->worker, item->uid);
         bytes += touched_bytes(&job->pass);
+        /* Any more work comes with the next call, so polling for it may not pay. */
+        handle->worker->engine.told_client |= job->last && owner != handle;
         if (run_part(handle, job))
             fair_push(&handle->jobs, &job->share, min_u64(touched_bytes(&job->pass), PART_BYTES));
         else
