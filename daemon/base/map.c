@@ -4,6 +4,8 @@
 
 #include "daemon/base/util.h"
 
+#define FIRST_BUCKETS 16
+
 void map_fini(struct map *map)
 {
     free(map->buckets);
@@ -12,32 +14,39 @@ void map_fini(struct map *map)
 
 static void link_node(struct map *map, struct map_node *node)
 {
-    struct map_node **bucket = &map->buckets[node->hash & map->mask];
+    struct map_node **bucket = &map->buckets[map_bucket(map, node->hash)];
     node->next = *bucket;
     *bucket = node;
 }
 
-static void grow(struct map *map)
+static size_t bucket_count(const struct map *map)
 {
-    struct map_node **old = map->buckets;
-    size_t old_size = old ? map->mask + 1 : 0;
-    size_t size = old ? old_size * 2 : 16;
-    map->buckets = xcalloc(size, sizeof(struct map_node *));
-    map->mask = size - 1;
-    for (size_t i = 0; i < old_size; i++) {
-        while (old[i]) {
-            struct map_node *node = old[i];
-            old[i] = node->next;
-            link_node(map, node);
-        }
+    return map->mask + 1 + map->split;
+}
+
+static void add_bucket(struct map *map)
+{
+    size_t size = map->mask + 1;
+    if (!map->split)
+        map->buckets = xreserve(map->buckets, &(size_t){size}, 2 * size, sizeof(struct map_node *));
+    struct map_node *nodes = map->buckets[map->split];
+    map->buckets[map->split] = map->buckets[size + map->split] = NULL;
+    if (++map->split == size) {
+        map->mask = 2 * size - 1;
+        map->split = 0;
     }
-    free(old);
+    for (struct map_node *next; nodes; nodes = next) {
+        next = nodes->next;
+        link_node(map, nodes);
+    }
 }
 
 void map_insert(struct map *map, struct map_node *node, uint64_t hash)
 {
-    if (!map->buckets || map->count > map->mask)
-        grow(map);
+    if (!map->buckets)
+        *map = (struct map){xcalloc(FIRST_BUCKETS, sizeof(struct map_node *)), FIRST_BUCKETS - 1};
+    else if (map->count >= bucket_count(map))
+        add_bucket(map);
     node->hash = hash;
     link_node(map, node);
     map->count++;
@@ -45,7 +54,7 @@ void map_insert(struct map *map, struct map_node *node, uint64_t hash)
 
 void map_remove(struct map *map, struct map_node *node)
 {
-    struct map_node **at = &map->buckets[node->hash & map->mask];
+    struct map_node **at = &map->buckets[map_bucket(map, node->hash)];
     while (*at != node)
         at = &(*at)->next;
     *at = node->next;
@@ -55,8 +64,8 @@ void map_remove(struct map *map, struct map_node *node)
 struct map_node *map_next(const struct map *map, const struct map_node *node)
 {
     struct map_node *next = node ? node->next : NULL;
-    for (size_t i = node ? (node->hash & map->mask) + 1 : 0; !next && map->count && i <= map->mask;
-         i++)
+    for (size_t i = node ? map_bucket(map, node->hash) + 1 : 0;
+         !next && map->count && i < bucket_count(map); i++)
         next = map->buckets[i];
     return next;
 }

@@ -1,4 +1,6 @@
-/* An intrusive hash table. Callers supply a well-mixed hash and compare their own keys. */
+/* An intrusive hash table. Callers supply a well-mixed hash and compare their own keys.
+ *
+ * It grows by linear hashing, one bucket at a time, so that no insertion takes long. */
 #pragma once
 
 #include <stddef.h>
@@ -11,8 +13,9 @@ struct map_node {
 
 /* Zero is the empty map. */
 struct map {
-    struct map_node **buckets;
+    struct map_node **buckets; /* `mask + 1 + split` of them are in use */
     size_t mask, count;
+    size_t split; /* so many of the first go by one more bit of the hash */
 };
 
 void map_fini(struct map *map);
@@ -30,9 +33,15 @@ static inline struct map_node *map_match(struct map_node *node, uint64_t hash)
     return node;
 }
 
+static inline size_t map_bucket(const struct map *map, uint64_t hash)
+{
+    size_t bucket = hash & map->mask;
+    return bucket < map->split ? hash & (2 * map->mask + 1) : bucket;
+}
+
 static inline struct map_node *map_find(const struct map *map, uint64_t hash)
 {
-    return map->count ? map_match(map->buckets[hash & map->mask], hash) : NULL;
+    return map->count ? map_match(map->buckets[map_bucket(map, hash)], hash) : NULL;
 }
 
 /* Declares `node` and visits each one that has this hash. */

@@ -70,6 +70,25 @@ START_TEST(a_map_finds_every_node_of_a_hash_as_it_grows_and_shrinks)
 }
 END_TEST
 
+START_TEST(a_map_grows_by_one_bucket_at_a_time_and_loses_nothing)
+{
+    static struct map_node nodes[300];
+    struct map map = {0};
+    for (size_t count = 1; count <= COUNT_OF(nodes); count++) {
+        map_insert(&map, &nodes[count - 1], hash_mix(0, count));
+        ck_assert_uint_eq(map.mask + 1 + map.split, max_u64(16, count));
+        size_t found = 0;
+        size_t visited = 0;
+        for (size_t i = 0; i < count; i++)
+            found += map_find(&map, nodes[i].hash) == &nodes[i];
+        for (struct map_node *node = NULL; (node = map_next(&map, node));)
+            visited++;
+        ck_assert(found == count && visited == count);
+    }
+    map_fini(&map);
+}
+END_TEST
+
 START_TEST(a_list_may_lose_the_node_that_is_being_visited)
 {
     struct list head;
@@ -142,6 +161,7 @@ SUITE(containers)
     tcase_add_test(tests, a_buffer_keeps_its_bytes_in_order_and_reuses_its_room);
     tcase_add_test(tests, a_buffer_gives_back_what_a_burst_took);
     tcase_add_test(tests, a_map_finds_every_node_of_a_hash_as_it_grows_and_shrinks);
+    tcase_add_test(tests, a_map_grows_by_one_bucket_at_a_time_and_loses_nothing);
     tcase_add_test(tests, a_list_may_lose_the_node_that_is_being_visited);
     tcase_add_test(tests, tasks_leave_in_the_order_that_they_came);
     tcase_add_test(tests, busy_flows_are_served_by_weight_and_each_in_order);
