@@ -50,7 +50,7 @@ void mesh_find_obstacle(const struct mesh *mesh, uint32_t worker, bool must_be_e
         check_link(container_of(node, struct link, node), must_be_excused, obstacle);
 }
 
-static Handover__Link *save_link(struct saving *saving, const struct link *link)
+static Handover__Link *save_link(struct saving *saving, struct link *link)
 {
     Handover__Link *saved = SAVING_NEW(saving, link);
     saved->worker = link->hub->worker->index;
@@ -85,7 +85,7 @@ void mesh_save(struct saving *saving, const struct mesh *mesh)
     state->counters->link_resumes = totals.resumes;
     for (uint32_t i = 0; i < mesh->hub_count; i++) {
         list_each (node, &mesh->hubs[i].links) {
-            const struct link *link = container_of(node, struct link, node);
+            struct link *link = container_of(node, struct link, node);
             if (link->peer_protocol != 1)
                 SAVING_ADD(saving, state, links) = save_link(saving, link);
         }

@@ -19,6 +19,6 @@ void mesh_restore(struct mesh *mesh, const Handover__State *state);
 
 /* handover_wire.c. Transfers that only wait are left behind, since their plans start again. */
 bool wire_is_at_rest(const struct wire *wire);
-Handover__Wire *wire_save(struct saving *saving, const struct wire *wire);
+Handover__Wire *wire_save(struct saving *saving, struct wire *wire);
 /* Into a new wire. */
 void wire_restore(struct wire *wire, const Handover__Wire *saved);

@@ -35,9 +35,10 @@ static void save_promises(struct saving *saving, const struct wire *wire, Handov
     }
 }
 
-Handover__Wire *wire_save(struct saving *saving, const struct wire *wire)
+Handover__Wire *wire_save(struct saving *saving, struct wire *wire)
 {
     Handover__Wire *saved = SAVING_NEW(saving, wire);
+    outbox_flush(wire);
     saved->resumes = wire->resumes;
     saved->start = wire->out.start;
     saved->output = bytes_of(&wire->out.copied);

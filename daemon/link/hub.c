@@ -48,7 +48,7 @@ static void post(struct network *network, const struct route *route, const struc
     if (hub_of(network)->closing_until)
         return;
     struct link *link = link_for(hub_of(network), route);
-    wire_post(&link->wire, FRAME_MESSAGE, parts, count);
+    outbox_post(&link->wire, parts, count);
     if (link->state == LINK_OPEN)
         link_mark_dirty(link);
 }

@@ -53,6 +53,7 @@ static bool take_credit(struct wire *wire, const struct frame_tag *tag)
 void wire_init(struct wire *wire, const struct wire_hooks *hooks, bool carries_chunks)
 {
     *wire = (struct wire){.hooks = hooks, .carries_chunks = carries_chunks};
+    outbox_init(&wire->outbox);
     list_init(&wire->waiting);
     list_init(&wire->spare_credits);
     list_init(&wire->promises);
@@ -98,6 +99,7 @@ void wire_fini(struct wire *wire)
     map_fini(&wire->credits);
     map_fini(&wire->sends);
     map_fini(&wire->receives);
+    outbox_fini(&wire->outbox);
     replay_fini(&wire->out);
     buffer_fini(&wire->in);
 }
@@ -150,6 +152,7 @@ void wire_announce_pause(struct wire *wire, uint32_t milliseconds)
 
 void wire_say_goodbye(struct wire *wire)
 {
+    outbox_flush(wire);
     if (may_ack(wire))
         post_ack(wire);
     wire_post(wire, FRAME_GOODBYE, NULL, 0);
@@ -179,6 +182,7 @@ void wire_restart(struct wire *wire)
     wire->owed -= min_u64(wire->owed, wire->asking);
     wire->asking = wire->confirmed = wire->received = wire->acknowledged = wire->last_ack = 0;
     wire->closed = wire->ack_requested = false;
+    outbox_restart(wire);
 }
 
 static void post_tag(struct wire *wire, enum frame_kind kind, struct frame_tag *tag)
@@ -274,6 +278,7 @@ static void start_sending(struct wire *wire, struct transfer *transfer)
 static void release(struct wire *wire)
 {
     uint64_t offset = min_u64(wire->confirmed, wire->out.written);
+    wire->answers -= min_u64(wire->answers, offset - min_u64(offset, wire->out.start));
     for (struct transfer *transfer; (transfer = replay_release(&wire->out, offset));)
         wire->hooks->finished(wire, transfer);
 }
@@ -312,6 +317,7 @@ static void confirm(struct wire *wire, uint64_t offset)
     if (wire->confirmed >= wire->asking)
         wire->asking = 0;
     release(wire);
+    outbox_advance(wire);
 }
 
 bool wire_resume(struct wire *wire, uint64_t received)
@@ -486,6 +492,11 @@ static bool parse(struct wire *wire)
     return true;
 }
 
+static uint64_t posted_bytes(const struct wire *wire)
+{
+    return wire->out.end + wire->outbox.bytes;
+}
+
 enum wire_result wire_read(struct wire *wire)
 {
     bool drops = wire->unreceived && !wire->receiving;
@@ -502,10 +513,11 @@ enum wire_result wire_read(struct wire *wire)
     if (landed)
         chunk_advance(wire, landed);
     wire->in.end += (size_t)got - landed;
-    size_t backlog = buffer_size(&wire->out.copied);
+    uint64_t posted = posted_bytes(wire);
     if (!parse(wire))
         return WIRE_FAILED;
-    if (buffer_size(&wire->out.copied) > max_u64(backlog, WIRE_BACKLOG_MAX)) {
+    wire->answers += posted_bytes(wire) - posted;
+    if (wire->answers > WIRE_BACKLOG_MAX) {
         wire_set_failure(wire, "it asks for more and more, and does not read the answers");
         return WIRE_FAILED;
     }

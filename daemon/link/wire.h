@@ -11,10 +11,11 @@
 
 #include <sys/types.h>
 
+#include "daemon/link/outbox.h"
 #include "daemon/link/replay.h"
 
-/* What a peer can make a wire hold: credits that no send has used, and bytes that it has not
- * read or not acknowledged. Past either, the wire fails. */
+/* What a peer can make a wire hold: credits that no send has used, answers that it has not
+ * read, and bytes that it has not acknowledged. Past any, the wire fails. */
 #define WIRE_CREDITS_MAX (1U << 22)
 #define WIRE_BACKLOG_MAX (256U << 20)
 
@@ -61,9 +62,11 @@ struct wire {
     struct list spare_credits;
     struct fair_queue ready; /* sends that have their credit */
 
+    struct outbox outbox;
     struct replay out;
     uint64_t confirmed; /* by the peer; under TLS, more than `out.written` at times */
     uint64_t owed;      /* the offset in `out` after the last frame that the peer may wait for */
+    uint64_t answers;   /* bytes that its frames have caused, less all that it has taken since */
 
     uint64_t received,
         acknowledged;  /* bytes read, and how many of them the peer has been told of */

@@ -161,6 +161,8 @@ static struct end *end_new(struct sim_worker *worker, uint32_t index)
     end->index = index;
     wire_init(&end->wire, &hooks, index != LINK_INDEX_MESSAGES);
     end->wire.resumes = options->protocol >= 2;
+    if (options->batch_limit)
+        end->wire.outbox.batch_limit = options->batch_limit;
     /* No chunk is copied, or some, or all. */
     end->wire.copy_limit = end->wire.resumes ? options->seed % 3 * options->chunk_bytes / 2 : 0;
     list_push(&worker->ends, &end->node);
@@ -197,7 +199,7 @@ static void post(struct network *network, const struct route *route, const struc
                  size_t count)
 {
     if (!worker_of(network)->closing)
-        wire_post(wire_for(worker_of(network), route), FRAME_MESSAGE, parts, count);
+        outbox_post(wire_for(worker_of(network), route), parts, count);
 }
 
 static struct sim_worker *carrier_of(const struct transfer *transfer)
@@ -424,6 +426,7 @@ static size_t replace_wire(struct end *end)
     wire_fini(wire);
     wire_init(wire, old.hooks, old.carries_chunks);
     wire->copy_limit = old.copy_limit;
+    wire->outbox.batch_limit = old.outbox.batch_limit;
     wire_restore(wire, saved);
     size_t promises = saved->n_promises;
     handover__wire__free_unpacked(saved, NULL);

@@ -11,6 +11,7 @@ static struct sim_job *job_new(uint32_t hosts, struct sim_options options)
 {
     options.latency = ONE_WAY;
     options.pipe_bytes = 1 << 20;
+    options.batch_limit = 0;
     options.chunk_bytes = 1 << 12;
     return sim_job_new(sim_new(hosts, options), host_of, hosts, 0);
 }

@@ -10,11 +10,12 @@
 struct sim_options {
     uint64_t seed;
     uint32_t chunk_bytes, depth, slots;
-    uint32_t pipe_bytes; /* that a link holds in each direction */
-    uint64_t latency;    /* of a link */
-    uint64_t jitter;     /* the most that is added to any delay */
-    uint32_t workers;    /* the most on one host; each has a seeded number */
-    uint32_t protocol;   /* of its groups */
+    uint32_t pipe_bytes;  /* that a link holds in each direction */
+    uint32_t batch_limit; /* as an outbox's; zero leaves its default */
+    uint64_t latency;     /* of a link */
+    uint64_t jitter;      /* the most that is added to any delay */
+    uint32_t workers;     /* the most on one host; each has a seeded number */
+    uint32_t protocol;    /* of its groups */
     uint8_t places;
     bool prefers_nccl;
     bool knows_round_trips; /* so that lanes go deeper than `depth` */
@@ -27,6 +28,7 @@ struct sim_options {
                           .depth = 1,                                                              \
                           .slots = REGISTERS_MAX,                                                  \
                           .pipe_bytes = 100,                                                       \
+                          .batch_limit = (seed_) % 4,                                              \
                           .latency = 1000,                                                         \
                           .jitter = 20000,                                                         \
                           .workers = 3,                                                            \

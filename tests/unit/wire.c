@@ -219,6 +219,37 @@ START_TEST(messages_arrive_once_and_in_order_wherever_the_stream_is_cut)
 }
 END_TEST
 
+static void post_numbered(struct end *end, uint64_t group, uint32_t number)
+{
+    struct message_header header = {group, .from = number};
+    outbox_post(&end->wire, &(struct iovec){&header, sizeof(header)}, 1);
+}
+
+/* A goodbye must not overtake what waits in the outbox. */
+START_TEST(a_flood_of_messages_holds_another_group_up_for_two_batches_at_most)
+{
+    enum { FLOOD = 10000, FLOODER = 1, STEADY = 2 };
+    struct end *ends = pair_new(false, 0);
+    for (uint32_t i = 0; i < FLOOD; i++)
+        post_numbered(ends, FLOODER, i);
+    post_numbered(ends, STEADY, 0);
+    if (_i)
+        wire_say_goodbye(&ends->wire);
+    ck_assert_int_eq(pump(ends), _i ? WIRE_FAILED : WIRE_IDLE);
+    const struct message_header *heard = (void *)buffer_data(&ends[1].messages);
+    ck_assert_uint_eq(buffer_size(&ends[1].messages), (FLOOD + 1) * sizeof(*heard));
+    uint32_t flooded = 0;
+    for (uint32_t i = 0; i <= FLOOD; i++) {
+        if (heard[i].group == STEADY)
+            ck_assert_uint_le(i, 2 * ends->wire.outbox.batch_limit + 1);
+        else
+            ck_assert_uint_eq(heard[i].from, flooded++);
+    }
+    ck_assert_uint_eq(flooded, FLOOD);
+    pair_free(ends);
+}
+END_TEST
+
 START_TEST(a_message_is_answered_by_no_write_of_its_own)
 {
     struct end *ends = pair_new(false, 0);
@@ -365,14 +396,31 @@ START_TEST(answers_that_are_unread_or_unacknowledged_are_bounded)
 }
 END_TEST
 
+/* The ranks here are charged for it, and other groups need the link. */
+START_TEST(a_backlog_that_the_peer_has_not_caused_fails_nothing)
+{
+    struct wire wire;
+    wire_init(&wire, &(struct wire_hooks){read_a_question, swallow, answer_at_length}, false);
+    while (buffer_size(&wire.out.copied) <= WIRE_BACKLOG_MAX)
+        answer_at_length(&wire, NULL, 0);
+    size_t backlog = buffer_size(&wire.out.copied);
+    ck_assert_int_ne(wire_read(&wire), WIRE_FAILED);
+    ck_assert_uint_gt(buffer_size(&wire.out.copied), backlog);
+    wire_fini(&wire);
+}
+END_TEST
+
 SUITE(wire)
 {
     tcase_add_loop_test(tests, chunks_arrive_whole_wherever_the_stream_is_cut, 0, 3 * AFTERMATHS);
     tcase_add_loop_test(tests, messages_arrive_once_and_in_order_wherever_the_stream_is_cut, 0, 2);
+    tcase_add_loop_test(tests, a_flood_of_messages_holds_another_group_up_for_two_batches_at_most,
+                        0, 2);
     tcase_add_test(tests, a_message_is_answered_by_no_write_of_its_own);
     tcase_add_loop_test(tests, what_follows_a_question_to_close_goes_on_the_next_link, 0, 2);
     tcase_add_loop_test(tests, a_peer_that_has_a_use_for_the_link_keeps_it_open, 0, 3);
     tcase_add_test(tests, a_wire_that_holds_a_chunk_is_not_idle);
     tcase_add_test(tests, offsets_that_were_never_written_are_refused);
     tcase_add_loop_test(tests, answers_that_are_unread_or_unacknowledged_are_bounded, 0, 2);
+    tcase_add_test(tests, a_backlog_that_the_peer_has_not_caused_fails_nothing);
 }
