@@ -202,7 +202,7 @@ void deadline_check(struct group *group)
     uint64_t now = group->engine->now;
     journal_read_all(group);
     group->next_deadline = NEVER;
-    if (!list_empty(&group->rendezvous.failed)) {
+    if (group_is_failing(group)) {
         group_go_on_failing(group);
         deadline_wake_at(group, now + 1); /* also after the last, for the calls that were spared */
     } else if (now < group->probe.until) {

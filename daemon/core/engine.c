@@ -9,7 +9,7 @@
 #include "daemon/core/journal.h"
 #include "daemon/core/p2p.h"
 
-#define FAILURES_PER_TURN 1024
+#define FAILURES_PER_TURN 256
 
 void engine_init(struct engine *engine, struct network *network, struct device *host,
                  struct executor_limits limits)

@@ -43,7 +43,7 @@ static void settle(struct task *task)
     ledger_finish(group);
     workspace_clear(&group->workspace);
     offload_release(group);
-    if (!group->fault.sweep_due && list_empty(&group->rendezvous.failed) && !is_relay(group))
+    if (!group->fault.sweep_due && !group_is_failing(group) && !is_relay(group))
         group_free(group);
 }
 
@@ -69,7 +69,9 @@ static void sweep(struct task *task)
 
 void group_go_on_failing(struct group *group)
 {
-    if (op_fail_some(group))
+    op_fail_some(group);
+    p2p_fail_some(group);
+    if (group_is_failing(group))
         deadline_wake_at(group, group->engine->now + 1);
     group_settle(group);
 }
@@ -94,6 +96,7 @@ struct group *group_new(struct engine *engine, struct roster *roster)
     list_init(&group->rendezvous.unpacked);
     list_init(&group->rendezvous.failed);
     list_init(&group->postings.all);
+    list_init(&group->postings.failed);
     group->history = history_new(count, engine->now);
     group->member_count = count;
     for (uint32_t slot = 0; slot < count; slot++) {

@@ -35,6 +35,7 @@ struct rendezvous {
 /* The sends and receives in flight. */
 struct postings {
     struct list all;
+    struct list failed; /* in place of `all`, until their calls have been told */
     struct map queues, offered;
     uint64_t transfers, receives; /* how many there have been */
 };
@@ -114,6 +115,11 @@ void group_start(struct group *group);
 void group_free(struct group *group);
 /* Ends more of the calls that a sweep has failed, and comes back in the next turn for the rest. */
 void group_go_on_failing(struct group *group);
+
+static inline bool group_is_failing(const struct group *group)
+{
+    return !list_empty(&group->rendezvous.failed) || !list_empty(&group->postings.failed);
+}
 
 /* Soon releases the members that are finished, and frees the group if it is. */
 static inline void group_settle(struct group *group)

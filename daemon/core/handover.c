@@ -79,7 +79,7 @@ static void check_group(const struct group *group, struct obstacle *obstacle)
     }
     if (group->probe.call)
         blame_call(obstacle, OBSTACLE_WAITING, group->probe.call, "it has just timed out");
-    if (!list_empty(&group->rendezvous.failed) && obstacle_raise(obstacle, OBSTACLE_RUNNING))
+    if (group_is_failing(group) && obstacle_raise(obstacle, OBSTACLE_RUNNING))
         text_set(&obstacle->what, "the calls of a broken group are still ending");
     check_members(group, obstacle);
     list_each (node, &group->rendezvous.ops)

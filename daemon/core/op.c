@@ -332,7 +332,7 @@ uint64_t op_sweep(struct group *group)
         bool in_nccl = op->state == OP_OFFLOADED;
         op->state = OP_FAILING;
         rendezvous_file(op, NULL, 0);
-        if (op->run.active)
+        if (op->run.active && !run_withdraw(&op->run))
             run_cancel(&op->run);
         else if (in_nccl)
             offload_abort(group);
@@ -344,12 +344,11 @@ uint64_t op_sweep(struct group *group)
     return spared;
 }
 
-bool op_fail_some(struct group *group)
+void op_fail_some(struct group *group)
 {
     struct list *failed = &group->rendezvous.failed;
     for (uint32_t left = group->engine->failures_per_turn; left && !list_empty(failed); left--)
         finish(list_first(failed, struct op, waiting_node));
-    return !list_empty(failed);
 }
 
 void op_free_all(struct group *group)

@@ -110,9 +110,8 @@ bool op_on_agree(struct group *group, uint32_t from, struct reader *reader);
 bool op_on_announce(struct group *group, uint32_t from, struct reader *reader);
 /* Fails what the group's fault does not spare. Returns how many are spared. */
 uint64_t op_sweep(struct group *group);
-/* Ends one turn's share of the operations that sweeps have failed. Returns whether more are left.
- */
-bool op_fail_some(struct group *group);
+/* Ends one turn's share of the operations that sweeps have failed. */
+void op_fail_some(struct group *group);
 void op_free_all(struct group *group);
 /* For a matched operation. */
 void op_list_parties(struct op *op);

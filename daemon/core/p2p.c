@@ -444,9 +444,9 @@ bool p2p_on_accept(struct group *group, uint32_t from, struct reader *reader)
     if (!reader_take(reader, &transfer, sizeof(transfer)))
         return false;
     struct map_node *node = map_find(&group->postings.offered, hash_mix(0, transfer));
-    if (!node)
+    struct posting *posting = node ? container_of(node, struct posting, by_transfer) : NULL;
+    if (!posting || posting->failing)
         return group->fault.status != COLLD_OK;
-    struct posting *posting = container_of(node, struct posting, by_transfer);
     if (host_of(posting, (uint32_t)posting->offer.shape.root) != from)
         return false;
     mark_matched(posting);
@@ -463,7 +463,9 @@ void p2p_check_gone(struct group *group)
 {
     list_each (node, &group->postings.all) {
         struct posting *posting = container_of(node, struct posting, node);
-        if (!group->fault.status && !posting->matched && posting->offer.shape.kind == CALL_SEND)
+        if (group->fault.status)
+            return;
+        if (!posting->matched && posting->offer.shape.kind == CALL_SEND)
             check_receiver(posting);
     }
 }
@@ -481,17 +483,27 @@ uint64_t p2p_sweep(struct group *group)
             continue;
         }
         posting->failing = true;
-        withdraw(posting);
-        if (posting->run.active)
+        if (posting->run.active && !run_withdraw(&posting->run)) {
             run_cancel(&posting->run);
-        else
-            finish(posting);
+        } else {
+            list_remove(node);
+            list_push(&group->postings.failed, node);
+        }
     }
     return spared;
 }
 
+void p2p_fail_some(struct group *group)
+{
+    struct list *failed = &group->postings.failed;
+    for (uint32_t left = group->engine->failures_per_turn; left && !list_empty(failed); left--)
+        finish(list_first(failed, struct posting, node));
+}
+
 void p2p_fini(struct group *group)
 {
+    list_each (node, &group->postings.failed)
+        posting_free(container_of(node, struct posting, node));
     list_each (node, &group->postings.all)
         posting_free(container_of(node, struct posting, node)); /* offers that nobody took */
     map_fini(&group->postings.queues);

@@ -21,4 +21,6 @@ bool p2p_has_sent_to_itself(const struct member *member, uint64_t tag);
 void p2p_check_gone(struct group *group);
 /* Fails what the group's fault does not spare. Returns how many are spared. */
 uint64_t p2p_sweep(struct group *group);
+/* Ends one turn's share of those that sweeps have failed. */
+void p2p_fail_some(struct group *group);
 void p2p_fini(struct group *group);

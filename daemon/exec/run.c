@@ -142,13 +142,18 @@ static bool is_held(const struct run *run)
            (hold == HOLD_ALL || (is_collective(run) && !run->ends_calls));
 }
 
-static void report(struct task *task)
+static void deactivate(struct run *run)
 {
-    struct run *run = container_of(task, struct run, task);
     run->workspace->planned -= run->cached && is_collective(run);
     cached_plan_release(run->cached);
     run->cached = NULL;
     run->active = false;
+}
+
+static void report(struct task *task)
+{
+    struct run *run = container_of(task, struct run, task);
+    deactivate(run);
     run->done(run);
 }
 
@@ -457,6 +462,16 @@ void run_cancel(struct run *run)
         run->live++;
         settle(run);
     }
+}
+
+bool run_withdraw(struct run *run)
+{
+    if (!run->active || run->live || run->restarts || list_empty(&run->node))
+        return false;
+    run->failed = true;
+    list_remove(&run->node);
+    deactivate(run);
+    return true;
 }
 
 void workspace_resume(struct workspace *workspace)

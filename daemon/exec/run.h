@@ -56,6 +56,8 @@ bool run_has_begun(const struct run *run);
 bool run_can_restart(const struct run *run);
 /* Starts no more steps. Harmless on a run that is not active. */
 void run_cancel(struct run *run);
+/* Ends a run that only waits in its lane, at once and with no `done`. False for any other. */
+bool run_withdraw(struct run *run);
 
 /* Starts what queued behind cancelled runs, or was held. */
 void workspace_resume(struct workspace *workspace);

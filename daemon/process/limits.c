@@ -40,6 +40,8 @@ void limits_prepare(void)
 {
     raise_file_limit();
     limit_arenas();
+    /* Or malloc puts off merging small blocks, and one call later merges a million at once. */
+    mallopt(M_MXFAST, 0);
     avoid_oom_killer();
     signal(SIGXFSZ, SIG_IGN); /* a memfd counts as a file */
 }

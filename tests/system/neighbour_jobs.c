@@ -117,6 +117,22 @@ static void receives_by_sender(const struct neighbourhood *place)
     run_holding(place, "001", true, send_words_early);
 }
 
+static void send_and_exit(struct rank *rank)
+{
+    static uint32_t word;
+    colld_request *request;
+    for (int i = 0; rank->rank && i < calls_of(rank); i++)
+        EXPECT_OK(colld_send(rank->group, &word, 1, COLLD_U32, 0, (uint64_t)i,
+                             &(colld_call){.request = &request}));
+    hold(rank);
+    _exit(EXIT_SUCCESS);
+}
+
+static void abandoned_sends(const struct neighbourhood *place)
+{
+    run_holding(place, "0011", true, send_and_exit);
+}
+
 /* No two ranks use the same key, so nothing ever matches. */
 static void make_lonely_calls(struct rank *rank)
 {
@@ -361,6 +377,7 @@ const struct neighbour neighbours[] = {
     {"all-the-memory", all_the_memory},
     {"early-sends", early_sends},
     {"receives-by-sender", receives_by_sender},
+    {"abandoned-sends", abandoned_sends},
     {"unmatched-keys", unmatched_keys},
     {"large-exit", large_exit},
     {"mismatches", mismatches},
