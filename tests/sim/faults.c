@@ -267,9 +267,18 @@ static void stop_rank(struct run run, uint64_t event)
     sim_run_until_idle(run.sim);
 }
 
+/* Otherwise the victim may have done all that is needed of it within the first few events. */
+static struct run run_with_last_barrier(uint64_t seed)
+{
+    struct run run = mixed_run(seed);
+    sim_job_add(run.job, (struct model){.shape.kind = CALL_BARRIER, .size = run.job->size}, "");
+    run.job->last_waits = true;
+    return run;
+}
+
 START_TEST(a_stopped_rank_is_named_by_the_timeout)
 {
-    at_every_event(mixed_run, (uint64_t)_i, stop_rank, 1000);
+    at_every_event(run_with_last_barrier, (uint64_t)_i, stop_rank, 1000);
 }
 END_TEST
 

@@ -48,6 +48,7 @@ struct sim_job {
     uint32_t starting;   /* hosts that have yet to start the group */
     bool exits_on_error; /* as soon as one call fails */
     bool lingers;        /* ranks stay until they are killed */
+    bool last_waits;     /* a rank makes its last call only when all its others have ended */
 };
 
 struct sim_job *sim_job_new(struct sim *sim, const uint32_t *host_of, uint32_t size,

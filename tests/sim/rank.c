@@ -63,6 +63,8 @@ void sim_rank_kill(struct sim_rank *rank)
     sim_rank_depart(rank, DEPARTURE_DIED);
 }
 
+static void submit_next(void *subject);
+
 static void on_complete(struct member_ops *ops, struct call *ended)
 {
     struct sim_rank *rank = rank_of(ops);
@@ -77,6 +79,8 @@ static void on_complete(struct member_ops *ops, struct call *ended)
     if ((++rank->ended == rank->length && !rank->job->lingers) ||
         (ended->outcome.status && rank->job->exits_on_error))
         sim_rank_kill(rank);
+    if (rank->job->last_waits && rank->ended == rank->length - 1)
+        sim_schedule(rank->worker, 0, submit_next, rank);
 }
 
 static void carry_out_copy(void *subject)
@@ -187,6 +191,9 @@ static void submit_next(void *subject)
         sim_rank_kill(rank);
         return;
     }
+    if (rank->next == rank->length ||
+        (rank->job->last_waits && rank->next == rank->length - 1 && rank->ended < rank->next))
+        return;
     struct sim_call *call = &rank->script[rank->next++];
     prepare(rank, call);
     if (rank->next < rank->length)
