@@ -35,6 +35,7 @@ void session_close(struct session *session, enum departure how)
 {
     session->closed = true;
     list_remove(&session->node);
+    list_remove(&session->ending.node);
     session->clients->session_count--;
     session->clients->last_closed = clock_now();
     quota_return(&session->charge);
@@ -79,11 +80,15 @@ void clients_beat(struct clients *clients)
     }
 }
 
+static bool has_requests(const struct session *session)
+{
+    return recv(session->fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
+}
+
 static void check_clogging(struct session *session)
 {
     bool clogged = session->out_count >= OUT_HIGH_WATER &&
-                   (buffer_size(&session->in) ||
-                    recv(session->fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) > 0);
+                   (buffer_size(&session->in) || has_requests(session));
     if (!clogged || !session->clogged_since)
         session->clogged_since = clogged ? clock_now() : 0;
     else if (clock_now() - session->clogged_since >= session->context->config->peer_timeout)
@@ -229,11 +234,28 @@ static bool receive(struct session *session, bool ending)
     return !session->closed;
 }
 
+static void end(struct chore *ending)
+{
+    struct session *session = container_of(ending, struct session, ending);
+    if (receive(session, true))
+        session_close(session, DEPARTURE_DIED);
+}
+
+/* One process may have thousands of sessions. Those with ranks go first, as others wait for them.
+ */
+static void end_soon(struct session *session)
+{
+    uv_poll_stop(&session->poll);
+    if (session->pidfd >= 0)
+        uv_poll_stop(&session->death);
+    chores_do(&session->context->chores, &session->ending, !list_empty(&session->memberships));
+}
+
 static void on_event(uv_poll_t *poll, int status, int events)
 {
     struct session *session = poll->data;
-    if (status < 0) {
-        session_close(session, DEPARTURE_DIED);
+    if (status < 0 || (events & UV_DISCONNECT && !has_requests(session))) {
+        end_soon(session);
         return;
     }
     if (events & UV_WRITABLE)
@@ -251,9 +273,7 @@ static void on_death(uv_poll_t *poll, int status, int events)
 {
     (void)status;
     (void)events;
-    struct session *session = poll->data;
-    if (receive(session, true))
-        session_close(session, DEPARTURE_DIED);
+    end_soon(poll->data);
 }
 
 /* The client finds this in place of its welcome, so the daemon need not keep the connection. */
@@ -306,6 +326,8 @@ struct session *session_new(struct clients *clients, int fd, int pidfd, struct u
     session->fd = fd;
     session->uid = client.uid;
     session->pid = (uint32_t)client.pid;
+    session->ending.run = end;
+    list_init(&session->ending.node);
     list_init(&session->out);
     list_init(&session->memberships);
     list_push(&clients->sessions, &session->node);

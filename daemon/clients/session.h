@@ -43,6 +43,7 @@ struct session {
     uv_poll_t poll, death;
     int events; /* that `poll` waits for */
     unsigned open_handles;
+    struct chore ending; /* once the client has gone */
     bool closed;
 
     struct buffer in;

@@ -8,6 +8,7 @@ void context_init(struct context *context)
 {
     context->started = clock_now();
     context->holds = 1;
+    chores_open(&context->chores, context->loop);
     reserve_init(&context->reserve, context->self->name);
     quotas_init(&context->quotas, context->config, &context->reserve);
     cordon_init(&context->cordon, context->config->state_dir);
@@ -15,6 +16,7 @@ void context_init(struct context *context)
 
 void context_stop(struct context *context)
 {
+    chores_close(&context->chores);
     rpc_close(context->rpc);
     context_release(context);
 }

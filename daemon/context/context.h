@@ -7,6 +7,7 @@
 #include "daemon/context/quota.h"
 #include "daemon/forming/forming.h"
 #include "daemon/link/mesh.h"
+#include "daemon/loop/chores.h"
 #include "daemon/seam/gpus.h"
 #include "proto/rpc/rpc.h"
 
@@ -38,6 +39,7 @@ struct context {
     uint64_t stuck_since[WORKERS_MAX]; /* zero for a worker that moves; see each_worker.h */
     struct task trim;
     _Atomic bool trim_due;
+    struct chores chores;
     struct reserve reserve;
     struct quotas quotas;
     struct cordon cordon;

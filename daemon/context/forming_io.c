@@ -8,6 +8,8 @@
 struct timer_handle {
     uv_timer_t uv;
     uint64_t at;
+    struct chores *chores;
+    struct chore firing; /* which may open or close a gRPC channel */
 };
 
 /* More than one join or claim can take, even in the largest group. */
@@ -26,18 +28,26 @@ static void free_handle(uv_handle_t *handle)
 
 static void stop_timer(struct timer *timer)
 {
-    if (timer->handle)
-        uv_close(timer->handle, free_handle);
+    struct timer_handle *handle = timer->handle;
+    if (!handle)
+        return;
+    list_remove(&handle->firing.node);
+    uv_close((uv_handle_t *)&handle->uv, free_handle);
     timer->handle = NULL;
 }
 
-static void on_timer(uv_timer_t *handle)
+static void fire(struct chore *firing)
 {
-    struct timer *timer = handle->data;
-    if (timer_is_early(handle, on_timer, container_of(handle, struct timer_handle, uv)->at))
-        return;
+    struct timer *timer = container_of(firing, struct timer_handle, firing)->uv.data;
     stop_timer(timer);
     timer->fired(timer);
+}
+
+static void on_timer(uv_timer_t *uv)
+{
+    struct timer_handle *handle = container_of(uv, struct timer_handle, uv);
+    if (!timer_is_early(uv, on_timer, handle->at))
+        chores_do(handle->chores, &handle->firing, false);
 }
 
 static void set_timer(struct forming *forming, struct timer *timer, uint64_t at)
@@ -49,6 +59,9 @@ static void set_timer(struct forming *forming, struct timer *timer, uint64_t at)
     uv_timer_init(context_of(forming)->loop, &handle->uv);
     handle->uv.data = timer;
     handle->at = at;
+    handle->chores = &context_of(forming)->chores;
+    handle->firing.run = fire;
+    list_init(&handle->firing.node);
     timer_start_until(&handle->uv, on_timer, at);
 }
 

@@ -372,7 +372,8 @@ void join_close(struct join *join, enum departure how)
         depart(join, how, NULL);
         join_free(join);
     } else if (!join->attachment) {
-        join->forming->io->cancel(join->call);
+        /* By the timer, since one client may end thousands of joins at once. */
+        wake_at(join, forming_now(join->forming), stop_waiting);
     } else {
         /* With an attachment, the answer is awaited. Only then is it certain that every other
          * daemon has the group, and will hear that this rank has gone. But if that attempt came to

@@ -23,6 +23,7 @@ struct tunnel {
     struct list node;
     unsigned references; /* its handles */
     bool heard;
+    struct chore closing;
 
     int inner; /* our end of the core's socket pair */
     uv_poll_t inner_poll;
@@ -56,6 +57,7 @@ static void tunnel_close(struct tunnel *tunnel)
     tunnel->tunnels->accepted -= !tunnel->channel;
     tunnel->tunnels->dialled -= !!tunnel->channel;
     list_remove(&tunnel->lookup.node);
+    list_remove(&tunnel->closing.node);
     if (tunnel->channel)
         rpc_channel_ended(tunnel->channel, refused ? RPC_UNAUTHENTICATED : RPC_UNAVAILABLE,
                           tunnel->failures.chars);
@@ -64,6 +66,22 @@ static void tunnel_close(struct tunnel *tunnel)
     uv_close((uv_handle_t *)&tunnel->timer, on_handle_closed);
     uv_close((uv_handle_t *)&tunnel->inner_poll, on_handle_closed);
     close(tunnel->inner);
+}
+
+static void on_closing(struct chore *closing)
+{
+    tunnel_close(container_of(closing, struct tunnel, closing));
+}
+
+/* Thousands may end together, and each gives the core more work than it takes here. */
+static void close_soon(struct tunnel *tunnel)
+{
+    list_remove(&tunnel->lookup.node);
+    uv_timer_stop(&tunnel->timer);
+    uv_poll_stop(&tunnel->inner_poll);
+    if (tunnel->outer.poll)
+        uv_poll_stop(tunnel->outer.poll);
+    chores_do(tunnel->tunnels->chores, &tunnel->closing, false);
 }
 
 /* A name's failures say which of its addresses they are about. */
@@ -162,7 +180,7 @@ static void relay(struct tunnel *tunnel, int status, bool core_hung_up)
 {
     if (!relay_inbound(tunnel) || !relay_outbound(tunnel) || status < 0 ||
         (core_hung_up && buffer_size(&tunnel->outbound))) {
-        tunnel_close(tunnel);
+        close_soon(tunnel);
         return;
     }
     bool inbound = buffer_size(&tunnel->inbound);
@@ -178,7 +196,7 @@ static void on_abandoned(uv_poll_t *poll, int status, int events)
 {
     (void)status;
     (void)events;
-    tunnel_close(poll->data);
+    close_soon(poll->data);
 }
 
 static struct tunnel *tunnel_new(struct tunnels *tunnels, int inner)
@@ -192,6 +210,8 @@ static struct tunnel *tunnel_new(struct tunnels *tunnels, int inner)
     uv_poll_init(tunnels->loop, &tunnel->inner_poll, inner);
     tunnel->timer.data = tunnel->inner_poll.data = tunnel;
     list_init(&tunnel->lookup.node);
+    list_init(&tunnel->closing.node);
+    tunnel->closing.run = on_closing;
     uv_poll_start(&tunnel->inner_poll, UV_DISCONNECT, on_abandoned);
     return tunnel;
 }
@@ -202,7 +222,7 @@ static void on_silence(uv_timer_t *timer)
     if (timer_is_early(timer, on_silence, tunnel->deadline))
         return;
     note_failure(tunnel, "it does not answer pings, so it is frozen or cut off");
-    tunnel_close(tunnel);
+    close_soon(tunnel);
 }
 
 static void try_next(struct tunnel *tunnel);
@@ -246,7 +266,10 @@ static void try_next(struct tunnel *tunnel)
         }
         note_failure(tunnel, strerror(errno));
     }
-    tunnel_close(tunnel);
+    if (tunnel->deadline) /* else it failed at once, and holds descriptors that others lack */
+        close_soon(tunnel);
+    else
+        tunnel_close(tunnel);
 }
 
 /* A host's own name often resolves to 127.0.1.1 there, while its daemon listens elsewhere. */
@@ -318,13 +341,15 @@ static void admit(struct listener *listener, struct stream *stream, const void *
     relay(tunnel, 0, false);
 }
 
-bool tunnels_open(struct tunnels *tunnels, uv_loop_t *loop, struct rpc *rpc,
+bool tunnels_open(struct tunnels *tunnels, struct chores *chores, struct rpc *rpc,
                   struct rpc_service service, struct tls *tls, uint64_t patience_ms, int fd,
                   struct address *address, struct text *why)
 {
     static const struct listener_protocol protocol = {
         .port = "control", .answer_bytes = PREFACE_BYTES, .check = check_preface, .admit = admit};
+    uv_loop_t *loop = chores->pause.loop;
     *tunnels = (struct tunnels){.loop = loop,
+                                .chores = chores,
                                 .rpc = rpc,
                                 .service = service,
                                 .listener = {&protocol, tls, patience_ms},

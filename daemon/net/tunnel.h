@@ -4,12 +4,14 @@
  * All of it runs on the control thread. */
 #pragma once
 
+#include "daemon/loop/chores.h"
 #include "daemon/net/listener.h"
 #include "daemon/net/resolver.h"
 #include "proto/rpc/rpc.h"
 
 struct tunnels {
     uv_loop_t *loop;
+    struct chores *chores;
     struct rpc *rpc;
     struct rpc_service service;
     struct listener listener;
@@ -22,7 +24,7 @@ struct tunnels {
 
 /* Serves `service` at `address`, and carries `rpc`'s calls to other daemons from now on. `fd` is as
  * for listener_open(). */
-bool tunnels_open(struct tunnels *tunnels, uv_loop_t *loop, struct rpc *rpc,
+bool tunnels_open(struct tunnels *tunnels, struct chores *chores, struct rpc *rpc,
                   struct rpc_service service, struct tls *tls, uint64_t patience_ms, int fd,
                   struct address *address, struct text *why);
 /* Harmless on one that is zeroed. */

@@ -130,7 +130,7 @@ static bool listen_on(struct ports *ports, struct context *context, struct port 
         return false;
     mesh->ucx = ports->ucx = wants_ucx(config) ? ucx_open(why) : NULL;
     return (ports->ucx || !wants_ucx(config)) &&
-           tunnels_open(&ports->tunnels, context->loop, context->rpc, api_for_peers(context),
+           tunnels_open(&ports->tunnels, &context->chores, context->rpc, api_for_peers(context),
                         ports->certificates.tls, config->peer_timeout / MILLISECOND, control->fd,
                         &control->address, why) &&
            mesh_listen(mesh, data->fd, &data->address,
