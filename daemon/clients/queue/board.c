@@ -10,8 +10,10 @@
 #define CELL_BYTES (128U << 10)
 /* What a rank may read in an all-reduce that takes one round in place of two. */
 #define WHOLE_READ_BYTES (16U << 10)
-/* Past this the daemon's one pass over memory from colld_alloc is faster than copying. */
+/* Past this the daemon's one pass over memory from colld_alloc is faster than copying. A pair of
+ * ranks copies least, and its calls take longer to earn back the hand-offs to the daemon. */
 #define MAPPED_CALL_BYTES (256U << 10)
+#define PAIR_MAPPED_CALL_BYTES (2U << 20)
 
 _Static_assert(CELL_BYTES >= BOARD_CELL_MIN_BYTES, "or a call could have too many rounds");
 
@@ -54,7 +56,8 @@ static void lay_out(Colld__Client__Board *layout, uint32_t size, uint32_t limit)
     layout->cell_bytes = CELL_BYTES;
     layout->whole_bytes = WHOLE_READ_BYTES / size;
     layout->call_bytes = limit;
-    layout->mapped_call_bytes = (uint32_t)min_u64(limit, MAPPED_CALL_BYTES);
+    layout->mapped_call_bytes =
+        (uint32_t)min_u64(limit, size == 2 ? PAIR_MAPPED_CALL_BYTES : MAPPED_CALL_BYTES);
 }
 
 /* A descriptor for each rank. If one fails, none is left. */
