@@ -240,24 +240,11 @@ def bare_tcp(build: Path, layout: Layout, cells: Sequence[Cell]) -> Times:
     return _times(commands, cells)
 
 
-def _with_second_try(peer: Contender) -> Contender:
-    """A peer's launcher fails now and then, which should not cost the whole run."""
-
-    def run(build: Path, layout: Layout, cells: Sequence[Cell]) -> Times:
-        try:
-            return peer(build, layout, cells)
-        except (RuntimeError, subprocess.TimeoutExpired) as error:
-            print(f"WARNING: trying again, since {error}", file=sys.stderr)
-            return peer(build, layout, cells)
-
-    return run
-
-
 PEERS: dict[str, Contender] = {
-    "Intel MPI": _with_second_try(intel_mpi),
-    "Open MPI": _with_second_try(open_mpi(ring=False)),
-    "Open MPI, ring": _with_second_try(open_mpi(ring=True)),
-    "MPICH": _with_second_try(mpich),
+    "Intel MPI": intel_mpi,
+    "Open MPI": open_mpi(ring=False),
+    "Open MPI, ring": open_mpi(ring=True),
+    "MPICH": mpich,
     "Gloo": gloo,
 }
 

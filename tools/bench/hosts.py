@@ -36,8 +36,16 @@ TUNSETIFF, TUN_WITHOUT_HEADER = 0x400454CA, 0x1001
 DISTURBED = 0.05
 
 
-def _ip(line: str) -> None:
-    subprocess.run(["ip", *line.split()], check=True, capture_output=True)
+def _ip(line: str) -> str:
+    return subprocess.run(["ip", *line.split()], check=True, capture_output=True, text=True).stdout
+
+
+def _await_carrier(host: Host) -> None:
+    """The kernel takes up to a second to report it, and until then libfabric fails to start."""
+    for _ in range(100):
+        if "NO-CARRIER" not in _ip(f"-n {host.namespace} link show {INTERFACE}"):
+            return
+        time.sleep(0.05)
 
 
 def _open_tun(host: Host) -> int:
@@ -100,6 +108,8 @@ def two_hosts(round_trip: float = 0) -> Iterator[list[Host]]:
                 _ip(f"-n {host.namespace} address add {host.address}/24 dev {INTERFACE}")
                 _ip(f"-n {host.namespace} link set {INTERFACE} up")
                 _ip(f"-n {host.namespace} link set lo up")
+            for host in hosts:
+                _await_carrier(host)
         except (OSError, subprocess.CalledProcessError):
             hosts = []
         yield hosts
