@@ -73,7 +73,8 @@ static struct view *view_new(struct api *api, struct rpc_incoming *call,
         return NULL;
     }
     view->request = request;
-    view->survey = (struct survey){api->context, request->hosts, request->n_hosts};
+    view->survey =
+        (struct survey){api->context, rpc_caller_uid(call), request->hosts, request->n_hosts};
     colld__v1__cluster_reply__init(&view->reply);
     for (size_t i = 0; i < request->n_hosts; i++) {
         Colld__V1__HostReport *host =

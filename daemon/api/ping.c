@@ -292,10 +292,10 @@ void ping_on_request(void *owner, struct rpc_incoming *call, const void *request
         free(ping);
         return;
     }
-    rpc_call(
-        api->context->rpc,
-        &(struct rpc_request){address, SURVEY_DESCRIBE,
-                              &(Colld__Peer__DescribeRequest)COLLD__PEER__DESCRIBE_REQUEST__INIT,
-                              &colld__peer__description__descriptor,
-                              INQUIRY_ANSWER_LIMIT / MILLISECOND, on_described, ping});
+    rpc_call(api->context->rpc,
+             &(struct rpc_request){
+                 address, SURVEY_DESCRIBE,
+                 &(Colld__Peer__DescribeRequest)COLLD__PEER__DESCRIBE_REQUEST__INIT,
+                 &colld__peer__description__descriptor, INQUIRY_ANSWER_LIMIT / MILLISECOND,
+                 on_described, ping, rpc_caller_uid(call)});
 }

@@ -109,7 +109,8 @@ static void invite(struct growth *growth)
                                        .reply = &colld__peer__invite_reply__descriptor,
                                        .timeout_ms = (int64_t)(forming->peer_timeout / MILLISECOND),
                                        .done = on_invited,
-                                       .user = growth});
+                                       .user = growth,
+                                       .uid = formation->uid});
 }
 
 enum growth_verdict growth_judge(struct growth *growth, colld_status *status, struct text *why)

@@ -34,7 +34,8 @@ static struct lobby_call *call_lobby(struct head_count *count, const char *addre
                                        .reply = &colld__peer__invite_reply__descriptor,
                                        .timeout_ms = until_any ? -1 : QUESTION_TIMEOUT_MS,
                                        .done = on_answer,
-                                       .user = call});
+                                       .user = call,
+                                       .uid = request.uid});
     return call;
 }
 

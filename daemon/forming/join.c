@@ -256,7 +256,8 @@ static void claim(struct join *join)
                                                 ? -1
                                                 : (int64_t)message.timeout_ms + ANSWER_GRACE_MS,
                               .done = on_answer,
-                              .user = join});
+                              .user = join,
+                              .uid = request->uid});
 }
 
 colld_status join_find_coordinator(const struct forming *forming, const char *choice,

@@ -47,7 +47,8 @@ static void ask_more(struct survey *survey, size_t count)
                                        .reply = survey->reply,
                                        .timeout_ms = INQUIRY_ANSWER_LIMIT / MILLISECOND,
                                        .done = on_answer,
-                                       .user = xmemdup(&question, sizeof(question))});
+                                       .user = xmemdup(&question, sizeof(question)),
+                                       .uid = survey->caller});
     }
 }
 

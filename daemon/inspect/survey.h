@@ -10,6 +10,7 @@
 
 struct survey {
     struct context *context;
+    uid_t caller;
     char **hosts; /* at least one */
     size_t host_count;
     const char *path;

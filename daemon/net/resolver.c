@@ -17,6 +17,7 @@ struct lookup {
     struct list node, requests;
     uint64_t expires; /* NEVER until the control thread has seen it finish */
     int family;
+    uint32_t uid; /* who asked first */
     struct resolution resolution;
 
     /* Under the lock. Of the thread and the resolver, the last to let go frees it. */
@@ -88,14 +89,13 @@ static void on_wake(uv_async_t *wake)
     }
 }
 
-/* Also forgets what is too old or too much, and counts the lookups under way. */
-static struct lookup *find(struct resolver *resolver, const char *name, uint32_t *under_way)
+/* Also forgets what is too old or too much. */
+static struct lookup *find(struct resolver *resolver, const char *name)
 {
     uint64_t now = clock_now();
     uint32_t kept = 0;
     list_each (node, &resolver->lookups) {
         struct lookup *lookup = container_of(node, struct lookup, node);
-        *under_way += lookup->expires == NEVER;
         if (lookup->expires != NEVER && (now >= lookup->expires || ++kept > KEPT_MAX))
             let_go(lookup);
         else if (strcmp(lookup->name, name) == 0)
@@ -104,10 +104,22 @@ static struct lookup *find(struct resolver *resolver, const char *name, uint32_t
     return NULL;
 }
 
-static struct lookup *start(struct resolver *resolver, const char *name)
+static bool has_room(const struct resolver *resolver, uint32_t uid)
+{
+    uint64_t taken = 0;
+    list_each (node, &resolver->lookups) {
+        const struct lookup *lookup = container_of(node, struct lookup, node);
+        if (lookup->expires == NEVER)
+            taken += lookup->uid == uid ? 2 : 1;
+    }
+    return taken < min_u64(RESOLVER_LOOKUPS_MAX, descriptor_share(64));
+}
+
+static struct lookup *start(struct resolver *resolver, const char *name, uint32_t uid)
 {
     struct lookup *lookup = xmalloc(sizeof(*lookup) + strlen(name) + 1);
-    *lookup = (struct lookup){.expires = NEVER, .family = resolver->family, .resolver = resolver};
+    *lookup = (struct lookup){
+        .expires = NEVER, .family = resolver->family, .uid = uid, .resolver = resolver};
     memcpy(lookup->name, name, strlen(name) + 1);
     list_init(&lookup->requests);
     if (thread_start_detached("colld-lookup", look_up, lookup)) {
@@ -120,10 +132,9 @@ static struct lookup *start(struct resolver *resolver, const char *name)
 
 void resolver_ask(struct resolver *resolver, const char *name, struct resolver_request *request)
 {
-    uint32_t under_way = 0;
-    struct lookup *lookup = find(resolver, name, &under_way);
-    if (!lookup && under_way < min_u64(RESOLVER_LOOKUPS_MAX, descriptor_share(64)))
-        lookup = start(resolver, name);
+    struct lookup *lookup = find(resolver, name);
+    if (!lookup && has_room(resolver, request->uid))
+        lookup = start(resolver, name, request->uid);
     if (!lookup)
         request->done(request, &(struct resolution){.failure = "too many lookups are under way"});
     else if (lookup->expires == NEVER)

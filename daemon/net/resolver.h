@@ -8,7 +8,8 @@
 #include "daemon/base/list.h"
 
 #define RESOLVER_ADDRESSES_MAX 8
-/* Past this many lookups under way, or a 64th of the descriptors, a new name fails at once. */
+/* There is room for this many lookups, or for a 64th of the descriptors. A user may take half of
+ * what others have left, and past that a new name fails at once. */
 #define RESOLVER_LOOKUPS_MAX 64
 
 struct resolver {
@@ -26,6 +27,7 @@ struct resolution {
 /* Taking `node` out of its list cancels it. */
 struct resolver_request {
     struct list node;
+    uint32_t uid;
     /* Runs once, perhaps within resolver_ask(), which it must not call. */
     void (*done)(struct resolver_request *request, const struct resolution *resolution);
 };

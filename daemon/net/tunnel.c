@@ -296,7 +296,7 @@ static void on_resolved(struct resolver_request *request, const struct resolutio
 }
 
 static void dial(struct rpc_dialer *dialer, struct rpc_channel *channel, const char *address,
-                 int fd)
+                 uint32_t uid, int fd)
 {
     struct tunnel *tunnel = tunnel_new(container_of(dialer, struct tunnels, dialer), fd);
     struct text not_numeric;
@@ -311,6 +311,7 @@ static void dial(struct rpc_dialer *dialer, struct rpc_channel *channel, const c
         tunnel->candidate_count = 1;
         try_next(tunnel);
     } else {
+        tunnel->lookup.uid = uid;
         tunnel->lookup.done = on_resolved;
         resolver_ask(&tunnel->tunnels->resolver, tunnel->target.host, &tunnel->lookup);
     }

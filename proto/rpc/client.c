@@ -55,7 +55,7 @@ void rpc_channel_ended(struct rpc_channel *channel, enum rpc_code code, const ch
 
 /* Returns the core's end of the connection, or -1 if that has failed already. The core would close
  * its end only later, and a burst of such failures would use up the descriptors. */
-static int start_dialer(struct rpc *rpc, struct rpc_channel *channel)
+static int start_dialer(struct rpc *rpc, struct rpc_channel *channel, uint32_t uid)
 {
     int ends[2];
     if (rpc->closing || !rpc_socket_pair(ends)) {
@@ -64,14 +64,14 @@ static int start_dialer(struct rpc *rpc, struct rpc_channel *channel)
         return -1;
     }
     channel->relayed = true;
-    rpc->dialer->dial(rpc->dialer, channel, channel->address, ends[1]);
+    rpc->dialer->dial(rpc->dialer, channel, channel->address, uid, ends[1]);
     if (channel->relayed)
         return ends[0];
     close(ends[0]);
     return -1;
 }
 
-static void dial(struct rpc *rpc, struct rpc_channel *channel)
+static void dial(struct rpc *rpc, struct rpc_channel *channel, uint32_t uid)
 {
     grpc_arg arguments[] = {
         rpc_integer_argument(GRPC_ARG_ENABLE_HTTP_PROXY, 0),
@@ -86,7 +86,7 @@ static void dial(struct rpc *rpc, struct rpc_channel *channel)
     };
     grpc_channel_args all = {sizeof(arguments) / sizeof(arguments[0]), arguments};
     grpc_channel_credentials *credentials = grpc_insecure_credentials_create();
-    int fd = rpc->dialer ? start_dialer(rpc, channel) : -1;
+    int fd = rpc->dialer ? start_dialer(rpc, channel, uid) : -1;
     if (!rpc->dialer)
         channel->core = grpc_channel_create(channel->address, credentials, &all);
     else if (fd >= 0)
@@ -108,7 +108,7 @@ static struct rpc_channel *find_channel(struct rpc *rpc, const char *address)
     return found ? (void *)(*found - offsetof(struct rpc_channel, address)) : NULL;
 }
 
-static struct rpc_channel *channel_to(struct rpc *rpc, const char *address)
+static struct rpc_channel *channel_to(struct rpc *rpc, const char *address, uint32_t uid)
 {
     struct rpc_channel *channel = find_channel(rpc, address);
     if (channel && !channel->failed) {
@@ -123,7 +123,7 @@ static struct rpc_channel *channel_to(struct rpc *rpc, const char *address)
     char **entry = tsearch(channel->address, &rpc->channels, compare_addresses);
     if (entry) /* or the channel just goes unshared */
         *entry = channel->address;
-    dial(rpc, channel);
+    dial(rpc, channel, uid);
     return channel;
 }
 
@@ -188,7 +188,7 @@ struct rpc_outgoing *rpc_call(struct rpc *rpc, const struct rpc_request *request
     struct rpc_outgoing *call = rpc_allocate(sizeof(*call));
     call->request = *request;
     call->tag.is_answer = true;
-    call->channel = *request->address ? channel_to(rpc, request->address) : NULL;
+    call->channel = *request->address ? channel_to(rpc, request->address, request->uid) : NULL;
     uv_timer_init(rpc->loop, &call->timer);
     call->timer.data = call;
     if (request->timeout_ms >= 0) {

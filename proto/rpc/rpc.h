@@ -80,7 +80,7 @@ void rpc_cancel(struct rpc_outgoing *call);
 struct rpc_dialer {
     /* Takes `fd` over, and relays its bytes to and from `address`. */
     void (*dial)(struct rpc_dialer *dialer, struct rpc_channel *channel, const char *address,
-                 int fd);
+                 uint32_t uid, int fd);
 };
 
 void rpc_set_dialer(struct rpc *rpc, struct rpc_dialer *dialer);

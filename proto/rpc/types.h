@@ -54,4 +54,5 @@ struct rpc_request {
     /* Runs once, and never from within rpc_call(). */
     void (*done)(void *user, const struct rpc_result *result);
     void *user;
+    uint32_t uid; /* who chose the address, if that may be a name to look up */
 };

@@ -7,11 +7,13 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/base/address.h"
+#include "daemon/net/resolver.h"
 #include "proto/support/clock.h"
 #include "tests/support/hosts.h"
 #include "tests/support/netns.h"
@@ -243,6 +245,44 @@ START_TEST(slow_names_delay_neither_another_name_nor_a_stop)
 }
 END_TEST
 
+static void join_at_many_slow_names(struct rank *rank)
+{
+    colld_disconnect(rank->client);
+    EXPECT(setuid(STRANGER) == 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* which the change has cleared */
+    EXPECT_OK(colld_connect(rank->cluster->daemons[0].socket, &rank->client));
+    colld_request *request;
+    for (int i = 0; i < 2 * RESOLVER_LOOKUPS_MAX; i++) {
+        struct text name;
+        text_set(&name, "slow%d.test.", i);
+        colld_join_options options = {name.chars, -1, .request = &request};
+        EXPECT_OK(colld_join(rank->client, rank->name, 0, 2, &options, &rank->group));
+    }
+    /* The daemon answers this after it has begun them all. */
+    EXPECT_OK(colld_alloc(rank->client, COLLD_HOST, 1, &(void *){0}));
+    *(atomic_bool *)rank->argument = true;
+    colld_wait(request, -1);
+}
+
+START_TEST(one_users_slow_names_leave_lookups_for_another)
+{
+    struct cluster *cluster = cluster_new(0, "");
+    atomic_bool *begun = shared_memory(sizeof(*begun));
+    name_server_new(cluster);
+    hosts_add(cluster, "--listen 127.0.0.1:7470");
+    ck_assert_int_eq(chmod(cluster->folder, 0755), 0);
+    struct test_job greedy = job_start(cluster, (struct job_spec){.layout = "0",
+                                                                  .unjoined = true,
+                                                                  .run = join_at_many_slow_names,
+                                                                  .argument = begun});
+    AWAIT(*begun);
+    run(cluster,
+        (struct job_spec){.layout = "00", .options = {"quick", 10000}, .run = hosts_all_reduce});
+    job_kill(&greedy, 0);
+    cluster_free(cluster);
+}
+END_TEST
+
 START_TEST(a_name_that_fails_is_not_looked_up_for_each_attempt)
 {
     struct cluster *cluster = cluster_new(0, "");
@@ -303,6 +343,7 @@ SUITE(surroundings)
     }
     tcase_add_test(tests, a_runtime_folder_may_be_missing_or_come_later);
     tcase_add_test(tests, slow_names_delay_neither_another_name_nor_a_stop);
+    tcase_add_test(tests, one_users_slow_names_leave_lookups_for_another);
     tcase_add_test(tests, a_name_that_fails_is_not_looked_up_for_each_attempt);
     if (output_has(shell("[ $(nproc) -gt 1 ] && echo several"), "several"))
         tcase_add_loop_test(tests, the_default_for_workers_respects_the_cgroup, 0, 2);
