@@ -12,9 +12,12 @@
 
 struct flow {
     struct list turn;
-    struct map_node by_group; /* ids are random */
-    struct buffer messages;   /* each after its size */
+    struct map_node by_group;
+    struct buffer messages; /* each after its size */
 };
+
+/* With its bucket, and what malloc adds. */
+#define FLOW_BYTES (2 * sizeof(struct flow))
 
 void outbox_init(struct outbox *outbox)
 {
@@ -37,11 +40,14 @@ void outbox_fini(struct outbox *outbox)
 
 static struct flow *flow_of(struct outbox *outbox, uint64_t group)
 {
-    struct map_node *node = map_find(&outbox->by_group, group);
+    /* A peer may choose the id, but not the bucket. Equal hashes are equal ids. */
+    uint64_t hash = hash_mix((uintptr_t)outbox, group);
+    struct map_node *node = map_find(&outbox->by_group, hash);
     if (node)
         return container_of(node, struct flow, by_group);
     struct flow *flow = xcalloc(1, sizeof(*flow));
-    map_insert(&outbox->by_group, &flow->by_group, group);
+    map_insert(&outbox->by_group, &flow->by_group, hash);
+    outbox->bytes += FLOW_BYTES;
     list_push(&outbox->turns, &flow->turn);
     return flow;
 }
@@ -57,7 +63,7 @@ static void keep(struct outbox *outbox, const struct iovec *parts, size_t count)
     buffer_append(messages, &bytes, sizeof(bytes));
     for (size_t i = 0; i < count; i++)
         buffer_append(messages, parts[i].iov_base, parts[i].iov_len);
-    outbox->bytes += bytes;
+    outbox->bytes += sizeof(bytes) + bytes;
 }
 
 static void send_message(struct wire *wire, const struct iovec *parts, size_t count)
@@ -83,12 +89,13 @@ static void send_next(struct wire *wire)
     memcpy(&bytes, first, sizeof(bytes));
     send_message(wire, &(struct iovec){first + sizeof(bytes), bytes}, 1);
     buffer_consume(&flow->messages, sizeof(bytes) + bytes);
-    outbox->bytes -= bytes;
+    outbox->bytes -= sizeof(bytes) + bytes;
     if (buffer_size(&flow->messages)) {
         list_push(&outbox->turns, &flow->turn);
     } else {
         map_remove(&outbox->by_group, &flow->by_group);
         flow_free(&flow->by_group);
+        outbox->bytes -= FLOW_BYTES;
     }
 }
 

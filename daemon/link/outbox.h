@@ -13,7 +13,7 @@ struct wire;
 struct outbox {
     struct list turns;
     struct map by_group;
-    size_t bytes;
+    size_t bytes; /* of memory */
 
     /* In messages, where each 4 KiB counts as one more. */
     uint32_t batch_limit, batch;

@@ -278,7 +278,6 @@ static void start_sending(struct wire *wire, struct transfer *transfer)
 static void release(struct wire *wire)
 {
     uint64_t offset = min_u64(wire->confirmed, wire->out.written);
-    wire->answers -= min_u64(wire->answers, offset - min_u64(offset, wire->out.start));
     for (struct transfer *transfer; (transfer = replay_release(&wire->out, offset));)
         wire->hooks->finished(wire, transfer);
 }
@@ -516,7 +515,8 @@ enum wire_result wire_read(struct wire *wire)
     uint64_t posted = posted_bytes(wire);
     if (!parse(wire))
         return WIRE_FAILED;
-    wire->answers += posted_bytes(wire) - posted;
+    wire->answers += max_u64(posted, posted_bytes(wire)) - posted;
+    wire->answers = min_u64(wire->answers, buffer_size(&wire->out.copied) + wire->outbox.bytes);
     if (wire->answers > WIRE_BACKLOG_MAX) {
         wire_set_failure(wire, "it asks for more and more, and does not read the answers");
         return WIRE_FAILED;

@@ -66,7 +66,7 @@ struct wire {
     struct replay out;
     uint64_t confirmed; /* by the peer; under TLS, more than `out.written` at times */
     uint64_t owed;      /* the offset in `out` after the last frame that the peer may wait for */
-    uint64_t answers;   /* bytes that its frames have caused, less all that it has taken since */
+    uint64_t answers;   /* the most bytes of the backlog that its own frames can have caused */
 
     uint64_t received,
         acknowledged;  /* bytes read, and how many of them the peer has been told of */
