@@ -201,9 +201,10 @@ static void start_trial(struct ping *ping, bool sends, uint32_t chunks)
     ping->halves = 2;
     ping->trial_started = clock_now();
     trial_start(trial);
-    rpc_call(ping->context->rpc, &(struct rpc_request){ping->address, SURVEY_TRIAL, &request,
-                                                       &colld__peer__trial_reply__descriptor,
-                                                       TRIAL_ANSWER_LIMIT_MS, on_their_half, ping});
+    rpc_call(ping->context->rpc,
+             &(struct rpc_request){ping->address, SURVEY_TRIAL, &request,
+                                   &colld__peer__trial_reply__descriptor, TRIAL_ANSWER_LIMIT_MS,
+                                   on_their_half, ping, rpc_caller_uid(ping->errand.call)});
 }
 
 static void on_knocked(struct knock *knock)

@@ -62,7 +62,8 @@ static void ask(struct inquiry *inquiry, const char *address)
                                    .reply = &colld__peer__snapshot__descriptor,
                                    .timeout_ms = INQUIRY_ANSWER_LIMIT / MILLISECOND,
                                    .done = on_answer,
-                                   .user = asked});
+                                   .user = asked,
+                                   .uid = inquiry->question.caller});
 }
 
 static void ask_hosts(struct inquiry *inquiry, const GroupView *group)

@@ -112,7 +112,7 @@ static bool has_room(const struct resolver *resolver, uint32_t uid)
         if (lookup->expires == NEVER)
             taken += lookup->uid == uid ? 2 : 1;
     }
-    return taken < min_u64(RESOLVER_LOOKUPS_MAX, descriptor_share(64));
+    return taken < min_u64(RESOLVER_LOOKUPS_MAX, descriptor_share(32));
 }
 
 static struct lookup *start(struct resolver *resolver, const char *name, uint32_t uid)

@@ -8,9 +8,9 @@
 #include "daemon/base/list.h"
 
 #define RESOLVER_ADDRESSES_MAX 8
-/* There is room for this many lookups, or for a 64th of the descriptors. A user may take half of
+/* There is room for this many lookups, or for a 32nd of the descriptors. A user may take half of
  * what others have left, and past that a new name fails at once. */
-#define RESOLVER_LOOKUPS_MAX 64
+#define RESOLVER_LOOKUPS_MAX 128
 
 struct resolver {
     uv_async_t wake;
