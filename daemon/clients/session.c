@@ -241,14 +241,17 @@ static void end(struct chore *ending)
         session_close(session, DEPARTURE_DIED);
 }
 
-/* One process may have thousands of sessions. Those with ranks go first, as others wait for them.
- */
+/* One process may have thousands of sessions. But a rank must not seem alive for any longer. */
 static void end_soon(struct session *session)
 {
+    if (!list_empty(&session->memberships)) {
+        end(&session->ending);
+        return;
+    }
     uv_poll_stop(&session->poll);
     if (session->pidfd >= 0)
         uv_poll_stop(&session->death);
-    chores_do(&session->context->chores, &session->ending, !list_empty(&session->memberships));
+    chores_do(&session->context->chores, &session->ending);
 }
 
 static void on_event(uv_poll_t *poll, int status, int events)

@@ -47,7 +47,7 @@ static void on_timer(uv_timer_t *uv)
 {
     struct timer_handle *handle = container_of(uv, struct timer_handle, uv);
     if (!timer_is_early(uv, on_timer, handle->at))
-        chores_do(handle->chores, &handle->firing, false);
+        chores_do(handle->chores, &handle->firing);
 }
 
 static void set_timer(struct forming *forming, struct timer *timer, uint64_t at)

@@ -38,7 +38,7 @@ void chores_close(struct chores *chores)
         run(chores, list_take(&chores->waiting, struct chore, node));
 }
 
-void chores_do(struct chores *chores, struct chore *chore, bool urgent)
+void chores_do(struct chores *chores, struct chore *chore)
 {
     bool is_open = !uv_is_closing((uv_handle_t *)&chores->pause);
     if (!list_empty(&chore->node))
@@ -46,7 +46,7 @@ void chores_do(struct chores *chores, struct chore *chore, bool urgent)
     if (is_open && !uv_is_active((uv_handle_t *)&chores->pause))
         uv_timer_start(&chores->pause, on_pause_over, PAUSE_MS, 0);
     if (is_open && chores->spent >= WORK_NS)
-        list_push(urgent ? chores->waiting.next : &chores->waiting, &chore->node);
+        list_push(&chores->waiting, &chore->node);
     else
         run(chores, chore);
 }

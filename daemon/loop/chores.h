@@ -22,6 +22,5 @@ struct chores {
 void chores_open(struct chores *chores, uv_loop_t *loop);
 /* Runs those that still wait. Any later ones run at once. */
 void chores_close(struct chores *chores);
-/* Runs it at once unless a pause is due. An `urgent` one waits ahead of the others. Harmless
- * on one that waits already. */
-void chores_do(struct chores *chores, struct chore *chore, bool urgent);
+/* Runs it at once unless a pause is due. Harmless on one that waits already. */
+void chores_do(struct chores *chores, struct chore *chore);

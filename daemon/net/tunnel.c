@@ -81,7 +81,7 @@ static void close_soon(struct tunnel *tunnel)
     uv_poll_stop(&tunnel->inner_poll);
     if (tunnel->outer.poll)
         uv_poll_stop(tunnel->outer.poll);
-    chores_do(tunnel->tunnels->chores, &tunnel->closing, false);
+    chores_do(tunnel->tunnels->chores, &tunnel->closing);
 }
 
 /* A name's failures say which of its addresses they are about. */

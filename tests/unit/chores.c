@@ -30,19 +30,19 @@ START_TEST(chores_wait_their_turn_and_each_runs_once)
         list_init(&all[i].node);
     }
     for (int i = 0; i < 5; i++)
-        chores_do(&chores, &all[i], i == 4);
-    chores_do(&chores, &all[1], true);
+        chores_do(&chores, &all[i]);
+    chores_do(&chores, &all[1]);
     list_remove(&all[2].node);
     ck_assert_str_eq(order, "0");
     while (!order[1])
         uv_run(&loop, UV_RUN_NOWAIT);
-    ck_assert_str_eq(order, "04");
+    ck_assert_str_eq(order, "01");
     if (_i) /* or closing runs them */
         ck_assert_int_eq(uv_run(&loop, UV_RUN_DEFAULT), 0);
-    ck_assert_str_eq(order, _i ? "0413" : "04");
+    ck_assert_str_eq(order, _i ? "0134" : "01");
     chores_close(&chores);
-    chores_do(&chores, &all[5], false);
-    ck_assert_str_eq(order, "04135");
+    chores_do(&chores, &all[5]);
+    ck_assert_str_eq(order, "01345");
     uv_run(&loop, UV_RUN_DEFAULT);
     ck_assert_int_eq(uv_loop_close(&loop), 0);
 }
