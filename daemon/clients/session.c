@@ -37,6 +37,7 @@ void session_close(struct session *session, enum departure how)
     list_remove(&session->node);
     list_remove(&session->ending.node);
     session->clients->session_count--;
+    session->clients->ending_count -= session->gone;
     session->clients->last_closed = clock_now();
     quota_return(&session->charge);
     session->clients->leave_all(session, how);
@@ -248,6 +249,8 @@ static void end_soon(struct session *session)
         end(&session->ending);
         return;
     }
+    session->clients->ending_count += !session->gone;
+    session->gone = true;
     uv_poll_stop(&session->poll);
     if (session->pidfd >= 0)
         uv_poll_stop(&session->death);

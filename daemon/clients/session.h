@@ -27,6 +27,7 @@ struct clients {
 
     struct list sessions;
     uint32_t session_count;
+    uint32_t ending_count; /* of those, the ones whose clients have gone */
     uint32_t gpu_requests; /* that have no answer yet */
     uint64_t last_closed;  /* when a session last did */
     _Atomic uint64_t mapped_bytes;
@@ -44,7 +45,7 @@ struct session {
     int events; /* that `poll` waits for */
     unsigned open_handles;
     struct chore ending; /* once the client has gone */
-    bool closed;
+    bool gone, closed;
 
     struct buffer in;
     struct list out;

@@ -1,6 +1,7 @@
 /* Accepts connections on a listening socket, and survives running out of file descriptors. */
 #pragma once
 
+#include <stdbool.h>
 #include <uv.h>
 
 struct acceptor {
@@ -9,6 +10,8 @@ struct acceptor {
     uv_timer_t pause;
     /* Owns `fd`, which is non-blocking. */
     void (*accepted)(struct acceptor *acceptor, int fd);
+    /* Optional. While it holds, connections wait in the kernel. */
+    bool (*must_wait)(struct acceptor *acceptor);
 };
 
 /* Takes `fd` over. */

@@ -9,6 +9,18 @@ static void on_client(struct acceptor *acceptor, int fd)
     session_open(container_of(acceptor, struct sockets, for_clients)->clients, fd);
 }
 
+/* A new client must not be refused for what those that have gone still hold. */
+static bool clients_are_ending(struct acceptor *acceptor)
+{
+    return container_of(acceptor, struct sockets, for_clients)->clients->ending_count;
+}
+
+static void accept_clients(struct sockets *sockets, int fd)
+{
+    sockets->for_clients.must_wait = clients_are_ending;
+    acceptor_open(&sockets->for_clients, sockets->api->context->loop, fd, on_client);
+}
+
 static void on_control(struct acceptor *acceptor, int fd)
 {
     api_serve(container_of(acceptor, struct sockets, for_control)->api, fd);
@@ -35,7 +47,7 @@ bool sockets_open(struct sockets *sockets, struct activation passed, struct text
     acceptor_open(&sockets->for_control, loop, fd, on_control);
     fd = passed.clients >= 0 ? passed.clients : unix_socket_listen(path_of(sockets, "").chars, why);
     if (fd >= 0)
-        acceptor_open(&sockets->for_clients, loop, fd, on_client);
+        accept_clients(sockets, fd);
     return fd >= 0;
 }
 
@@ -44,7 +56,7 @@ void sockets_inherit(struct sockets *sockets, const Handover__Listeners *listene
     uv_loop_t *loop = sockets->api->context->loop;
     sockets->lock = listeners->lock;
     acceptor_open(&sockets->for_control, loop, listeners->control, on_control);
-    acceptor_open(&sockets->for_clients, loop, listeners->clients, on_client);
+    accept_clients(sockets, listeners->clients);
 }
 
 void sockets_close(struct sockets *sockets)

@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include "daemon/base/address.h"
+#include "daemon/net/resolver.h"
 #include "tests/support/hosts.h"
 #include "tests/support/suite.h"
+#include "tests/support/usage.h"
 #include "tests/system/neighbours.h"
 
 #define EARLY_BYTES 8192
@@ -325,7 +327,11 @@ static void join_nowhere(struct rank *rank)
 
 static void hopeless_joins(const struct neighbourhood *place)
 {
+    pid_t daemon = place->cluster->daemons[0].pid;
+    long before = usage_fds(daemon);
     run_holding(place, "0", false, join_nowhere);
+    /* The steady job may have opened more links, and lookups cannot be called off. */
+    AWAIT(usage_fds(daemon) <= before + RESOLVER_LOOKUPS_MAX);
 }
 
 static void sum_until_lost(struct rank *rank)
