@@ -93,6 +93,10 @@ double cluster_upgrade(const struct cluster *cluster, int daemon)
 
 void cluster_free(struct cluster *cluster)
 {
+    /* A daemon that stops may wait up to peer_timeout for a frozen peer. */
+    for (int i = 1; i < cluster->count; i++)
+        if (cluster->daemons[i].pid)
+            kill(cluster->daemons[i].pid, SIGCONT);
     for (int i = 0; i < cluster->count; i++) {
         int status = cluster->daemons[i].pid ? cluster_end_daemon(cluster, i, SIGTERM) : 0;
         char *log = read_file(cluster->daemons[i].log);

@@ -2,9 +2,11 @@
 
 #include <dirent.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -60,14 +62,34 @@ void await_others(struct scenario *scenario, int victim)
         job_kill(&scenario->job, victim);
 }
 
+/* Anywhere else it might hold a lock, or be midway through waking another thread's loop. */
+static bool freeze_while_waiting(pid_t thread)
+{
+    EXPECT(ptrace(PTRACE_SEIZE, thread, NULL, NULL) == 0);
+    EXPECT(ptrace(PTRACE_INTERRUPT, thread, NULL, NULL) == 0);
+    EXPECT(waitpid(thread, NULL, __WALL) == thread);
+    struct text path;
+    char line[32] = "";
+    text_set(&path, "/proc/%d/syscall", thread);
+    FILE *file = fopen(path.chars, "re");
+    EXPECT(file && fgets(line, sizeof(line), file));
+    fclose(file);
+    long call = strtol(line, NULL, 10);
+    bool waits = call == SYS_futex || call == SYS_epoll_pwait;
+#ifdef SYS_epoll_wait
+    waits |= call == SYS_epoll_wait;
+#endif
+    if (!waits)
+        thaw_thread(thread);
+    return waits;
+}
+
 pid_t freeze_thread(pid_t child, const char *name)
 {
     struct output output = shell("grep -lx %s /proc/%d/task/*/comm | cut -d/ -f5", name, child);
     pid_t thread = (pid_t)strtol(output.text, NULL, 10);
     free(output.text);
-    EXPECT(ptrace(PTRACE_SEIZE, thread, NULL, NULL) == 0);
-    EXPECT(ptrace(PTRACE_INTERRUPT, thread, NULL, NULL) == 0);
-    EXPECT(waitpid(thread, NULL, __WALL) == thread);
+    AWAIT(freeze_while_waiting(thread));
     return thread;
 }
 
