@@ -11,7 +11,7 @@ from pathlib import Path
 
 from contenders import Cell, Contender, Layout, Times, colld, daemons, race, run_all, with_colld
 from hosts import LOCAL, Host
-from report import MISSED, size_label
+from report import MISSED, figure, size_label
 
 PAIR = Layout([LOCAL], 2)
 MIB = 1 << 20
@@ -57,7 +57,7 @@ def _narrow_floats(build: Path, rounds: int) -> Iterator[Row]:
 
 
 def _idleness(build: Path) -> Iterator[Row]:
-    yield "8 B after 10 ms of idleness", f"{_jobs(build, [['idle']])[8][0]:.0f} µs"
+    yield "8 B after 10 ms of idleness", f"{figure(_jobs(build, [['idle']])[8][0])} µs"
 
 
 def overlap(build: Path, rounds: int) -> Iterator[Sequence[str]]:
@@ -73,7 +73,7 @@ def _sharing(build: Path) -> Iterator[Row]:
     mixed = _jobs(build, [["loop", large, "10", "2"], ["loop", "8", "11", "2"]])
     yield (
         "8 B beside a job that loops on 128 MiB",
-        f"{mixed[11][0]:.0f} µs; the large call takes {mixed[10][0]:.0f} µs",
+        f"{figure(mixed[11][0])} µs; the large call takes {figure(mixed[10][0])} µs",
     )
     bulk = _jobs(build, [["loop", large, "30", "3"], ["loop", large, "10", "3"]])
     yield "Two bulk jobs with weights 30 and 10", f"share {bulk[10][0] / bulk[30][0]:.1f} to 1"
