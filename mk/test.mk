@@ -9,11 +9,11 @@ TEST_TARGETS += $(TEST_FOLDERS:%=test-%)
 
 .PHONY: test test-programs $(TEST_FOLDERS:%=test-%)
 
-# The builds run in parallel, and the tests one after another.
+# The system tests take longest and mostly wait, so they start first and the others run beside them.
 test:
 	@sh tools/packages.sh install build test
 	+@$(SUBMAKE) test-programs
-	+@$(MAKE) --no-print-directory -j1 $(TEST_TARGETS)
+	+@$(MAKE) --no-print-directory -j2 --output-sync=target test-system $(TEST_TARGETS)
 
 .SECONDEXPANSION:
 test-programs: all $(TEST_PROGRAMS) $$(TEST_NEEDS)
