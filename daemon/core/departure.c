@@ -53,7 +53,7 @@ static void check_calls(struct group *group)
                 departure_check_call(call);
         }
     }
-    p2p_check_gone(group);
+    p2p_check_gone(group, NULL);
 }
 
 static void note_departure(struct group *group, struct message_depart message, uint32_t from)
@@ -250,10 +250,13 @@ void departure_link_lost(struct group *group, uint32_t host, const char *reason,
     if (peer->adopted && !peer->exchanged && group->departed_count)
         presume_departed(group, host);
     if (peer->departed < layout_count(group_layout(group), host) ||
-        (!said_goodbye && is_partner(group, host)))
+        (!said_goodbye && is_partner(group, host))) {
         fault_host_lost(group, host, reason);
-    else
-        p2p_check_gone(group);
+    } else {
+        struct text failure = {0};
+        describe_link_failure(&failure, group, host, reason);
+        p2p_check_gone(group, said_goodbye ? NULL : failure.chars);
+    }
     if (group->roster->tuning.protocol >= 2 && !group_is_over(group))
         bypass_all_gone(group);
     group_settle(group);

@@ -82,6 +82,14 @@ void describe_last_call(struct text *text, const struct member *member)
     text_add(text, " ago");
 }
 
+void describe_link_failure(struct text *text, const struct group *group, uint32_t host,
+                           const char *reason)
+{
+    const struct roster *roster = group->roster;
+    text_add(text, "the link from %s to %s failed: %s", roster->hosts[roster->self].name,
+             roster->hosts[host].data_address, reason);
+}
+
 void describe_departure(struct text *text, const struct group *group, uint32_t rank,
                         enum departure how)
 {

@@ -19,6 +19,9 @@ void describe_transfer(struct text *text, const struct group *group, uint32_t ra
 void describe_rank(struct text *text, const struct group *group, uint32_t rank);
 /* its last call was broadcast 480 at train.py:200, 31 s ago */
 void describe_last_call(struct text *text, const struct member *member);
+/* the link from node1 to 10.0.0.2:7471 failed: connection refused */
+void describe_link_failure(struct text *text, const struct group *group, uint32_t host,
+                           const char *reason);
 /* rank 3 (pid 912 on node2) has left the group */
 void describe_departure(struct text *text, const struct group *group, uint32_t rank,
                         enum departure how);

@@ -128,8 +128,8 @@ void fault_host_lost(struct group *group, uint32_t host, const char *reason)
     }
     if (count > RANKS_NAMED_MAX)
         text_add(&cause, " and %u more", count - RANKS_NAMED_MAX);
-    text_add(&cause, ": the link from %s to %s failed: %s", roster->hosts[roster->self].name,
-             roster->hosts[host].data_address, reason);
+    text_add(&cause, ": ");
+    describe_link_failure(&cause, group, host, reason);
     for (uint32_t slot = 0; slot < count; slot++)
         fault_blame(group, layout_rank(&roster->layout, host, slot));
     fault_raise(group, COLLD_ERR_LOST, &cause, SPARE_NONE);

@@ -391,7 +391,7 @@ void p2p_submit(struct call *call)
     flush_outbox(member);
 }
 
-static void check_receiver(struct posting *posting)
+static void check_receiver(struct posting *posting, const char *link_failure)
 {
     struct group *group = posting->group;
     const struct message_offer *offer = &posting->offer;
@@ -402,6 +402,8 @@ static void check_receiver(struct posting *posting)
     struct text cause;
     describe_transfer(&cause, group, offer->sender, &offer->shape, offer->tag,
                       sender_of(posting).site);
+    if (link_failure)
+        text_add(&cause, "%s; also, ", link_failure);
     fault_rank_needed(group, &cause, receiver);
 }
 
@@ -433,7 +435,7 @@ bool p2p_on_offer(struct group *group, uint32_t from, struct reader *reader)
         posting_add_payload(posting);
         memcpy(posting->payload, reader->at, reader->left);
     }
-    check_receiver(posting);
+    check_receiver(posting, NULL);
     post_send(posting);
     return true;
 }
@@ -459,14 +461,14 @@ bool p2p_on_accept(struct group *group, uint32_t from, struct reader *reader)
     return true;
 }
 
-void p2p_check_gone(struct group *group)
+void p2p_check_gone(struct group *group, const char *link_failure)
 {
     list_each (node, &group->postings.all) {
         struct posting *posting = container_of(node, struct posting, node);
         if (group->fault.status)
             return;
         if (!posting->matched && posting->offer.shape.kind == CALL_SEND)
-            check_receiver(posting);
+            check_receiver(posting, link_failure);
     }
 }
 

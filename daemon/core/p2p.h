@@ -17,8 +17,9 @@ bool p2p_on_accept(struct group *group, uint32_t from, struct reader *reader);
 
 /* Whether a send of the member to itself waits for its receive. */
 bool p2p_has_sent_to_itself(const struct member *member, uint64_t tag);
-/* Breaks the group if a send waits for a rank or a host that has gone. */
-void p2p_check_gone(struct group *group);
+/* Breaks the group if a send waits for a rank or a host that has gone. The receiver's acceptance
+ * may have been lost with a link, so the cause begins with `link_failure`, unless that is NULL. */
+void p2p_check_gone(struct group *group, const char *link_failure);
 /* Fails what the group's fault does not spare. Returns how many are spared. */
 uint64_t p2p_sweep(struct group *group);
 /* Ends one turn's share of those that sweeps have failed. */

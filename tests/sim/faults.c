@@ -223,6 +223,32 @@ START_TEST(a_lost_link_never_leaves_a_rank_waiting)
 }
 END_TEST
 
+/* Hosts 0 and 3 are not partners, so the news that rank 3 has received and exited can come by way
+ * of the others, while its acceptance is lost with the direct link. */
+START_TEST(a_send_whose_acceptance_is_lost_blames_the_link)
+{
+    uint32_t overtaken = 0;
+    for (uint64_t seed = 0; seed < 100; seed++) {
+        bool going = true;
+        for (uint64_t event = 0; going; event++) {
+            struct run run = {.sim = sim_new(4, SIM_TIGHT(seed))};
+            run.job = sim_job_new(run.sim, (const uint32_t[]){0, 1, 2, 3}, 4, 0);
+            sim_job_add_message(run.job, 0, 3, 0, 5, false);
+            going = reach_event(run, event);
+            if (going) {
+                sim_lose_link(&run.sim->hosts[0], seed);
+                sim_run_until_idle(run.sim);
+                expect_blame(run, event, COLLD_ERR_LOST, "the link was reset");
+                overtaken += saw_failure(&run.job->ranks[0]) &&
+                             strstr(run.job->ranks[0].cause, "exited without leaving");
+            }
+            run_free(run);
+        }
+    }
+    ck_assert_uint_gt(overtaken, 0);
+}
+END_TEST
+
 /* Cuts a link at one event, and from then on at every `period`th, unless that is zero. Returns how
  * many links resumed, or -1 if the run was over by then. */
 static int64_t run_with_cuts(uint64_t seed, uint64_t event, uint64_t period)
@@ -552,6 +578,7 @@ SUITE(faults)
     SWEEP(tests, a_killed_daemon_has_its_ranks_named, SEEDS);
     SWEEP(tests, a_daemon_that_stops_cleanly_has_a_rank_named, SEEDS);
     SWEEP(tests, a_lost_link_never_leaves_a_rank_waiting, SEEDS);
+    tcase_add_test(tests, a_send_whose_acceptance_is_lost_blames_the_link);
     SWEEP(tests, a_cut_link_fails_no_call_and_changes_no_result, SEEDS);
     tcase_add_loop_test(tests, a_link_to_a_host_whose_ranks_have_left_still_matters, 0, 2);
     SWEEP(tests, a_stopped_rank_is_named_by_the_timeout, SEEDS);
