@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
@@ -69,12 +68,11 @@ static bool freeze_while_waiting(pid_t thread)
     EXPECT(ptrace(PTRACE_INTERRUPT, thread, NULL, NULL) == 0);
     EXPECT(waitpid(thread, NULL, __WALL) == thread);
     struct text path;
-    char line[32] = "";
     text_set(&path, "/proc/%d/syscall", thread);
-    FILE *file = fopen(path.chars, "re");
-    EXPECT(file && fgets(line, sizeof(line), file));
-    fclose(file);
+    char *line = read_file(path.chars);
+    EXPECT(*line);
     long call = strtol(line, NULL, 10);
+    free(line);
     bool waits = call == SYS_futex || call == SYS_epoll_pwait;
 #ifdef SYS_epoll_wait
     waits |= call == SYS_epoll_wait;
