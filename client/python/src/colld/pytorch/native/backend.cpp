@@ -73,12 +73,13 @@ bool Backend::supportsTensorAlloc(c10::DeviceIndex)
     return true;
 }
 
-/* Only DDP calls this. It takes a complex bucket for pairs of reals, but converts only those that
- * it has allocated itself. */
+/* Only DDP calls this. From 2.10 on it takes a complex bucket for pairs of reals, but converts only
+ * those that it has allocated itself. */
 at::Tensor Backend::allocateTensor(long count, at::TensorOptions options)
 {
     at::Tensor bucket = allocate(count, options);
-    return bucket.is_complex() ? at::view_as_real(bucket).view({-1}) : bucket;
+    bool as_reals = COLLD_TORCH_SINCE(2, 10) && bucket.is_complex();
+    return as_reals ? at::view_as_real(bucket).view({-1}) : bucket;
 }
 
 at::Tensor Backend::allocate(int64_t count, const at::TensorOptions &options)
