@@ -1,13 +1,17 @@
 """Runs a function on forked ranks that have called init_process_group."""
 
 import os
+import re
 import tempfile
 from datetime import timedelta
 
+import torch
 import torch.distributed as dist
 
 from colld.pytorch import _replace
 from ranks import PATIENCE
+
+RELEASE = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
 
 # Gloo aborts if the last reference to a group goes on one of its own threads, as a hook's may.
 gloo_groups = []

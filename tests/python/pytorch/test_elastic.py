@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from jobs import run_job
+from jobs import RELEASE, run_job
 
 import colld.pytorch
 from ranks import PATIENCE, die, signal_between_ranks
@@ -22,8 +22,7 @@ SHRINK_ABORT = 1
 
 
 def since(major, minor):
-    release = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
-    return pytest.mark.skipif(release < (major, minor), reason=f"needs PyTorch {major}.{minor}")
+    return pytest.mark.skipif((major, minor) > RELEASE, reason=f"needs PyTorch {major}.{minor}")
 
 
 def gathered(value, group=None):

@@ -5,7 +5,7 @@ import functools
 import pytest
 import torch
 import torch.distributed as dist
-from jobs import run_job
+from jobs import RELEASE, run_job
 from torch import nn
 from torch.distributed._shard import sharded_tensor as sharded
 from torch.distributed._shard.sharding_spec import ChunkShardingSpec
@@ -45,6 +45,11 @@ def mesh():
     return dist.device_mesh.init_device_mesh("cpu", (dist.get_world_size(),))
 
 
+def on_old_gloo():
+    """2.8's does not divide for AVG in a reduce-scatter, and refuses DDP's complex tensors."""
+    return dist.get_backend() == "gloo" and RELEASE < (2, 11)
+
+
 def ddp(rank):
     model = DistributedDataParallel(network(), bucket_cap_mb=0.1, find_unused_parameters=True)
     return train(rank, model, sgd(model))
@@ -76,6 +81,7 @@ def fsdp(rank, **options):
     for module in (model[1], model[3], model):
         fully_shard(module, mesh=mesh(), **options)
         module.set_allocate_memory_from_process_group_for_comm(dist.get_backend() == "colld")
+        module.set_force_sum_reduction_for_comms(on_old_gloo())
     return train(rank, model, sgd(model))
 
 
@@ -93,12 +99,25 @@ def dtensor(rank):
     return [tensor.redistribute(placements=[to]).to_local().numpy() for tensor, to in changes]
 
 
+def ddp_by_hand(model):
+    def average(parameter):
+        dist.all_reduce(parameter.grad.div_(dist.get_world_size()))
+
+    for parameter in model.parameters():
+        dist.broadcast(torch.view_as_real(parameter.detach()), 0)
+        parameter.register_post_accumulate_grad_hook(average)
+    return model
+
+
 def ddp_complex(rank):
     results = []
     for as_view in (False, True):
         torch.manual_seed(rank)
         layers = nn.Sequential(*(nn.Linear(5, 5, dtype=torch.cfloat) for _ in range(2)))
-        model = DistributedDataParallel(layers, gradient_as_bucket_view=as_view)
+        if on_old_gloo():
+            model = ddp_by_hand(layers)
+        else:
+            model = DistributedDataParallel(layers, gradient_as_bucket_view=as_view)
         for _ in range(3):
             model(torch.randn(5, dtype=torch.cfloat)).abs().sum().backward()
         results += [parameter.grad.numpy().copy() for parameter in model.parameters()]
