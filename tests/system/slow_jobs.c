@@ -105,10 +105,11 @@ static bool metrics_show_throttle(const struct netns_cluster *netns)
         "slow\n");
 }
 
-/* Both ways; only what it sends; only what it receives. */
+/* Both ways; only what it sends; only what it receives. The large calls must fill both channels,
+ * whose rings run in opposite directions, or a single link is slow and either end may be why. */
 START_TEST(why_names_a_throttled_host)
 {
-    struct netns_cluster *netns = netns_new(HOSTS, "--workers 1");
+    struct netns_cluster *netns = netns_new(HOSTS, "--workers 1 --chunk-size 256K");
     throttle(netns, 2, _i != 2, _i != 1, "40mbit");
     struct scenario scenario = start_training(netns, NOBODY);
     struct text verdict = await_verdict(netns, "SLOW_LINK 2\n");
