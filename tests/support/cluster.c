@@ -1,7 +1,6 @@
 #include "tests/support/cluster.h"
 
 #include <check.h>
-#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,11 +21,7 @@ static void spawn_daemon(struct cluster *cluster, struct test_daemon *daemon)
     text_set(&command, "exec '%s' --socket %s --listen 127.0.0.1:0 %s 2>>%s",
              cluster->program ?: build_path("bin/colld").chars, daemon->socket, cluster->flags,
              daemon->log);
-    daemon->pid = fork_bound();
-    if (daemon->pid == 0) {
-        execl("/bin/sh", "sh", "-c", command.chars, (char *)NULL);
-        _exit(127);
-    }
+    daemon->pid = shell_start(command.chars, -1);
 }
 
 static bool is_ready(struct test_daemon *daemon)
@@ -109,25 +104,9 @@ void cluster_free(struct cluster *cluster)
     free(cluster);
 }
 
-static bool is_writing_its_log(pid_t daemon)
-{
-    struct text pattern;
-    glob_t threads = {0};
-    bool writing = false;
-    text_set(&pattern, "/proc/%d/task/*/stat", daemon);
-    glob(pattern.chars, GLOB_NOSORT, NULL, &threads);
-    for (size_t i = 0; i < threads.gl_pathc; i++) {
-        char *stat = read_file(threads.gl_pathv[i]);
-        writing |= strstr(stat, "(colld-log) R") || strstr(stat, "(colld-log) D");
-        free(stat);
-    }
-    globfree(&threads);
-    return writing;
-}
-
 char *daemon_log(const struct test_daemon *daemon)
 {
-    AWAIT(!is_writing_its_log(daemon->pid));
+    AWAIT(!has_running_thread(daemon->pid, "colld-log"));
     return read_file(daemon->log);
 }
 

@@ -1,11 +1,14 @@
 #include "tests/support/process.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <libgen.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -35,7 +38,27 @@ struct text build_path(const char *relative)
     return path;
 }
 
-pid_t fork_bound(void)
+bool has_running_thread(pid_t process, const char *name)
+{
+    struct text pattern;
+    struct text ending;
+    glob_t threads = {0};
+    bool running = false;
+    text_set(&pattern, "/proc/%d/task/*/stat", process);
+    text_set(&ending, "%s) ", name);
+    glob(pattern.chars, GLOB_NOSORT, NULL, &threads);
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        char *stat = read_file(threads.gl_pathv[i]);
+        const char *found = strstr(stat, ending.chars);
+        if (found && strtol(stat, NULL, 10) != gettid())
+            running |= found[ending.length] == 'R' || found[ending.length] == 'D';
+        free(stat);
+    }
+    globfree(&threads);
+    return running;
+}
+
+static pid_t fork_at_once(void)
 {
     fflush(NULL);
     pid_t child = fork();
@@ -47,6 +70,30 @@ pid_t fork_bound(void)
         signal(SIGINT, SIG_DFL);
         signal(SIGALRM, SIG_DFL);
     }
+    return child;
+}
+
+pid_t fork_bound(void)
+{
+    AWAIT(!has_running_thread(getpid(), ""));
+    return fork_at_once();
+}
+
+pid_t shell_start(const char *command, int output)
+{
+    char *script;
+    EXPECT(asprintf(&script, "PATH=\"$1:$PATH\"; shift; %s", command) >= 0);
+    struct text programs = build_path("bin");
+    pid_t child = fork_at_once();
+    if (child == 0) { /* which must not allocate */
+        if (output >= 0) {
+            dup2(output, STDOUT_FILENO);
+            dup2(output, STDERR_FILENO);
+        }
+        execl("/bin/sh", "sh", "-c", script, "sh", programs.chars, (char *)NULL);
+        _exit(127);
+    }
+    free(script);
     return child;
 }
 
@@ -81,24 +128,13 @@ char *read_file(const char *path)
 struct output shell(const char *format, ...)
 {
     char *command;
-    char *path;
     int ends[2];
     va_list args;
     va_start(args, format);
     EXPECT(vasprintf(&command, format, args) >= 0);
     va_end(args);
-    EXPECT(pipe(ends) == 0);
-    pid_t child = fork_bound();
-    if (child == 0) {
-        EXPECT(asprintf(&path, "%s:%s", build_path("bin").chars, getenv("PATH")) >= 0);
-        setenv("PATH", path, 1);
-        dup2(ends[1], STDOUT_FILENO);
-        dup2(ends[1], STDERR_FILENO);
-        close(ends[0]);
-        close(ends[1]);
-        execl("/bin/sh", "sh", "-c", command, (char *)NULL);
-        _exit(127);
-    }
+    EXPECT(pipe2(ends, O_CLOEXEC) == 0);
+    pid_t child = shell_start(command, ends[1]);
     free(command);
     close(ends[1]);
     char *text = read_stream(fdopen(ends[0], "r"));

@@ -10,8 +10,14 @@
 /* The path of something in the build folder that this test belongs to, such as "bin/colld". */
 struct text build_path(const char *relative);
 
-/* Like fork(), and fails the test if it cannot. */
+/* Whether a thread whose name ends with `name`, other than the caller, is not asleep. */
+bool has_running_thread(pid_t process, const char *name);
+/* Like fork(), and fails the test if it cannot. It waits for the caller's other threads to sleep:
+ * a lock that one held in AddressSanitizer's allocator would be held for ever in the child. */
 pid_t fork_bound(void);
+/* Starts a shell command, with the build's bin/ first in PATH, whatever other threads are doing.
+ * It prints to `output`, or with -1 where the caller does. */
+pid_t shell_start(const char *command, int output);
 /* The exit status, or 128 plus the signal. */
 int wait_for_exit(pid_t child);
 
@@ -19,7 +25,7 @@ struct output {
     int status;
     char *text; /* standard output and error together; the caller frees it */
 };
-/* Runs a shell command, with the build's bin/ first in PATH. */
+/* shell_start(), and waits for the end. */
 struct output shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* The caller frees it. Empty if the file cannot be read. */

@@ -191,11 +191,7 @@ static struct manager manager_start(const char *command)
     struct text script;
     text_set(&script, "FOLDER=%s COLLD='%s'; exec 2>$FOLDER/log; %s", cluster->folder,
              build_path("bin/colld").chars, command);
-    manager.daemon->pid = fork_bound();
-    if (manager.daemon->pid == 0) {
-        execl("/bin/sh", "sh", "-c", script.chars, (char *)NULL);
-        _exit(127);
-    }
+    manager.daemon->pid = shell_start(script.chars, -1);
     return manager;
 }
 
