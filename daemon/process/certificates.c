@@ -9,6 +9,9 @@
 #define POLL_MS 2000
 /* A key and its certificate change one after the other. */
 #define SETTLING_MS 250
+/* A reading can fail with nothing wrong in the files, and a revocation must not wait for their next
+ * change. The wait doubles each time. */
+#define RETRY_MAX_MS 600000
 
 static bool find_files(const struct config *config, struct tls_files *files, struct text *why)
 {
@@ -36,11 +39,11 @@ bool certificates_check(const struct config *config, bool strict, struct text *w
     return !audit.fails;
 }
 
-static void on_settled(uv_timer_t *timer)
+static void on_due(uv_timer_t *timer)
 {
     struct text why;
-    if (certificates_reload(container_of(timer, struct certificates, settling), &why))
-        log_info("read the certificates again, since a file has changed");
+    if (certificates_reload(container_of(timer, struct certificates, reading), &why))
+        log_info("read the certificates again");
     else
         log_error("the certificates stay as they were: %s", why.chars);
 }
@@ -51,7 +54,7 @@ static void on_change(uv_fs_poll_t *poll, int status, const uv_stat_t *before, c
     (void)before;
     (void)now;
     struct certificates *certificates = poll->data;
-    uv_timer_start(&certificates->settling, on_settled, SETTLING_MS, 0);
+    uv_timer_start(&certificates->reading, on_due, SETTLING_MS, 0);
 }
 
 static void watch(uv_fs_poll_t *poll, const char *path)
@@ -89,7 +92,7 @@ bool certificates_open(struct certificates *certificates, struct context *contex
     if (!certificates->tls)
         return false;
     certificates->context = context;
-    uv_timer_init(context->loop, &certificates->settling);
+    uv_timer_init(context->loop, &certificates->reading);
     for (size_t i = 0; i < CERTIFICATE_FILES; i++) {
         uv_fs_poll_init(context->loop, &certificates->polls[i]);
         certificates->polls[i].data = certificates;
@@ -107,6 +110,10 @@ bool certificates_reload(struct certificates *certificates, struct text *why)
         return false;
     bool reloaded = tls_reload(certificates->tls, files, why);
     follow(certificates, files);
+    certificates->retry_ms =
+        reloaded ? 0 : min_u64(2 * certificates->retry_ms ?: POLL_MS, RETRY_MAX_MS);
+    if (!reloaded)
+        uv_timer_start(&certificates->reading, on_due, certificates->retry_ms, 0);
     return reloaded;
 }
 
@@ -114,7 +121,7 @@ void certificates_close(struct certificates *certificates)
 {
     if (!certificates->tls)
         return;
-    uv_close((uv_handle_t *)&certificates->settling, NULL);
+    uv_close((uv_handle_t *)&certificates->reading, NULL);
     for (size_t i = 0; i < CERTIFICATE_FILES; i++)
         uv_close((uv_handle_t *)&certificates->polls[i], NULL);
 }

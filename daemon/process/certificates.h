@@ -11,7 +11,8 @@ struct certificates {
     struct tls *tls;
     struct context *context;
     uv_fs_poll_t polls[CERTIFICATE_FILES];
-    uv_timer_t settling;
+    uv_timer_t reading;
+    uint64_t retry_ms; /* zero unless the last reading failed */
 };
 
 /* `strict` is as for settings_check(). */

@@ -1,6 +1,7 @@
 /* Certificates over a cluster's life: from other tools, rotated, expired and revoked. */
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <time.h>
 
 #include "daemon/base/util.h"
@@ -176,6 +177,23 @@ START_TEST(files_that_are_replaced_are_picked_up_without_a_signal)
 }
 END_TEST
 
+START_TEST(files_that_could_not_be_read_are_tried_again)
+{
+    struct cluster *cluster = cluster_new(0, "");
+    in_folder(cluster, "collctl certs . host");
+    hosts_add(cluster, "%s", flags_for(cluster, "host", true).chars);
+    pid_t daemon = cluster->daemons[0].pid;
+    struct rlimit usual;
+    ck_assert_int_eq(prlimit(daemon, RLIMIT_NOFILE, NULL, &usual), 0);
+    ck_assert_int_eq(prlimit(daemon, RLIMIT_NOFILE, &(struct rlimit){3, usual.rlim_max}, NULL), 0);
+    kill(daemon, SIGHUP);
+    AWAIT(hosts_log_has(cluster, 0, "the certificates stay as they were"));
+    ck_assert_int_eq(prlimit(daemon, RLIMIT_NOFILE, &usual, NULL), 0);
+    AWAIT(hosts_log_has(cluster, 0, "read the certificates again"));
+    cluster_free(cluster);
+}
+END_TEST
+
 static void sum_until_cut_off(struct rank *rank)
 {
     EXPECT_OK(checked_sum(rank->group, 200000, 0));
@@ -241,6 +259,7 @@ END_TEST
 SUITE(certificates)
 {
     tcase_add_loop_test(tests, files_that_are_replaced_are_picked_up_without_a_signal, 0, 2);
+    tcase_add_test(tests, files_that_could_not_be_read_are_tried_again);
     tcase_add_loop_test(tests, a_revoked_host_is_cut_off_and_other_jobs_go_on, 0, 2);
     if (!output_has(shell("command -v openssl"), "/")) {
         suite_skip("certificates from another tool", "openssl is missing");
