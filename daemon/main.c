@@ -7,6 +7,7 @@
 #include "daemon/loop/log_writer.h"
 #include "daemon/process/check.h"
 #include "daemon/process/daemon.h"
+#include "daemon/process/lifecycle.h"
 #include "daemon/process/successor.h"
 #include "proto/rpc/log.h"
 #include "proto/support/descriptor.h"
@@ -89,9 +90,11 @@ static int run(char **argv, const char *path, const struct setting_flags *flags,
     int status;
     struct inheritance inheritance;
     inheritance_find(&inheritance, argv);
+    bool valid = inheritance_load_settings(&inheritance, &loaded, path, flags, &why);
+    if (!only_checks)
+        lifecycle_block_signals(); /* the check may load a library that starts a thread */
     /* In an upgrade, the trial run has checked them. */
-    if (!inheritance_load_settings(&inheritance, &loaded, path, flags, &why) ||
-        (!inheritance.state && !settings_check(&loaded, only_checks, &why))) {
+    if (!valid || (!inheritance.state && !settings_check(&loaded, only_checks, &why))) {
         inheritance_refuse(&inheritance, why.chars);
         status = refuse(why.chars);
     } else if (only_checks) {

@@ -1,5 +1,4 @@
 #include <dlfcn.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
@@ -16,12 +15,8 @@ static bool load(struct ucx *ucx, struct text *why)
         void **field;
     } functions[] = {UCX_FUNCTIONS(ROW)};
 
-    /* Loading UCX takes SIGHUP over, to turn its debug log on. */
-    struct sigaction reload;
-    sigaction(SIGHUP, NULL, &reload);
     /* It starts a thread, so it is never unloaded. */
     void *library = dlopen("libucp.so.0", RTLD_NOW | RTLD_GLOBAL);
-    sigaction(SIGHUP, &reload, NULL);
     bool found = library;
     for (size_t i = 0; found && i < COUNT_OF(functions); i++)
         found = (*functions[i].field = dlsym(library, functions[i].name)) != NULL;

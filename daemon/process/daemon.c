@@ -295,7 +295,7 @@ int daemon_run(struct loaded_config *settings, struct inheritance *inheritance)
     mailbox_open(&daemon.mailbox, &daemon.loop);
     daemon.lifecycle =
         (struct lifecycle){&daemon.context, &daemon.drain, settings, reload, on_interrupted};
-    lifecycle_open(&daemon.lifecycle, &daemon.loop);
+    must(&daemon, lifecycle_open(&daemon.lifecycle, &daemon.loop), "wait for signals");
     start_workers(&daemon);
     start_control_plane(&daemon);
 

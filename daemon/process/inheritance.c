@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -193,9 +192,6 @@ void inheritance_accept(struct inheritance *inheritance)
     close(inheritance->state_fd);
     close(inheritance->old_binary);
     inheritance->state_fd = inheritance->old_binary = -1;
-    sigset_t none;
-    sigemptyset(&none);
-    pthread_sigmask(SIG_SETMASK, &none, NULL);
 }
 
 void inheritance_fini(struct inheritance *inheritance)

@@ -22,7 +22,7 @@ bool inheritance_load_settings(struct inheritance *inheritance, struct loaded_co
                                struct text *why);
 /* Goes back to the old binary. Returns if there is none to go to. */
 void inheritance_refuse(struct inheritance *inheritance, const char *why);
-/* Frees the state, and lets signals in. */
+/* Frees the state, and lets go of the old binary. */
 void inheritance_accept(struct inheritance *inheritance);
 void inheritance_fini(struct inheritance *inheritance);
 

@@ -1,12 +1,29 @@
 #include "daemon/process/lifecycle.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
 
 #include "daemon/process/systemd.h"
 #include "proto/support/clock.h"
 
-static const int caught[] = {SIGINT, SIGTERM, SIGHUP};
+static sigset_t handled_signals(void)
+{
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGHUP);
+    return signals;
+}
+
+void lifecycle_block_signals(void)
+{
+    sigset_t signals = handled_signals();
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+}
 
 static void reload(struct lifecycle *lifecycle)
 {
@@ -20,12 +37,17 @@ static void reload(struct lifecycle *lifecycle)
     sd_notify(false, "READY=1");
 }
 
-static void on_signal(uv_signal_t *handle, int number)
+static void on_signal(uv_poll_t *poll, int status, int events)
 {
-    struct lifecycle *lifecycle = handle->data;
-    if (number == SIGTERM) {
+    (void)status;
+    (void)events;
+    struct lifecycle *lifecycle = container_of(poll, struct lifecycle, poll);
+    struct signalfd_siginfo received;
+    if (read(lifecycle->signals, &received, sizeof(received)) != sizeof(received))
+        return;
+    if (received.ssi_signo == SIGTERM) {
         drain_start(lifecycle->drain, "SIGTERM", 0);
-    } else if (number == SIGINT) {
+    } else if (received.ssi_signo == SIGINT) {
         log_info("stopping at once on SIGINT");
         lifecycle->stop(lifecycle);
     } else if (lifecycle->context->phase == PHASE_SERVING) {
@@ -33,14 +55,15 @@ static void on_signal(uv_signal_t *handle, int number)
     }
 }
 
-void lifecycle_open(struct lifecycle *lifecycle, uv_loop_t *loop)
+int lifecycle_open(struct lifecycle *lifecycle, uv_loop_t *loop)
 {
     signal(SIGPIPE, SIG_IGN);
-    for (size_t i = 0; i < COUNT_OF(caught); i++) {
-        uv_signal_init(loop, &lifecycle->signals[i]);
-        lifecycle->signals[i].data = lifecycle;
-        uv_signal_start(&lifecycle->signals[i], on_signal, caught[i]);
-    }
+    sigset_t signals = handled_signals();
+    lifecycle->signals = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (lifecycle->signals < 0)
+        return errno;
+    return -(uv_poll_init(loop, &lifecycle->poll, lifecycle->signals)
+                 ?: uv_poll_start(&lifecycle->poll, UV_READABLE, on_signal));
 }
 
 void lifecycle_ready(struct lifecycle *lifecycle)
@@ -51,11 +74,13 @@ void lifecycle_ready(struct lifecycle *lifecycle)
 void lifecycle_close(struct lifecycle *lifecycle)
 {
     sd_notify(false, "STOPPING=1");
-    /* Closing a handle restores the default action, and a repeated SIGTERM would then cut the
-     * flushing of the links short. A second SIGINT is meant to. */
-    for (size_t i = 0; i < COUNT_OF(caught); i++) {
-        uv_close((uv_handle_t *)&lifecycle->signals[i], NULL);
-        if (caught[i] != SIGINT)
-            signal(caught[i], SIG_IGN);
-    }
+    uv_close((uv_handle_t *)&lifecycle->poll, NULL);
+    close(lifecycle->signals);
+    /* A second SIGINT is meant to cut the flushing of the links short. A repeated SIGTERM is not.
+     */
+    sigset_t interrupt;
+    sigemptyset(&interrupt);
+    sigaddset(&interrupt, SIGINT);
+    signal(SIGINT, SIG_DFL);
+    pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
 }

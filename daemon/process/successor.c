@@ -130,8 +130,6 @@ void successor_pass_descriptors(const Handover__State *state, bool passed)
 static int become(const struct successor *successor, const Handover__State *state, int state_fd,
                   int old_binary)
 {
-    sigset_t all;
-    sigset_t before;
     size_t count = 0;
     while (environ[count])
         count++;
@@ -143,11 +141,8 @@ static int become(const struct successor *successor, const Handover__State *stat
     successor_pass_descriptors(state, true);
     fcntl(state_fd, F_SETFD, 0);
     fcntl(old_binary, F_SETFD, 0);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     execve(successor->path, successor->argv, variables);
     int error = errno;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     successor_pass_descriptors(state, false);
     free(variables);
     return error;

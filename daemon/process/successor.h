@@ -32,7 +32,7 @@ bool successor_poll_trial(struct successor *successor, struct text *why);
 /* Harmless if none is running. */
 void successor_end_trial(struct successor *successor);
 
-/* Returns only if the old binary goes on. The new one starts with every signal blocked. */
+/* Returns only if the old binary goes on. */
 void successor_exec(const struct successor *successor, const Handover__State *state,
                     struct text *why);
 /* Whether the state's descriptors stay open through an exec. */

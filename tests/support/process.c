@@ -58,6 +58,17 @@ bool has_running_thread(pid_t process, const char *name)
     return running;
 }
 
+long system_call_of(pid_t thread)
+{
+    struct text path;
+    text_set(&path, "/proc/%d/syscall", thread);
+    char *line = read_file(path.chars);
+    EXPECT(*line);
+    long call = strncmp(line, "running", strlen("running")) ? strtol(line, NULL, 10) : -1;
+    free(line);
+    return call;
+}
+
 static pid_t fork_at_once(void)
 {
     fflush(NULL);

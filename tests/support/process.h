@@ -12,6 +12,8 @@ struct text build_path(const char *relative);
 
 /* Whether a thread whose name ends with `name`, other than the caller, is not asleep. */
 bool has_running_thread(pid_t process, const char *name);
+/* The one that it is blocked or stopped in, or -1. */
+long system_call_of(pid_t thread);
 /* Like fork(), and fails the test if it cannot. It waits for the caller's other threads to sleep:
  * a lock that one held in AddressSanitizer's allocator would be held for ever in the child. */
 pid_t fork_bound(void);

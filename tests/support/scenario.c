@@ -67,12 +67,7 @@ static bool freeze_while_waiting(pid_t thread)
     EXPECT(ptrace(PTRACE_SEIZE, thread, NULL, NULL) == 0);
     EXPECT(ptrace(PTRACE_INTERRUPT, thread, NULL, NULL) == 0);
     EXPECT(waitpid(thread, NULL, __WALL) == thread);
-    struct text path;
-    text_set(&path, "/proc/%d/syscall", thread);
-    char *line = read_file(path.chars);
-    EXPECT(*line);
-    long call = strtol(line, NULL, 10);
-    free(line);
+    long call = system_call_of(thread);
     bool waits = call == SYS_futex || call == SYS_epoll_pwait;
 #ifdef SYS_epoll_wait
     waits |= call == SYS_epoll_wait;

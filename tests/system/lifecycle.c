@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -231,6 +232,50 @@ START_TEST(the_service_manager_hears_of_every_stage)
 }
 END_TEST
 
+/* A daemon then blocks at its next notification. */
+static void clog_notifications(const struct manager *manager)
+{
+    struct sockaddr_un address;
+    socklen_t length = sizeof(address);
+    ck_assert_int_eq(getsockname(manager->notifications, (struct sockaddr *)&address, &length), 0);
+    /* A sender may run out of room before the receiver does, so each sends once. */
+    for (ssize_t sent = 1; sent > 0;) {
+        int sender = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+        sent = sendto(sender, "-", 1, MSG_DONTWAIT, (struct sockaddr *)&address, length);
+        close(sender);
+    }
+}
+
+/* The notification of an upgrade is the old binary's last act. */
+START_TEST(a_signal_just_before_an_upgrades_exec_reaches_the_new_binary)
+{
+    static const struct {
+        int number;
+        const char *line;
+    } signals[] = {{SIGTERM, "stopping on SIGTERM"},
+                   {SIGINT, "stopping at once on SIGINT"},
+                   {SIGHUP, "reloaded on SIGHUP"}};
+    struct manager manager =
+        manager_start("NOTIFY_SOCKET=$FOLDER/notify exec \"$COLLD\" --socket $FOLDER/s");
+    struct test_daemon *daemon = manager.daemon;
+    await_notification(&manager, "READY=1");
+    clog_notifications(&manager);
+    struct text command;
+    text_set(&command, "exec collctl --socket %s upgrade >/dev/null 2>&1", daemon->socket);
+    pid_t collctl = shell_start(command.chars, -1);
+    AWAIT(system_call_of(daemon->pid) == SYS_sendmsg);
+    kill(daemon->pid, signals[_i].number);
+    await_notification(&manager, "RELOADING=1");
+    AWAIT(file_has(daemon->log, signals[_i].line));
+    ck_assert(file_has(daemon->log, "upgraded from"));
+    kill(collctl, SIGKILL);
+    wait_for_exit(collctl);
+    if (signals[_i].number != SIGHUP)
+        expect_exit(daemon);
+    cluster_free(manager.cluster);
+}
+END_TEST
+
 #define ACTIVATE                                                                                   \
     "exec systemd-socket-activate -E NOTIFY_SOCKET=$FOLDER/notify -E ASAN_OPTIONS -E "             \
     "TSAN_OPTIONS "
@@ -280,6 +325,7 @@ SUITE(lifecycle)
     tcase_add_test(tests, sighup_applies_what_it_can_and_survives_a_mistake);
     tcase_add_test(tests, a_second_daemon_is_refused_and_leaves_the_first_alone);
     tcase_add_test(tests, the_service_manager_hears_of_every_stage);
+    tcase_add_loop_test(tests, a_signal_just_before_an_upgrades_exec_reaches_the_new_binary, 0, 3);
     if (!output_has(shell("command -v systemd-socket-activate"), "/")) {
         suite_skip("socket activation", "systemd-socket-activate is missing");
         return;
