@@ -11,7 +11,10 @@
 #define SETTLING_MS 250
 /* A reading can fail with nothing wrong in the files, and a revocation must not wait for their next
  * change. The wait doubles each time. */
+#define RETRY_FIRST_MS 2000
 #define RETRY_MAX_MS 600000
+
+static bool read_again(struct certificates *certificates, struct text *why);
 
 static bool find_files(const struct config *config, struct tls_files *files, struct text *why)
 {
@@ -42,7 +45,7 @@ bool certificates_check(const struct config *config, bool strict, struct text *w
 static void on_due(uv_timer_t *timer)
 {
     struct text why;
-    if (certificates_reload(container_of(timer, struct certificates, reading), &why))
+    if (read_again(container_of(timer, struct certificates, reading), &why))
         log_info("read the certificates again");
     else
         log_error("the certificates stay as they were: %s", why.chars);
@@ -54,6 +57,7 @@ static void on_change(uv_fs_poll_t *poll, int status, const uv_stat_t *before, c
     (void)before;
     (void)now;
     struct certificates *certificates = poll->data;
+    certificates->retry_ms = RETRY_FIRST_MS;
     uv_timer_start(&certificates->reading, on_due, SETTLING_MS, 0);
 }
 
@@ -101,20 +105,25 @@ bool certificates_open(struct certificates *certificates, struct context *contex
     return true;
 }
 
-bool certificates_reload(struct certificates *certificates, struct text *why)
+static bool read_again(struct certificates *certificates, struct text *why)
 {
     struct tls_files files;
-    if (!certificates->tls)
-        return true;
+    uv_timer_stop(&certificates->reading);
     if (!find_files(certificates->context->config, &files, why))
         return false;
     bool reloaded = tls_reload(certificates->tls, files, why);
     follow(certificates, files);
-    certificates->retry_ms =
-        reloaded ? 0 : min_u64(2 * certificates->retry_ms ?: POLL_MS, RETRY_MAX_MS);
-    if (!reloaded)
+    if (!reloaded) {
         uv_timer_start(&certificates->reading, on_due, certificates->retry_ms, 0);
+        certificates->retry_ms = min_u64(2 * certificates->retry_ms, RETRY_MAX_MS);
+    }
     return reloaded;
+}
+
+bool certificates_reload(struct certificates *certificates, struct text *why)
+{
+    certificates->retry_ms = RETRY_FIRST_MS;
+    return !certificates->tls || read_again(certificates, why);
 }
 
 void certificates_close(struct certificates *certificates)

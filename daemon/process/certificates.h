@@ -12,7 +12,7 @@ struct certificates {
     struct context *context;
     uv_fs_poll_t polls[CERTIFICATE_FILES];
     uv_timer_t reading;
-    uint64_t retry_ms; /* zero unless the last reading failed */
+    uint64_t retry_ms; /* the wait after the next reading, should that fail */
 };
 
 /* `strict` is as for settings_check(). */
