@@ -75,6 +75,9 @@ void lifecycle_close(struct lifecycle *lifecycle)
 {
     sd_notify(false, "STOPPING=1");
     uv_close((uv_handle_t *)&lifecycle->poll, NULL);
+    struct signalfd_siginfo unread[3];
+    while (read(lifecycle->signals, unread, sizeof(unread)) > 0)
+        continue;
     close(lifecycle->signals);
     /* A second SIGINT is meant to cut the flushing of the links short. A repeated SIGTERM is not.
      */

@@ -46,7 +46,15 @@ static int spawn_trial(struct successor *successor, int input)
     posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
     posix_spawn_file_actions_adddup2(&actions, successor->output, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, successor->output, STDERR_FILENO);
-    int error = posix_spawn(&successor->trial, successor->path, &actions, NULL, argv, environ);
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    int error =
+        posix_spawn(&successor->trial, successor->path, &actions, &attributes, argv, environ);
+    posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     free(argv);
     return error;

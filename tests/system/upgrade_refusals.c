@@ -70,6 +70,7 @@ START_TEST(a_bad_binary_or_bad_settings_are_refused)
         {SCRIPT("exit 0"), "is not a colld that can take over"},
         {SCRIPT("echo no library >&2; exit 127"), "failed its trial run: no library"},
         {SCRIPT("kill -KILL $$"), "died in its trial run: Killed"},
+        {SCRIPT("kill -TERM $$"), "died in its trial run: Terminated"},
     };
     struct site site;
     site_start(&site);
