@@ -75,15 +75,12 @@ void lifecycle_close(struct lifecycle *lifecycle)
 {
     sd_notify(false, "STOPPING=1");
     uv_close((uv_handle_t *)&lifecycle->poll, NULL);
-    struct signalfd_siginfo unread[3];
-    while (read(lifecycle->signals, unread, sizeof(unread)) > 0)
-        continue;
     close(lifecycle->signals);
-    /* A second SIGINT is meant to cut the flushing of the links short. A repeated SIGTERM is not.
-     */
+    /* A second SIGINT may cut the flushing of the links short, but a repeated SIGTERM may not. */
     sigset_t interrupt;
     sigemptyset(&interrupt);
     sigaddset(&interrupt, SIGINT);
+    signal(SIGINT, SIG_IGN); /* discards one that came before now */
     signal(SIGINT, SIG_DFL);
     pthread_sigmask(SIG_UNBLOCK, &interrupt, NULL);
 }
