@@ -164,12 +164,10 @@ END_TEST
 /* Returns the pid of a collctl whose upgrade has begun, and that waits until it is killed. */
 static pid_t ask_patiently(const struct cluster *cluster)
 {
-    struct output output = shell("collctl --socket %s upgrade --timeout 1h >/dev/null 2>&1 & "
-                                 "echo $!",
-                                 cluster->daemons[0].socket);
-    pid_t pid = (pid_t)strtol(output.text, NULL, 10);
-    free(output.text);
-    ck_assert_int_gt(pid, 0);
+    struct text command;
+    text_set(&command, "exec collctl --socket %s upgrade --timeout 1h >/dev/null 2>&1",
+             cluster->daemons[0].socket);
+    pid_t pid = shell_start(command.chars, -1);
     AWAIT(hosts_log_has(cluster, 0, "upgrading to "));
     return pid;
 }
