@@ -235,7 +235,9 @@ void rig_reset(void)
         /* A timer that fires before the clock has reached its time only starts again. */
         clock_pauses.skipped -= 3600 * SECOND;
         uv_walk(context->loop, hasten, NULL);
-        rig_settle();
+        do {
+            rig_settle();
+        } while (!list_empty(&context->chores.waiting)); /* a firing may wait out their pause */
         clock_pauses.skipped += 3600 * SECOND;
     }
     do {
